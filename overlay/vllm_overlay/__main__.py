@@ -1,0 +1,3 @@
+from vllm_overlay.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,24 @@
+"""Reaches the copies of a function that `from x import y` made before it was patched."""
+
+import sys
+from types import ModuleType
+
+# A fix that imported the original in order to call it must keep the original.
+fix_modules: set[str] = set()
+
+
+def defined_in(module: ModuleType, value: object) -> bool:
+    """False for constants, which others share by chance, and for what the module itself imported."""
+    home = getattr(value, "__module__", None) if callable(value) else None
+    return isinstance(home, str) and f"{home}.".startswith(f"{module.__name__}.")
+
+
+def rebind(old: object, new: object) -> None:
+    if not callable(old):
+        return
+    for name, module in sys.modules.copy().items():
+        if name in fix_modules or not issubclass(type(module), ModuleType):
+            continue
+        namespace = object.__getattribute__(module, "__dict__")  # does not wake a lazy module
+        for alias in [alias for alias, value in namespace.copy().items() if value is old]:
+            namespace[alias] = new

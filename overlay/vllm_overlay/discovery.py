@@ -1,0 +1,67 @@
+"""Finds the declarations behind the `vllm_overlay.patches` entry points."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
+
+from vllm_overlay.errors import CONTAINED, describe
+from vllm_overlay.patch import Patch, resolve
+from vllm_overlay.state import PatchStatus, State
+
+GROUP = "vllm_overlay.patches"
+
+
+@dataclass
+class Catalogue:
+    patches: dict[str, Patch] = field(default_factory=dict)
+    unloadable: list[PatchStatus] = field(default_factory=list)
+
+    def names(self) -> set[str]:
+        """Everything that a setting or an argument may name."""
+        families = (patch.family for patch in self.patches.values())
+        return {*self.patches, *families, *(status.name for status in self.unloadable)}
+
+    def load(self, name: str, reference: str) -> None:
+        """Adds what `reference` declares. If that is broken, it is recorded under `name`."""
+        try:
+            declared = resolve(reference)
+            if isinstance(declared, ModuleType) and not hasattr(declared, "PATCH"):
+                for module in _declaration_modules(declared):
+                    self.load(module.split(".")[-2], f"{module}:PATCH")
+            else:
+                self._add(getattr(declared, "PATCH", declared))
+        except CONTAINED as error:
+            reason = f"{reference} could not be loaded: {describe(error)}"
+            self.unloadable.append(PatchStatus(name.lower().replace("_", "-"), State.FAILED, reason))
+
+    def _add(self, declared: object) -> None:
+        patches = list(declared) if isinstance(declared, Iterable) else [declared]
+        added: dict[str, Patch] = {}
+        for patch in patches:
+            if not isinstance(patch, Patch):
+                raise TypeError(f"expected a Patch, found {type(patch).__name__}")
+            if (self.patches | added).get(patch.name, patch) is not patch:
+                raise ValueError(f"another patch is already called {patch.name}")
+            added[patch.name] = patch
+        self.patches |= added
+
+
+def discover() -> Catalogue:
+    catalogue = Catalogue()
+    # The same order on every machine, and the overlay's own patches keep their names in a clash.
+    for entry in sorted(entry_points(group=GROUP), key=lambda e: (e.name != "builtin", e.name, e.value)):
+        catalogue.load(entry.name, entry.value.replace(" ", ""))
+    return catalogue
+
+
+def _declaration_modules(package: ModuleType) -> list[str]:
+    found = [
+        ".".join((package.__name__, *file.relative_to(folder).with_suffix("").parts))
+        for folder in getattr(package, "__path__", ())
+        for file in Path(folder).rglob("declaration.py")
+    ]
+    if not found:
+        raise LookupError("it has neither a PATCH nor a declaration.py")
+    return sorted(found)

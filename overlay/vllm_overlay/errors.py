@@ -1,0 +1,23 @@
+"""The exceptions of the patch contract."""
+
+
+class NotNeeded(Exception):
+    """Raised by a fix whose target does not have the fault. The message is shown as the reason."""
+
+
+class Unrecognised(Exception):
+    """Raised by a fix whose target is not what it was written for. The whole patch steps aside."""
+
+
+class StrictModeError(RuntimeError):
+    """A patch could not apply, and VLLM_OVERLAY_STRICT forbids starting without it."""
+
+
+# What other people's code may raise without ending the server. Ctrl-C still gets through.
+CONTAINED = (Exception, SystemExit)
+
+
+def describe(error: BaseException) -> str:
+    """The error's type and message, on one line."""
+    message = " ".join(str(error).split())
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__

@@ -1,0 +1,26 @@
+"""Says each thing once for a server and all the processes that it starts."""
+
+import logging
+import os
+import zlib
+
+# Children inherit it. The name must not start with VLLM_, a prefix that vLLM polices.
+ALREADY_SAID = "_VLLM_OVERLAY_SAID"
+_REMEMBERED = 200
+
+logger = logging.getLogger("vllm_overlay")
+
+
+def first_time(message: str) -> bool:
+    said = os.environ.get(ALREADY_SAID, "").split()
+    checksum = f"{zlib.crc32(message.encode(errors='replace')):x}"
+    if checksum in said:
+        return False
+    os.environ[ALREADY_SAID] = " ".join([*said[-_REMEMBERED:], checksum])
+    return True
+
+
+def warn_once(message: str) -> None:
+    """Warns on stderr, unless this process or one of its ancestors has already said the same."""
+    if first_time(message):
+        logger.warning("vllm-overlay: %s", message)

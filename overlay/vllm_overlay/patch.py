@@ -1,0 +1,88 @@
+"""How a patch declares itself.
+
+    PATCH = Patch(
+        name="quiet-greeting",
+        family="acme",
+        summary="The greeting no longer wakes the neighbours",
+        hooks=[Hook("vllm.greeting", "acme_patches.quiet_greeting.fix:lower_voice")],
+        reproduction="acme_patches.quiet_greeting.reproduction:CASES",
+    )
+
+Code is named as "module:attribute", so that a declaration imports neither vLLM nor torch.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import Any
+
+from vllm_overlay.proof.case import Case
+from vllm_overlay.target import Target
+from vllm_overlay.versions import parse_release
+
+
+@dataclass(frozen=True)
+class Hook:
+    """Calls `fix` with a `Target` once `module` has been imported."""
+
+    module: str
+    fix: str | Callable[[Target], None]
+    optional: bool = False
+    """Some releases lack the module, and the patch is whole without it there."""
+    traced: bool = False
+    """torch.compile traces the edited code, so the edit must change vLLM's compile-cache key."""
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.module, str) and all(map(str.isidentifier, self.module.split(".")))):
+            raise ValueError(f"a hook needs a module's full name, not {self.module!r}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Patch:
+    name: str
+    summary: str
+    hooks: Sequence[Hook]
+    family: str = "other"
+    symptoms: Sequence[str] = ()
+    """Text that the fault leaves in a log."""
+    upstream: Sequence[str] = ()
+    """Links to the reports."""
+    since: str | None = None
+    """The first release with the fault."""
+    fixed_in: str | None = None
+    """The first later release without it."""
+    opt_in: bool = False
+    reproduction: str | Sequence[Case] | None = None
+    preload: str | None = None
+    """A function that `verify` calls once, before it forks for the patches that name it."""
+
+    def __post_init__(self) -> None:
+        for label in (self.name, self.family):
+            if not re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)*", label):
+                raise ValueError(f"{label!r} is not a valid name: use lower-case words joined by hyphens")
+        if not (
+            isinstance(self.hooks, Sequence)
+            and self.hooks
+            and all(isinstance(hook, Hook) for hook in self.hooks)
+        ):
+            raise ValueError(f"{self.name}: hooks must be a list of one or more Hook")
+        for field in ("symptoms", "upstream"):
+            if isinstance(getattr(self, field), str):
+                object.__setattr__(self, field, (getattr(self, field),))
+        for release in (self.since, self.fixed_in):
+            if release is not None and parse_release(release) is None:
+                raise ValueError(f"{self.name}: {release!r} is not a vLLM release such as '0.26.0'")
+
+    def affects(self, version: str) -> bool:
+        """Whether the declared releases include `version`. One that cannot be read is included."""
+        release = parse_release(version)
+        if release is None:
+            return True
+        first, end = parse_release(self.since or ""), parse_release(self.fixed_in or "")
+        return (first is None or first <= release) and (end is None or release < end)
+
+
+def resolve(reference: object) -> Any:
+    """What a "module:attribute" string names. Anything else stands for itself."""
+    return resolve_name(reference) if isinstance(reference, str) else reference

@@ -1,0 +1,1 @@
+"""Runs reproductions on stock and patched vLLM, and judges the difference."""

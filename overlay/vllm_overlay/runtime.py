@@ -1,0 +1,152 @@
+"""The overlay's life in one process, from the import of vLLM on."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from types import ModuleType
+
+from vllm_overlay import banner, edits, modules, vllm_envs, watcher
+from vllm_overlay.discovery import Catalogue, discover
+from vllm_overlay.errors import CONTAINED, StrictModeError, describe
+from vllm_overlay.messages import warn_once
+from vllm_overlay.settings import DISABLE, STRICT, read_settings
+from vllm_overlay.state import PatchStatus, State
+from vllm_overlay.tracker import Tracker
+
+started = False
+_catalogue: Catalogue | None = None
+_trackers: list[Tracker] = []
+_joined: set[str] = set()
+
+
+def module_imported(module: ModuleType) -> None:
+    """Called by the watcher, while the importer still waits for the module."""
+    name = module.__spec__.name if module.__spec__ else module.__name__
+    if name == "vllm":
+        _refresh()
+        return
+    with _contained():
+        _joined.discard(name)
+        _join_vllm(name, module)
+        for tracker in _trackers:
+            tracker.module_imported(name, module)
+    _enforce_strict_mode()
+
+
+def load_as_plugin() -> None:
+    """The `vllm.general_plugins` entry point, which vLLM calls in each of its processes."""
+    watcher.install("plugin")
+    _refresh()
+
+
+def patch_statuses() -> list[PatchStatus]:
+    """The state of every installed patch in this process. Imports none of their targets."""
+    load_catalogue()
+    settings = read_settings()
+    statuses = []
+    for tracker in _trackers:
+        status = tracker.status()
+        if status.state is State.OFF:
+            if reason := settings.why_off(tracker.patch):
+                status = PatchStatus(status.name, State.OFF, reason)
+            elif watcher.route and "vllm" not in sys.modules:
+                status = PatchStatus(status.name, State.WAITING, "vllm is not imported")
+        statuses.append(status)
+    return [*statuses, *_unloadable()]
+
+
+def awaited_modules() -> list[tuple[str, str]]:
+    """Pairs of a patch's name and a module that it has yet to see."""
+    return [(tracker.patch.name, module) for tracker in _trackers for module in tracker.awaited_modules()]
+
+
+def _refresh() -> None:
+    """Follows the settings as they are now: Ray sets a worker's variables after it imports vLLM."""
+    global started
+    started = True
+    with _contained():
+        settings = read_settings()
+        for name in (vllm_envs.MODULE, banner.MODULE) if settings.on else (vllm_envs.MODULE,):
+            watcher.watched.add(name)
+            if module := modules.fully_imported(name):
+                _join_vllm(name, module)
+        if settings.on:
+            for complaint in settings.complaints(load_catalogue().names()):
+                warn_once(complaint)
+            for status in _unloadable():
+                if status.broken:
+                    warn_once(f"{status.name} is not applied ({status.state}): {status.reason}")
+        for tracker in _trackers:
+            if reason := settings.why_off(tracker.patch):
+                tracker.switch_off(reason)
+            else:
+                tracker.switch_on()
+                watcher.watched.update(tracker.awaited_modules())
+        # Only now, since one fix may import the target of another.
+        for tracker in _trackers:
+            tracker.catch_up()
+    _enforce_strict_mode()
+
+
+def load_catalogue() -> Catalogue:
+    global _catalogue, _trackers
+    if _catalogue is None:
+        found = discover()
+        with edits.lock:
+            if _catalogue is None:
+                _catalogue, _trackers = found, [Tracker(patch) for patch in found.patches.values()]
+    return _catalogue
+
+
+def _join_vllm(name: str, module: ModuleType) -> None:
+    with edits.lock:
+        if name in _joined or name not in (vllm_envs.MODULE, banner.MODULE):
+            return
+        _joined.add(name)
+    with _contained():
+        if name == vllm_envs.MODULE:
+            vllm_envs.register(module, _traced_patches)
+        else:
+            banner.call_when_configured(module, _announce)
+
+
+def _traced_patches() -> list[str]:
+    return [f"{each.patch.name}:{digest}" for each in _trackers for digest in each.traced_fingerprints()]
+
+
+def _announce() -> None:
+    _refresh()
+    if read_settings().on:
+        banner.log(_known_statuses())
+
+
+def _known_statuses() -> list[PatchStatus]:
+    return [*(tracker.status() for tracker in _trackers), *_unloadable()]
+
+
+def _unloadable() -> list[PatchStatus]:
+    settings = read_settings()
+    return [
+        status
+        if settings.on and status.name not in settings.disabled
+        else PatchStatus(status.name, State.OFF, f"switched off; {status.reason}")
+        for status in (_catalogue.unloadable if _catalogue else ())
+    ]
+
+
+def _enforce_strict_mode() -> None:
+    """Checked at every step, because vLLM catches the errors of some imports."""
+    if read_settings().strict and (broken := [status for status in _known_statuses() if status.broken]):
+        details = "; ".join(f"{status.name} is {status.state}: {status.reason}" for status in broken)
+        names = ",".join(status.name for status in broken)
+        raise StrictModeError(f"{STRICT} is set and {details}. To start anyway, set {DISABLE}={names}")
+
+
+@contextlib.contextmanager
+def _contained() -> Iterator[None]:
+    try:
+        yield
+    except CONTAINED as error:
+        if read_settings().strict:
+            raise StrictModeError(f"{STRICT} is set and the overlay failed: {describe(error)}") from error
+        warn_once(f"part of the overlay failed, and vLLM goes on without it: {describe(error)}")

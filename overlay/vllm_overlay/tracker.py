@@ -1,0 +1,126 @@
+"""Takes one patch through its states in this process."""
+
+from dataclasses import dataclass, field
+from types import ModuleType
+
+from vllm_overlay import aliases, edits, modules, vllm_envs
+from vllm_overlay.errors import CONTAINED, NotNeeded, Unrecognised, describe
+from vllm_overlay.messages import warn_once
+from vllm_overlay.patch import Hook, Patch, resolve
+from vllm_overlay.state import PatchStatus, State
+from vllm_overlay.target import Target
+from vllm_overlay.versions import vllm_version
+
+
+@dataclass
+class _Progress:
+    hook: Hook
+    claimed: bool = False
+    made: list[edits.Edit] = field(default_factory=list)
+    needless: str | None = None
+    fingerprint: str | None = None
+
+
+class Tracker:
+    def __init__(self, patch: Patch) -> None:
+        self.patch = patch
+        self._hooks: list[_Progress] = []
+        self._stopped: PatchStatus | None = PatchStatus(patch.name, State.OFF, "the overlay is not active")
+
+    def status(self) -> PatchStatus:
+        if self._stopped:
+            return self._stopped
+        if any(progress.made for progress in self._hooks):
+            return PatchStatus(self.patch.name, State.APPLIED, self.patch.summary)
+        awaited = [progress.hook.module for progress in self._hooks if progress.needless is None]
+        if awaited:
+            return PatchStatus(self.patch.name, State.WAITING, f"{awaited[0]} is not imported")
+        return PatchStatus(self.patch.name, State.NOT_NEEDED, self._hooks[0].needless or "")
+
+    def awaited_modules(self) -> list[str]:
+        return [] if self._stopped else [each.hook.module for each in self._hooks if not each.claimed]
+
+    def traced_fingerprints(self) -> list[str]:
+        return [each.fingerprint for each in self._hooks if each.made and each.fingerprint]
+
+    def switch_off(self, reason: str) -> None:
+        self._stop(State.OFF, reason)
+
+    def switch_on(self) -> None:
+        if self._stopped is None or self._stopped.state is not State.OFF:
+            return
+        try:
+            present = [hook for hook in self.patch.hooks if modules.locate(hook.module) is not None]
+        except CONTAINED as error:
+            self._stop(State.FAILED, describe(error))
+            return
+        missing = [hook for hook in self.patch.hooks if hook not in present and not hook.optional]
+        if missing or not present:
+            # With no structure to look at, the declared releases are the only evidence.
+            expected = missing and self.patch.affects(vllm_version())
+            reason = f"there is no module {(missing or self.patch.hooks)[0].module}"
+            self._stop(State.UNRECOGNISED if expected else State.NOT_NEEDED, reason)
+            return
+        with edits.lock:
+            if self._stopped is not None and self._stopped.state is State.OFF:
+                self._hooks, self._stopped = [_Progress(hook) for hook in present], None
+
+    def catch_up(self) -> None:
+        """Applies the hooks whose modules were imported while nothing was watching."""
+        for progress in self._hooks:
+            if not progress.claimed and (module := modules.fully_imported(progress.hook.module)):
+                self._apply(progress, module, fresh=False)
+
+    def module_imported(self, name: str, module: ModuleType) -> None:
+        for progress in self._hooks:
+            if progress.hook.module == name:
+                self._apply(progress, module, fresh=True)
+
+    def _apply(self, progress: _Progress, module: ModuleType, fresh: bool) -> None:
+        with edits.lock:
+            if self._stopped or (progress.claimed and not fresh):
+                return
+            progress.claimed = True
+            stale, progress.made = progress.made, []
+        try:
+            edits.undo(stale)  # whatever outlived a reload of the module
+            made = self._run_fix(progress, module)
+        except NotNeeded as verdict:
+            progress.needless = str(verdict) or f"{progress.hook.module} does not have the fault"
+        except Unrecognised as verdict:
+            self._stop(State.UNRECOGNISED, " ".join(str(verdict).split()) or describe(verdict))
+        except CONTAINED as error:
+            self._stop(State.FAILED, describe(error))
+        else:
+            with edits.lock:
+                if not self._stopped:
+                    progress.made = made
+                    return
+            edits.undo(made)  # another hook stopped the patch meanwhile
+
+    def _run_fix(self, progress: _Progress, module: ModuleType) -> list[edits.Edit]:
+        fix = resolve(progress.hook.fix)
+        target = Target(module)
+        fix(target)
+        if not target.edits:
+            raise RuntimeError(f"the fix for {progress.hook.module} asked for no edit")
+        home = getattr(fix, "func", fix).__module__  # looks through functools.partial
+        if progress.hook.traced:
+            progress.fingerprint = vllm_envs.fingerprint(home)
+        aliases.fix_modules.add(home)
+        edits.commit(target.edits)
+        return target.edits
+
+    def _stop(self, state: State, reason: str) -> None:
+        with edits.lock:
+            if self._stopped and self._stopped.broken and state is not State.OFF:
+                return
+            self._stopped = PatchStatus(self.patch.name, state, reason)
+            made = [edit for progress in self._hooks for edit in progress.made]
+            for progress in self._hooks:
+                progress.made = []
+        if stuck := edits.undo(made):
+            reason += f" (other code has built on its {', '.join(stuck)}, which stays in place)"
+            self._stopped = PatchStatus(self.patch.name, State.FAILED, reason)
+        if self._stopped.broken:
+            warn_once(f"{self.patch.name} is not applied ({self._stopped.state}): {reason}")
