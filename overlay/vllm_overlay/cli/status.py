@@ -1,0 +1,115 @@
+"""`vllm-overlay status`: does what a server's process would, then reports on it."""
+
+import importlib
+import importlib.metadata
+import os
+import platform
+import sys
+from dataclasses import replace
+
+from vllm_overlay import __version__, runtime, watcher
+from vllm_overlay.cli import output
+from vllm_overlay.errors import CONTAINED, describe
+from vllm_overlay.patch import Patch
+from vllm_overlay.settings import MASTER, STRICT, read_settings
+from vllm_overlay.state import PatchStatus, State
+from vllm_overlay.versions import vllm_version
+
+_LIBRARIES = ("torch", "triton", "xgrammar")
+
+
+def run(as_json: bool, check: bool) -> int:
+    if not output.vllm_is_installed():
+        _print_without_vllm(output.NO_VLLM, as_json)
+        return int(check)
+    os.environ[STRICT] = "0"  # report every broken patch, not just the first
+    try:
+        with output.stdout_to_stderr():
+            statuses = _settled_statuses()
+    except CONTAINED as error:
+        _print_without_vllm(f"vLLM is installed but cannot be imported: {describe(error)}", as_json)
+        return 1
+    if as_json:
+        patches = runtime.load_catalogue().patches
+        output.print_json(
+            _environment() | {"patches": [_as_json(status, patches.get(status.name)) for status in statuses]}
+        )
+    else:
+        _print_text(statuses)
+    return int(check and (not _active() or any(status.broken for status in statuses)))
+
+
+def _settled_statuses() -> list[PatchStatus]:
+    """Imports every target, since a patch is only judged once it has seen its modules."""
+    importlib.import_module("vllm")
+    if not runtime.started:
+        importlib.import_module("vllm.plugins").load_general_plugins()
+    unimportable: dict[str, str] = {}
+    for patch, module in runtime.awaited_modules():
+        try:
+            importlib.import_module(module)
+        except CONTAINED as error:
+            unimportable.setdefault(patch, f"{module} cannot be imported here: {describe(error)}")
+    return [
+        replace(status, reason=unimportable.get(status.name, status.reason))
+        if status.state is State.WAITING
+        else status
+        for status in runtime.patch_statuses()
+    ]
+
+
+def _active() -> bool:
+    return runtime.started and read_settings().on
+
+
+def _environment() -> dict[str, object]:
+    return {
+        "overlay": __version__,
+        "active": _active(),
+        "route": watcher.route,
+        "vllm": vllm_version() if "vllm" in sys.modules else None,
+        "python": platform.python_version(),
+        **{library: _version_of(library) for library in _LIBRARIES},
+    }
+
+
+def _version_of(library: str) -> str | None:
+    if version := getattr(sys.modules.get(library), "__version__", None):
+        return str(version)
+    try:
+        return importlib.metadata.version(library)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def _as_json(status: PatchStatus, patch: Patch | None) -> dict[str, object]:
+    declared = ("family", "summary", "symptoms", "upstream", "since", "fixed_in", "opt_in")
+    return {
+        "name": status.name,
+        "state": status.state.value,
+        "reason": status.reason,
+        **{field: getattr(patch, field, None) for field in declared},
+    }
+
+
+def _print_text(statuses: list[PatchStatus]) -> None:
+    if _active():
+        activation = f"active (route: {watcher.route})"
+    elif read_settings().on:
+        activation = "not active: no .pth file or sitecustomize ran, and vLLM did not load the plugin"
+    else:
+        activation = f"not active: {MASTER} is off"
+    found = _environment()
+    labels = ("vLLM", "Python", "torch", "Triton", "xgrammar")
+    print(f"vllm-overlay {__version__}, {activation}")
+    print(", ".join(f"{label} {found[label.lower()] or 'absent'}" for label in labels), end="\n\n")
+    output.print_table(
+        ("Patch", "State", "Reason"), [(each.name, each.state.value, each.reason) for each in statuses]
+    )
+
+
+def _print_without_vllm(why: str, as_json: bool) -> None:
+    if as_json:
+        output.print_json(_environment() | {"active": False, "error": why, "patches": []})
+    else:
+        print(why)

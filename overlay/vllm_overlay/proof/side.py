@@ -1,0 +1,97 @@
+"""One side of a proof: imports vLLM once, then forks for each preload, patch and case.
+
+Run as `python -m vllm_overlay.proof.side FD SECONDS_PER_CASE NAME...`. The environment decides
+whether the side is stock or patched. Events go to the file descriptor, one JSON object a line.
+"""
+
+import importlib
+import json
+import os
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+
+from vllm_overlay import runtime
+from vllm_overlay.errors import CONTAINED, describe
+from vllm_overlay.patch import Patch, resolve
+from vllm_overlay.proof.case import Case, Fault
+from vllm_overlay.proof.forking import run_forked
+from vllm_overlay.proof.results import Observation, Outcome
+from vllm_overlay.state import State
+from vllm_overlay.versions import vllm_version
+
+_DETAIL_LENGTH = 400
+
+
+@dataclass(frozen=True)
+class Side:
+    events: int
+    seconds_per_case: float
+
+    def run(self, patches: Sequence[Patch]) -> None:
+        try:
+            importlib.import_module("vllm")
+        except CONTAINED as error:
+            self._give_up(patches, f"vllm cannot be imported: {describe(error)}")
+            return
+        self._send(vllm=vllm_version())
+        for preload in dict.fromkeys(patch.preload for patch in patches):
+            group = [patch for patch in patches if patch.preload == preload]
+            self._in_child(partial(self._run_group, preload, group), group)
+
+    def _run_group(self, preload: str | None, patches: Sequence[Patch]) -> None:
+        if preload:
+            resolve(preload)()
+        importlib.import_module("vllm.plugins").load_general_plugins()  # as a server does
+        for patch in patches:
+            self._in_child(partial(self._run_patch, patch), [patch])
+
+    def _run_patch(self, patch: Patch) -> None:
+        cases = list(resolve(patch.reproduction) or ())
+        if not cases:
+            self._give_up([patch], "the patch declares no reproduction")
+            return
+        for case in cases:
+            self._send(patch=patch.name, running=case.name)
+            if ending := run_forked(partial(self._run_case, patch, case), self.seconds_per_case):
+                crash = Observation(case.name, Outcome.ERROR, ending, case.stand_in)
+                self._send(patch=patch.name, observation=asdict(crash))
+        self._send(patch=patch.name, finished=True, error=None)
+
+    def _run_case(self, patch: Patch, case: Case) -> None:
+        try:
+            case.run()
+            outcome, detail = Outcome.CLEAN, ""
+        except Fault as fault:
+            outcome, detail = Outcome.FAULT, " ".join(str(fault).split())
+        except CONTAINED as error:
+            outcome, detail = Outcome.ERROR, describe(error)
+        status = next(status for status in runtime.patch_statuses() if status.name == patch.name)
+        state = "" if status.state is State.APPLIED else f"{status.state}: {status.reason}"
+        seen = Observation(case.name, outcome, detail[:_DETAIL_LENGTH], case.stand_in, state)
+        self._send(patch=patch.name, observation=asdict(seen))
+
+    def _in_child(self, step: Callable[[], None], patches: Sequence[Patch]) -> None:
+        def reporting_errors() -> None:
+            try:
+                step()
+            except CONTAINED as error:
+                self._give_up(patches, describe(error))
+
+        if ending := run_forked(reporting_errors):
+            self._give_up(patches, ending)
+
+    def _give_up(self, patches: Sequence[Patch], why: str) -> None:
+        for patch in patches:
+            self._send(patch=patch.name, finished=True, error=why[:_DETAIL_LENGTH])
+
+    def _send(self, **event: object) -> None:
+        os.write(self.events, json.dumps(event).encode() + b"\n")
+
+
+if __name__ == "__main__":
+    descriptor, seconds, *names = sys.argv[1:]
+    os.set_inheritable(int(descriptor), False)
+    Side(int(descriptor), float(seconds)).run([runtime.load_catalogue().patches[name] for name in names])
+    os._exit(0)  # torch takes a second to unload
