@@ -1,0 +1,1 @@
+"""The fixes. Each folder that holds a declaration.py is one patch."""

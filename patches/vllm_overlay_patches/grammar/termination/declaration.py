@@ -1,0 +1,19 @@
+from vllm_overlay import Hook, Patch
+
+PATCH = Patch(
+    name="grammar-termination",
+    family="grammar",
+    summary="a finished xgrammar matcher is never fed a token or asked for a mask",
+    symptoms=(
+        "The matcher has terminated after accepting the stop token",
+        "Unexpected: grammar rejected tokens",
+    ),
+    upstream=("https://github.com/vllm-project/vllm/pull/52805",),
+    fixed_in="0.34.0",
+    hooks=(
+        Hook("vllm.v1.structured_output.backend_xgrammar", f"{__package__}.fix:guard_matcher"),
+        Hook("vllm.v1.structured_output", f"{__package__}.fix:handle_requests_that_outlive_the_stop"),
+    ),
+    reproduction=f"{__package__}.reproduction:CASES",
+    preload="vllm_overlay_patches.stand_ins:prepare",
+)

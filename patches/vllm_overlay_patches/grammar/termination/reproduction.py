@@ -1,0 +1,113 @@
+"""Drives vLLM's real scheduler, grammar manager and xgrammar past the end of an answer."""
+
+import contextlib
+import json
+import os
+import sys
+import tempfile
+import traceback
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from vllm.sampling_params import SamplingParams, StructuredOutputsParams
+
+from vllm_overlay import Case, Fault
+from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
+from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+from vllm_overlay_patches.stand_ins.model import STOP, encode
+
+SCHEMA = {
+    "type": "object",
+    "properties": {"tide": {"enum": ["high", "low"]}},
+    "required": ["tide"],
+    "additionalProperties": False,
+}
+ANSWER = encode(json.dumps({"tide": "low"}))
+CHATTER = encode("and so on")
+_FINISHED_MATCHER = "matcher has terminated"
+
+
+def _params(**options: Any) -> SamplingParams:
+    structured = StructuredOutputsParams(json=SCHEMA)
+    return SamplingParams(structured_outputs=structured, max_tokens=len(ANSWER) + 8, **options)
+
+
+@contextlib.contextmanager
+def _matcher_warning_is_a_fault() -> Iterator[None]:
+    """xgrammar warns from C++, so the warning has to be read off the file descriptor."""
+    sys.stderr.flush()
+    real_stderr = os.dup(2)
+    with tempfile.TemporaryFile() as captured:
+        os.dup2(captured.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(real_stderr, 2)
+            os.close(real_stderr)
+        captured.seek(0)
+        if _FINISHED_MATCHER.encode() in captured.read():
+            raise Fault(f"xgrammar warns that the {_FINISHED_MATCHER}")
+
+
+def _draft_runs_past_the_stop() -> None:
+    for drafts in (2, 3, 4):  # so that some draft has the stop token before its last place
+        with _matcher_warning_is_a_fault():
+            request = ScriptedEngine(drafts).generate(_params(), script=[*ANSWER, STOP, *CHATTER])
+        if list(request.output_token_ids) != [*ANSWER, STOP]:
+            raise RuntimeError(f"the scripted model wrote {list(request.output_token_ids)}")
+
+
+def _ignore_eos(drafts: int) -> None:
+    engine = ScriptedEngine(drafts)
+    with _matcher_warning_is_a_fault():
+        try:
+            request = engine.generate(_params(ignore_eos=True), script=[*ANSWER, STOP, *CHATTER])
+        except (AssertionError, RuntimeError) as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            refused_draft = frame.name == "grammar_bitmask" and "accepted" in (frame.line or "")
+            if refused_draft or "has terminated" in str(error):
+                raise Fault(f"the engine dies in {frame.name} of {type(error).__name__}") from error
+            raise
+        written = list(request.output_token_ids)
+        if written[: len(ANSWER) + 1] != [*ANSWER, STOP]:
+            raise RuntimeError(f"the scripted model wrote {written}")
+        if request.status.name == "FINISHED_ERROR":
+            raise Fault("the request ends in an error (HTTP 500) after its stop token")
+        if "grammar rejected tokens" in engine.log():
+            raise Fault("the finished grammar rejects every later token, and the text runs on")
+
+
+def _tokens_after_the_stop() -> None:
+    grammar = ScriptedEngine().compile_grammar(_params())
+    with _matcher_warning_is_a_fault():
+        grammar.accept_tokens("r", [*ANSWER, STOP, *CHATTER])
+        if grammar.matcher.is_terminated() and not grammar.is_terminated():
+            raise Fault("vLLM misses that the matcher has finished, and would ask it for a mask")
+
+
+def _reset_after_the_stop() -> None:
+    grammar = ScriptedEngine().compile_grammar(_params())
+    if not grammar.accept_tokens("r", [*ANSWER, STOP]):
+        raise RuntimeError("the grammar refuses a valid answer")
+    grammar.reset()
+    if grammar.is_terminated():
+        raise Fault("the grammar still counts as finished, so it masks nothing")
+
+
+def _refused_run_of_tokens() -> None:
+    grammar = ScriptedEngine().compile_grammar(_params())
+    if grammar.accept_tokens("r", [*ANSWER[:3], *CHATTER]):
+        raise RuntimeError("the grammar accepts an invalid answer")
+    if grammar.validate_tokens(ANSWER) != ANSWER:
+        raise Fault("the refused tokens moved the matcher on")
+
+
+CASES = [
+    Case("a draft runs past the stop token", _draft_runs_past_the_stop, SCRIPTED_MODEL),
+    Case("ignore_eos", partial(_ignore_eos, drafts=0), SCRIPTED_MODEL),
+    Case("ignore_eos with drafts", partial(_ignore_eos, drafts=4), SCRIPTED_MODEL),
+    Case("tokens follow the stop token in one step", _tokens_after_the_stop, SCRIPTED_MODEL),
+    Case("reset after the stop token", _reset_after_the_stop, SCRIPTED_MODEL),
+    Case("a refused run of tokens", _refused_run_of_tokens, SCRIPTED_MODEL),
+]

@@ -1,0 +1,1 @@
+"""Fixes that keep one request from ending the engine."""

@@ -1,0 +1,71 @@
+"""Puts the limits check at each door into the engine."""
+
+import inspect
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any
+
+from vllm_overlay import NotNeeded, Target
+from vllm_overlay.target import Function
+from vllm_overlay_patches.requests.sampler_limits.admission import check_ahead, check_request
+from vllm_overlay_patches.requests.sampler_limits.runners import require_readable_limits
+
+
+def refuse_at_admission(target: Target) -> None:
+    """Every Python route, and `LLM.generate`, passes through here."""
+
+    def checked(stock_process: Function) -> Function:
+        def process_inputs(self: Any, *args: Any, **kwargs: Any) -> Any:
+            request = stock_process(self, *args, **kwargs)
+            check_request(self, request)
+            return request
+
+        return process_inputs
+
+    require_readable_limits()
+    target.wrap("InputProcessor.process_inputs", checked, ["self", "request_id", "prompt", "params"])
+
+
+def refuse_before_streaming(target: Target) -> None:
+    """A generator admits its request when first read, and by then a stream has sent status 200."""
+    _check_when_called(target, "AsyncLLM.generate", lambda engine: engine)
+
+
+def refuse_before_streaming_responses(target: Target) -> None:
+    """The Responses API calls `AsyncLLM.generate` from inside a generator of its own."""
+    path = "OpenAIServingResponses._generate_with_builtin_tools"
+    if not target.has(path):
+        raise NotNeeded("the Responses API has no generator of its own")
+    _check_when_called(target, path, attrgetter("engine_client"))
+
+
+def refuse_in_engine_core(target: Target) -> None:
+    """For requests built elsewhere, as by the Rust front end. An error here ends that request alone."""
+
+    def checked(stock_preprocess: Function) -> Function:
+        def preprocess_add_request(self: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
+            # Stock goes first, since it keeps the multimodal cache in step with the sender's.
+            preprocessed = stock_preprocess(self, request, *args, **kwargs)
+            check_request(self, request)
+            return preprocessed
+
+        return preprocess_add_request
+
+    target.wrap("EngineCore.preprocess_add_request", checked, ["self", "request"])
+
+
+def _check_when_called(target: Target, path: str, engine_of: Callable[[Any], Any]) -> None:
+    names = list(inspect.signature(target.get(path)).parameters)[1:]
+
+    def checked(stock_generate: Function) -> Function:
+        def generate(self: Any, *args: Any, **kwargs: Any) -> Any:
+            given = dict(zip(names, args, strict=False)) | kwargs
+            processor = getattr(engine_of(self), "input_processor", None)
+            check_ahead(
+                processor, given.get("prompt") or given.get("engine_input"), given.get("sampling_params")
+            )
+            return stock_generate(self, *args, **kwargs)
+
+        return generate
+
+    target.wrap(path, checked, ["self"])

@@ -1,0 +1,116 @@
+"""Takes requests through vLLM's real admission and into the V2 runner's real request and sampler state."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from vllm import envs
+from vllm.exceptions import VLLMValidationError
+from vllm.sampling_params import SamplingParams
+from vllm.v1.engine.input_processor import InputProcessor
+from vllm.v1.engine.parallel_sampling import ParentRequest
+from vllm.v1.worker.gpu.sample import bad_words, logit_bias
+from vllm.v1.worker.gpu.sample.sampler import Sampler
+from vllm.v1.worker.gpu.states import RequestState
+
+from vllm_overlay import Case, Fault
+from vllm_overlay_patches.stand_ins import HOST_MEMORY
+from vllm_overlay_patches.stand_ins.device import keep_runner_buffers_on_host
+from vllm_overlay_patches.stand_ins.engine import PROMPT, admit, call_with_known, engine_config
+from vllm_overlay_patches.stand_ins.model import STOP, VOCABULARY_SIZE
+
+_INT32_MAX = 2**31 - 1
+_INT64_MAX = 2**63 - 1
+
+
+def _ids(count: int) -> list[int]:
+    return list(range(STOP + 1, STOP + 1 + count))
+
+
+def _bad_words_limit(name: str) -> int:
+    return int(getattr(bad_words, name, None) or getattr(envs, f"VLLM_{name}"))
+
+
+def _words(count: int) -> list[str]:
+    return [f"{number:x}" for number in range(count)]
+
+
+def _hand_to_runner(config: Any, request: Any) -> None:
+    """What the V2 runner does with a new request. In a server, an exception here ends the engine."""
+    facts = {
+        "vllm_config": config,
+        "max_num_reqs": 4,
+        "max_model_len": config.model_config.max_model_len,
+        "max_num_batched_tokens": config.model_config.max_model_len,
+        "num_speculative_steps": 0,
+        "vocab_size": VOCABULARY_SIZE,
+        "device": torch.device("cpu"),
+    }
+    requests = call_with_known(RequestState, **facts)
+    sampler = call_with_known(Sampler, req_states=requests, **facts)
+    completions = [(request.request_id, request.sampling_params)]
+    if request.sampling_params.n > 1:
+        request.external_req_id = request.request_id
+        completions = list(map(ParentRequest(request).get_child_info, range(request.sampling_params.n)))
+    for name, params in completions:
+        new = {"prompt_len": len(PROMPT), "sampling_params": params, "max_tokens": params.max_tokens}
+        call_with_known(requests.add_request, req_id=name, all_token_ids=PROMPT, num_computed_tokens=0, **new)
+        call_with_known(sampler.add_request, req_idx=requests.req_id_to_index[name], **new)
+
+
+def _at_and_over(parameter: str, limit: int, options: Callable[[int], dict[str, Any]]) -> None:
+    os.environ["VLLM_USE_V2_MODEL_RUNNER"] = "1"  # not the default on older releases
+    keep_runner_buffers_on_host()
+    config = engine_config()
+    processor = InputProcessor(config)
+    try:
+        _hand_to_runner(config, admit(processor, SamplingParams(**options(limit))))
+    except VLLMValidationError as refusal:
+        if refusal.parameter == parameter:
+            raise Fault(f"a request at the limit is refused: {refusal}") from refusal
+        raise
+    try:
+        request = admit(processor, SamplingParams(**options(limit + 1)))
+    except VLLMValidationError as refusal:
+        if refusal.parameter == parameter:
+            return
+        raise
+    try:
+        _hand_to_runner(config, request)
+    except (ValueError, OverflowError) as error:
+        if isinstance(error, OverflowError) or str(error).startswith("Too many"):
+            raise Fault(f"admitted, then the runner raises {type(error).__name__}: {error}") from error
+        raise
+
+
+def _case(name: str, limit: int, options: Callable[[int], dict[str, Any]]) -> Case:
+    parameter = name.split()[0]
+    return Case(f"{name}, V2 runner", partial(_at_and_over, parameter, limit, options), HOST_MEMORY)
+
+
+CASES = [
+    _case(
+        "logit_bias",
+        logit_bias.MAX_NUM_LOGIT_BIAS_TOKENS,
+        lambda n: {"logit_bias": dict.fromkeys(_ids(n), 1.0)},
+    ),
+    _case(
+        "allowed_token_ids", logit_bias.MAX_NUM_ALLOWED_TOKEN_IDS, lambda n: {"allowed_token_ids": _ids(n)}
+    ),
+    _case(
+        "stop_token_ids with min_tokens",
+        logit_bias.MAX_NUM_STOP_TOKEN_IDS,
+        lambda n: {"stop_token_ids": _ids(n - 1), "min_tokens": 1},  # vLLM adds the model's own
+    ),
+    _case("bad_words by count", _bad_words_limit("MAX_NUM_BAD_WORDS"), lambda n: {"bad_words": _words(n)}),
+    _case(
+        "bad_words by length",
+        _bad_words_limit("MAX_BAD_WORDS_TOTAL_TOKENS"),
+        lambda n: {"bad_words": ["x" * n]},
+    ),
+    _case("max_tokens", _INT32_MAX, lambda n: {"max_tokens": n - len(PROMPT)}),
+    _case("seed", _INT64_MAX, lambda n: {"seed": n}),
+    _case("seed with n=2", _INT64_MAX, lambda n: {"seed": n - 1, "n": 2}),
+]

@@ -1,0 +1,12 @@
+"""What plays the device and the model in reproductions. A server never imports this package."""
+
+import importlib
+
+SCRIPTED_MODEL = "a script plays the model, on the CPU"
+HOST_MEMORY = "host memory plays the GPU's, and no kernel runs"
+
+
+def prepare() -> None:
+    """Call before importing more of vLLM than its top package: its modules keep the platform they saw."""
+    importlib.import_module(f"{__name__}.device").become_the_platform()
+    importlib.import_module(f"{__name__}.engine").warm_up()

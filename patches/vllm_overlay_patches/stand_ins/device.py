@@ -1,0 +1,45 @@
+"""A device that is only host memory, so that any build of vLLM can be configured without touching its own."""
+
+import importlib
+from typing import Any
+
+import torch
+import vllm.platforms
+from vllm.platforms.interface import UnspecifiedPlatform
+
+_MEMORY_BYTES = 16 << 30
+
+
+class HostPlatform(UnspecifiedPlatform):
+    device_type = "cpu"
+
+    @classmethod
+    def is_pin_memory_available(cls) -> bool:
+        return False
+
+    @classmethod
+    def mem_get_info(cls) -> tuple[int, int]:
+        return _MEMORY_BYTES, _MEMORY_BYTES
+
+
+def become_the_platform() -> None:
+    vllm.platforms._current_platform = HostPlatform()
+    for factory in ("full", "zeros", "empty"):
+        setattr(torch, factory, _never_pinned(getattr(torch, factory)))
+    # Selecting the V2 runner requires Triton, which vLLM turns off when it finds no driver.
+    vars(importlib.import_module("vllm.config.vllm"))["HAS_TRITON"] = True
+
+
+def keep_runner_buffers_on_host() -> None:
+    """The V2 runner keeps its request tables in host memory that the GPU maps."""
+    buffers = vars(importlib.import_module("vllm.v1.worker.gpu.buffer_utils"))
+    buffers["is_uva_available"] = lambda: True
+    buffers["get_accelerator_view_from_cpu_tensor"] = lambda tensor: tensor
+
+
+def _never_pinned(factory: Any) -> Any:
+    def make(*args: Any, **kwargs: Any) -> Any:
+        kwargs.pop("pin_memory", None)  # pinning needs a driver
+        return factory(*args, **kwargs)
+
+    return make

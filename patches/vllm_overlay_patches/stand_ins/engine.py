@@ -1,0 +1,190 @@
+"""vLLM's real admission, scheduler and grammar manager, with a script in place of the model."""
+
+import functools
+import inspect
+import io
+import itertools
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from vllm import config as configs
+from vllm.v1 import kv_cache_interface as kv
+from vllm.v1.core import single_type_kv_cache_manager as kv_managers
+from vllm.v1.core.sched.scheduler import Scheduler
+from vllm.v1.engine.input_processor import InputProcessor
+from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
+from vllm.v1.request import Request
+from vllm.v1.structured_output import StructuredOutputManager
+
+from vllm_overlay_patches.stand_ins.model import CONTEXT_LENGTH, VOCABULARY_SIZE, encode, model_folder
+
+PROMPT = encode("Answer:")
+_BLOCK_SIZE = 16
+_FILLER = encode(".")[0]
+_request_numbers = itertools.count()
+
+
+def call_with_known(function: Callable[..., Any], **arguments: Any) -> Any:
+    """Passes only the arguments that this release's function takes."""
+    known = _parameter_names(function)
+    return function(**{name: value for name, value in arguments.items() if name in known})
+
+
+@functools.cache
+def _parameter_names(function: Callable[..., Any]) -> frozenset[str]:
+    return frozenset(inspect.signature(function).parameters)
+
+
+@functools.cache
+def _model_config() -> Any:
+    return configs.ModelConfig(model=model_folder(), dtype="float32", enforce_eager=True)
+
+
+def engine_config(drafts: int = 0, batch_size: int = 4) -> Any:
+    config = configs.VllmConfig(
+        model_config=_model_config(),
+        device_config=configs.DeviceConfig("cpu"),
+        cache_config=configs.CacheConfig(block_size=_BLOCK_SIZE, enable_prefix_caching=False),
+        scheduler_config=configs.SchedulerConfig(
+            max_model_len=CONTEXT_LENGTH,
+            is_encoder_decoder=False,
+            max_num_seqs=batch_size,
+            max_num_batched_tokens=CONTEXT_LENGTH * batch_size,
+            async_scheduling=False,
+        ),
+        structured_outputs_config=configs.StructuredOutputsConfig(backend="xgrammar"),
+    )
+    config.cache_config.num_gpu_blocks = 1 + batch_size * CONTEXT_LENGTH // _BLOCK_SIZE
+    if drafts:  # set afterwards, since the checks on drafting ask about the device
+        config.speculative_config = configs.SpeculativeConfig(
+            model="ngram", num_speculative_tokens=drafts, prompt_lookup_min=1, prompt_lookup_max=2
+        )
+    return config
+
+
+def admit(processor: Any, params: Any) -> Any:
+    """The request that the engine core would get. Raises if a server would refuse it."""
+    prompt = {"type": "token", "prompt_token_ids": list(PROMPT)}
+    return processor.process_inputs(
+        f"request-{next(_request_numbers)}", prompt, params, supported_tasks=("generate",)
+    )
+
+
+def warm_up() -> None:
+    """Does the slow, lazy parts once, before a process forks. Starts no thread."""
+    InputProcessor(engine_config())
+    __import__("xgrammar")
+
+
+class ScriptedEngine:
+    """The model writes its script wherever the grammar lets it, and drafts the script's next tokens."""
+
+    def __init__(self, drafts: int = 0, batch_size: int = 4) -> None:
+        self._drafts = drafts
+        config = engine_config(drafts, batch_size)
+        self._processor = InputProcessor(config)
+        self._grammars = StructuredOutputManager(config)
+        self.scheduler = Scheduler(config, _kv_cache_config(config), self._grammars, block_size=_BLOCK_SIZE)
+        self._scripts: dict[str, Sequence[int]] = {}
+        self._log = io.StringIO()
+        logging.getLogger(Scheduler.__module__).addHandler(logging.StreamHandler(self._log))
+
+    def log(self) -> str:
+        """What the scheduler has logged."""
+        return self._log.getvalue()
+
+    def compile_grammar(self, params: Any, resumable: bool = False) -> Any:
+        return self._new_request(params, resumable).structured_output_request.grammar
+
+    def add(self, params: Any, script: Sequence[int]) -> Any:
+        request = self._new_request(params)
+        self._scripts[request.request_id] = script
+        self.scheduler.add_request(request)
+        return request
+
+    def generate(self, params: Any, script: Sequence[int]) -> Any:
+        request = self.add(params, script)
+        for _ in range(CONTEXT_LENGTH):
+            if request.is_finished():
+                return request
+            self.step()
+        raise RuntimeError("the request never finished")
+
+    def step(self) -> None:
+        plan = self.scheduler.schedule()
+        sampled = self.sample(plan, self.scheduler.get_grammar_bitmask(plan))
+        self.scheduler.update_from_output(plan, sampled)
+        if self._drafts:
+            self.scheduler.update_draft_token_ids(self.draft())
+
+    def sample(self, plan: Any, masks: Any) -> Any:
+        """The runner's output for a step: each draft is kept up to its first wrong token."""
+        drafted = plan.scheduled_spec_decode_tokens
+        rows = iter(masks.grammar_bitmask if masks else ())
+        rows_of = {
+            name: list(itertools.islice(rows, 1 + len(drafted.get(name, ()))))
+            for name in (masks.structured_output_request_ids if masks else ())
+        }
+        names = list(plan.num_scheduled_tokens)
+        sampled = []
+        for name in names:
+            tokens: list[int] = []
+            for index, draft in enumerate([*drafted.get(name, ()), None]):
+                wanted = self._scripted(name, index)
+                tokens.append(_best_allowed(wanted, rows_of[name][index]) if name in rows_of else wanted)
+                if tokens[-1] != draft:
+                    break
+            sampled.append(tokens)
+        return call_with_known(
+            ModelRunnerOutput,
+            req_ids=names,
+            req_id_to_index={name: index for index, name in enumerate(names)},
+            sampled_token_ids=sampled,
+            logprobs=None,
+            prompt_logprobs_dict={},
+            pooler_output=[],
+        )
+
+    def draft(self) -> Any:
+        names = [request.request_id for request in self.scheduler.running]
+        return DraftTokenIds(
+            names, [[self._scripted(name, i) for i in range(self._drafts)] for name in names]
+        )
+
+    def _scripted(self, name: str, ahead: int) -> int:
+        script, position = self._scripts[name], self.scheduler.requests[name].num_output_tokens + ahead
+        return script[position] if position < len(script) else _FILLER
+
+    def _new_request(self, params: Any, resumable: bool = False) -> Any:
+        request = Request.from_engine_core_request(admit(self._processor, params), None)
+        request.resumable = resumable
+        self._grammars.grammar_init(request)
+        if request.structured_output_request and hasattr(
+            request.structured_output_request._grammar, "result"
+        ):
+            request.structured_output_request._grammar.result()
+        return request
+
+
+def allows(mask: Any, token: int) -> bool:
+    return bool(int(mask[token // 32]) >> token % 32 & 1)
+
+
+def _best_allowed(wanted: int, mask: Any) -> int:
+    return next(token for token in itertools.chain([wanted], range(VOCABULARY_SIZE)) if allows(mask, token))
+
+
+def _kv_cache_config(config: Any) -> Any:
+    if hasattr(kv_managers, "register_all_kvcache_specs"):
+        kv_managers.register_all_kvcache_specs(config)
+    shape = {"block_size": _BLOCK_SIZE, "num_kv_heads": 1, "head_size": 64, "dtype": torch.float32}
+    if hasattr(kv, "KVCacheGroupSpec"):
+        group = kv.KVCacheGroupSpec(["attention"], kv.FullAttentionSpec(**shape))
+    else:
+        layer = kv_managers.FullAttentionManager.layer_config(kv.AttentionSpec(**shape))
+        group = kv.KVCacheGroup.from_layers({"attention": layer})
+    return kv.KVCacheConfig(
+        num_blocks=config.cache_config.num_gpu_blocks, kv_cache_tensors=[], kv_cache_groups=[group]
+    )
