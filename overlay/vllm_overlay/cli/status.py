@@ -23,6 +23,7 @@ def run(as_json: bool, check: bool) -> int:
         _print_without_vllm(output.NO_VLLM, as_json)
         return int(check)
     os.environ[STRICT] = "0"  # report every broken patch, not just the first
+    os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
     try:
         with output.stdout_to_stderr():
             statuses = _settled_statuses()

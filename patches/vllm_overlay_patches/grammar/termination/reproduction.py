@@ -25,6 +25,7 @@ SCHEMA = {
 }
 ANSWER = encode(json.dumps({"tide": "low"}))
 CHATTER = encode("and so on")
+LONG_DRAFT = len(ANSWER) + 2  # the first draft reaches past the stop token
 _FINISHED_MATCHER = "matcher has terminated"
 
 
@@ -51,11 +52,10 @@ def _matcher_warning_is_a_fault() -> Iterator[None]:
 
 
 def _draft_runs_past_the_stop() -> None:
-    for drafts in (2, 3, 4):  # so that some draft has the stop token before its last place
-        with _matcher_warning_is_a_fault():
-            request = ScriptedEngine(drafts).generate(_params(), script=[*ANSWER, STOP, *CHATTER])
-        if list(request.output_token_ids) != [*ANSWER, STOP]:
-            raise RuntimeError(f"the scripted model wrote {list(request.output_token_ids)}")
+    with _matcher_warning_is_a_fault():
+        request = ScriptedEngine(LONG_DRAFT).generate(_params(), script=[*ANSWER, STOP, *CHATTER])
+    if list(request.output_token_ids) != [*ANSWER, STOP]:
+        raise RuntimeError(f"the scripted model wrote {list(request.output_token_ids)}")
 
 
 def _ignore_eos(drafts: int) -> None:
@@ -67,7 +67,7 @@ def _ignore_eos(drafts: int) -> None:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             refused_draft = frame.name == "grammar_bitmask" and "accepted" in (frame.line or "")
             if refused_draft or "has terminated" in str(error):
-                raise Fault(f"the engine dies in {frame.name} of {type(error).__name__}") from error
+                raise Fault(f"the engine dies in {frame.name} ({type(error).__name__})") from error
             raise
         written = list(request.output_token_ids)
         if written[: len(ANSWER) + 1] != [*ANSWER, STOP]:
@@ -106,7 +106,7 @@ def _refused_run_of_tokens() -> None:
 CASES = [
     Case("a draft runs past the stop token", _draft_runs_past_the_stop, SCRIPTED_MODEL),
     Case("ignore_eos", partial(_ignore_eos, drafts=0), SCRIPTED_MODEL),
-    Case("ignore_eos with drafts", partial(_ignore_eos, drafts=4), SCRIPTED_MODEL),
+    Case("ignore_eos with drafts", partial(_ignore_eos, drafts=LONG_DRAFT), SCRIPTED_MODEL),
     Case("tokens follow the stop token in one step", _tokens_after_the_stop, SCRIPTED_MODEL),
     Case("reset after the stop token", _reset_after_the_stop, SCRIPTED_MODEL),
     Case("a refused run of tokens", _refused_run_of_tokens, SCRIPTED_MODEL),

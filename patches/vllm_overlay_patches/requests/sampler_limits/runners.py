@@ -48,7 +48,8 @@ def limits_for(vllm_config: Any) -> Limits:
         return Limits(seeds=_TORCH_GENERATOR_SEEDS)
     if not _has_v2_tables():
         return Limits(seeds=_INT64, stores_unused_seeds=True)
-    standalone = getattr(platform, "uses_standalone_cpu_model_runner", bool)()
+    # Asked of the class, since a platform answers None for any name.
+    standalone = getattr(type(platform), "uses_standalone_cpu_model_runner", lambda: False)()
     sizes = _table_sizes(_STANDALONE_CPU_TABLES if standalone else _V2_TABLES)
     return Limits(
         logit_bias=sizes["logit_bias"],
