@@ -1,0 +1,72 @@
+"""Decides which tests run on this release, and in what kind of process."""
+
+import inspect
+import os
+
+import pytest
+
+from build.environments import tested_releases
+from tests.support import QUIET_AND_LOCAL, RELEASE
+from tests.support.zygotes import PREPARATIONS, Zygote
+
+ZYGOTES = pytest.StashKey()
+
+
+def pytest_configure(config):
+    expected = os.environ.get("OVERLAY_TEST_RELEASE")
+    if expected != RELEASE:
+        raise pytest.UsageError(
+            f"vLLM {RELEASE} is installed, not {expected}" if expected else "run: python3 build/run_tests.py"
+        )
+    for name in [name for name in os.environ if "VLLM_OVERLAY" in name]:
+        del os.environ[name]
+    os.environ.update(QUIET_AND_LOCAL)
+    config.stash[ZYGOTES] = {}
+
+
+def pytest_collection_modifyitems(config, items):
+    for_other_releases = []
+    for item in items:
+        if marker := item.get_closest_marker("releases"):
+            if not marker.args or set(marker.args) - set(tested_releases()):
+                raise pytest.UsageError(f"{item.nodeid} names a release that is never tested")
+            if RELEASE not in marker.args:
+                for_other_releases.append(item)
+    config.hook.pytest_deselected(items=for_other_releases)
+    items[:] = [item for item in items if item not in for_other_releases]
+
+
+def _a_skip_is_a_failure(report):
+    if report.skipped:
+        report.outcome, report.longrepr = "failed", f"this was meant to run, and did not: {report.longrepr}"
+        vars(report).pop("wasxfail", None)
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _a_skip_is_a_failure((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _a_skip_is_a_failure((yield))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    marker = next((each.name for each in pyfuncitem.iter_markers() if each.name in PREPARATIONS), None)
+    if marker is None:
+        return None
+    zygotes = pyfuncitem.config.stash[ZYGOTES]
+    if marker not in zygotes:
+        zygotes[marker] = Zygote(marker, pyfuncitem.config._tmp_path_factory.mktemp(marker))
+    arguments = {name: pyfuncitem.funcargs[name] for name in inspect.signature(pyfuncitem.obj).parameters}
+    if failure := zygotes[marker].run(pyfuncitem.obj, arguments):
+        pytest.fail(failure, pytrace=False)
+    return True
+
+
+def pytest_unconfigure(config):
+    for zygote in config.stash.get(ZYGOTES, {}).values():
+        zygote.close()

@@ -1,0 +1,24 @@
+"""How each model is served on the release under test."""
+
+from tests.support import RELEASE
+
+_JSON_WITHOUT_PADDING = {"structured_outputs_config": {"backend": "xgrammar", "disable_any_whitespace": True}}
+_NGRAM_DRAFTS = {
+    "method": "ngram",
+    "num_speculative_tokens": 4,
+    "prompt_lookup_min": 1,
+    "prompt_lookup_max": 3,
+}
+
+SMOLLM = {
+    "dtype": "float32",
+    "fail_on_environ_validation": True,
+    **_JSON_WITHOUT_PADDING,
+    **({"speculative_config": _NGRAM_DRAFTS} if RELEASE == "0.26.0" else {}),
+}
+HYBRID = {
+    "dtype": "bfloat16",
+    "language_model_only": True,
+    "speculative_config": {"method": "mtp", "num_speculative_tokens": 2},
+    **_JSON_WITHOUT_PADDING,
+}

@@ -1,0 +1,69 @@
+"""One stock and one patched server for each configuration, shared by the tests that use it."""
+
+import subprocess
+import sys
+from typing import NamedTuple
+
+import pytest
+
+from tests.live import configurations, models
+from tests.live.server import Server
+
+
+class Pair(NamedTuple):
+    stock: Server
+    overlay: Server
+
+
+class Servers:
+    """Keeps one configuration running at a time, to bound memory."""
+
+    def __init__(self, scratch):
+        self._scratch = scratch
+        self._model = None
+        self._running = {}
+
+    def pair(self, model, options):
+        if model != self._model:
+            self.stop()
+            self._model = model
+        for overlay in (False, True):
+            if overlay in self._running and not self._running[overlay].healthy():
+                self._running.pop(overlay).stop()
+            if overlay not in self._running:
+                self._running[overlay] = Server(model, options, overlay, self._scratch)
+                self._running[overlay].wait_until_healthy()
+        return Pair(self._running[False], self._running[True])
+
+    def stop(self):
+        while self._running:
+            self._running.popitem()[1].stop()
+
+
+@pytest.fixture(scope="session")
+def servers(tmp_path_factory):
+    servers = Servers(tmp_path_factory.mktemp("servers"))
+    yield servers
+    servers.stop()
+
+
+@pytest.fixture(scope="session")
+def smollm_folder():
+    return models.smollm_folder()
+
+
+@pytest.fixture(scope="session")
+def hybrid_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("hybrid")
+    subprocess.run([sys.executable, models.__file__, folder], check=True)
+    return folder
+
+
+@pytest.fixture
+def smollm(servers, smollm_folder):
+    return servers.pair(smollm_folder, configurations.SMOLLM)
+
+
+@pytest.fixture
+def hybrid(servers, hybrid_folder):
+    return servers.pair(hybrid_folder, configurations.HYBRID)

@@ -1,0 +1,88 @@
+"""The models that the live tests serve."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
+
+
+def smollm_folder():
+    wanted = ["config.json", "generation_config.json", "model.safetensors", *TOKENIZER_FILES]
+    return Path(snapshot_download(SMOLLM, allow_patterns=wanted))
+
+
+def write_hybrid(folder):
+    """A random four-layer Qwen3.5 with an MTP head and SmolLM2's tokenizer."""
+    # Imported here, so that only the process that writes the model pays for them.
+    import torch
+    from safetensors.torch import save_file
+    from transformers import Qwen3_5Config, Qwen3_5ForCausalLM
+
+    smollm, width = smollm_folder(), 128
+    source = json.loads((smollm / "config.json").read_text())
+    config = Qwen3_5Config(
+        architectures=["Qwen3_5ForConditionalGeneration"],  # the layout that every release registers
+        dtype="bfloat16",
+        tie_word_embeddings=False,
+        text_config={
+            **{name: source[name] for name in ("vocab_size", "bos_token_id", "eos_token_id")},
+            "hidden_size": width,
+            "intermediate_size": 2 * width,
+            "num_hidden_layers": 4,
+            "layer_types": ["linear_attention", "linear_attention", "linear_attention", "full_attention"],
+            "num_attention_heads": 2,
+            "num_key_value_heads": 1,
+            "head_dim": 64,
+            "linear_num_key_heads": 2,
+            "linear_num_value_heads": 4,
+            "linear_key_head_dim": 32,
+            "linear_value_head_dim": 32,
+            "mtp_num_hidden_layers": 1,
+            "max_position_embeddings": 1024,
+            "initializer_range": 0.05,
+            "rope_parameters": {
+                "rope_type": "default",
+                "rope_theta": 1e4,
+                "partial_rotary_factor": 0.25,
+                "mrope_section": [3, 3, 2],
+                "mrope_interleaved": True,
+            },
+        },
+        vision_config={
+            "depth": 1,
+            "hidden_size": 32,
+            "intermediate_size": 32,
+            "num_heads": 1,
+            "out_hidden_size": width,
+        },
+        image_token_id=10,
+        video_token_id=11,
+        vision_start_token_id=12,
+        vision_end_token_id=13,
+    )
+    torch.manual_seed(7)
+    weights = {}
+    for name, tensor in Qwen3_5ForCausalLM(config.text_config).state_dict().items():
+        if name.endswith("embed_tokens.weight"):
+            tensor.normal_()  # the last token then weighs enough for the MTP head to be right at times
+        if name.endswith("A_log"):
+            tensor.fill_(-3.0)  # a slow decay makes the recurrent state matter
+        weights[name.replace("model.", "model.language_model.", 1)] = tensor
+        if name.startswith("model.layers.3."):
+            weights[name.replace("model.layers.3.", "mtp.layers.0.")] = tensor
+    weights["mtp.fc.weight"] = torch.eye(width, 2 * width)  # passes the embedding on
+    for norm in ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden"):
+        weights[f"mtp.{norm}.weight"] = torch.zeros(width)
+    config.save_pretrained(folder)
+    save_file({name: tensor.bfloat16() for name, tensor in weights.items()}, folder / "model.safetensors")
+    for name in TOKENIZER_FILES:
+        shutil.copyfile(smollm / name, folder / name)
+
+
+if __name__ == "__main__":
+    write_hybrid(Path(sys.argv[1]))

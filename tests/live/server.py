@@ -1,0 +1,125 @@
+"""A real `vllm serve`, on the CPU and on loopback."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import httpx
+import openai
+import psutil
+
+from tests.support import BIN, QUIET_AND_LOCAL
+
+MODEL_NAME = "served"
+SECONDS_TO_START = 600
+ENGINE_OPTIONS = {
+    "worker_cls": "cpu_shim.worker.Worker",
+    "max_model_len": 512,
+    "max_num_seqs": 4,
+    "kv_cache_memory_bytes": 128 << 20,
+}
+
+
+def shim_environment(scratch, overlay):
+    return {
+        **os.environ,
+        **QUIET_AND_LOCAL,
+        "VLLM_OVERLAY": str(int(overlay)),
+        "PYTHONPATH": str(Path(__file__).with_name("shim")),
+        "VLLM_CACHE_ROOT": str(scratch / "vllm-cache"),
+        "HF_HUB_OFFLINE": "1",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "VLLM_TARGET_DEVICE": "cpu",
+        "VLLM_CPU_KVCACHE_SPACE": "1",
+        "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+        "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # the worker runs inside the engine core's process
+        "TRITON_INTERPRET": "1",
+        "TORCH_COMPILE_DISABLE": "1",
+    }
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Server:
+    def __init__(self, model, options, overlay, scratch):
+        port = _free_port()
+        options = {
+            **ENGINE_OPTIONS,
+            "host": "127.0.0.1",
+            "port": port,
+            "served_model_name": MODEL_NAME,
+            **options,
+        }
+        command = [BIN / "vllm", "serve", model, "--enforce-eager"]
+        for name, value in options.items():
+            command.append("--" + name.replace("_", "-"))
+            if value is not True:
+                command.append(json.dumps(value) if isinstance(value, dict) else str(value))
+        self._log = scratch / f"server-{port}.log"
+        with self._log.open("wb") as log:
+            self.process = subprocess.Popen(
+                command,
+                env=shim_environment(scratch, overlay),
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        url = f"http://127.0.0.1:{port}"
+        self.http = httpx.Client(base_url=url, timeout=180, trust_env=False)
+        direct = openai.DefaultHttpxClient(trust_env=False)
+        self.client = openai.OpenAI(
+            base_url=f"{url}/v1", api_key="-", timeout=180, max_retries=0, http_client=direct
+        )
+
+    def healthy(self):
+        try:
+            return self.http.get("/health").status_code == 200
+        except httpx.TransportError:
+            return False
+
+    def wait_until_healthy(self):
+        deadline = time.monotonic() + SECONDS_TO_START
+        while not self.healthy():
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"the server did not start:\n{self.log()[-8000:]}")
+            time.sleep(0.05)
+
+    def chat(self, prompt, stream=False, **options):
+        """Greedy unless told otherwise. Options that OpenAI lacks are passed as vLLM's own."""
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        body = {"temperature": 0, "max_tokens": 4, "return_token_ids": True, **options}
+        return self.client.chat.completions.create(
+            model=MODEL_NAME, messages=messages, stream=stream, extra_body=body
+        )
+
+    def metric(self, name):
+        lines = self.http.get("/metrics").text.splitlines()
+        return sum(float(line.rpartition(" ")[2]) for line in lines if line.startswith(f"vllm:{name}{{"))
+
+    def log(self):
+        return self._log.read_text(errors="replace")
+
+    def listening_addresses(self):
+        root = psutil.Process(self.process.pid)
+        sockets = (
+            each for process in (root, *root.children(recursive=True)) for each in process.net_connections()
+        )
+        return {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN}
+
+    def stop(self):
+        with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            os.killpg(self.process.pid, signal.SIGTERM)
+            self.process.wait(10)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+        self.http.close()
+        self.client.close()

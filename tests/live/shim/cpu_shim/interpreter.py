@@ -1,0 +1,38 @@
+"""Runs the model runner's Triton kernels under Triton's interpreter."""
+
+import importlib
+
+from vllm_overlay.modules import locate
+
+
+def install():
+    triton_utils = importlib.import_module("vllm.triton_utils")
+    triton_utils.tldevice.log1p = lambda x: triton_utils.tl.log(x + 1)  # the interpreter has no libdevice
+    sampling = importlib.import_module("vllm.v1.sample.ops.topk_topp_sampler")
+    sampling.apply_top_k_top_p_triton = lambda *logits_k_p, **_: sampling.apply_top_k_top_p_pytorch(
+        *logits_k_p
+    )
+    if locate("vllm.v1.worker.cpu_model_runner"):  # it would swap the kernels for C++ that the wheel lacks
+        runner = importlib.import_module("vllm.v1.worker.cpu_model_runner").CPUModelRunner
+        runner._postprocess_triton = lambda _: None
+    _prepare_language_once_per_launch()
+
+
+def _prepare_language_once_per_launch():
+    """The interpreter rewires triton.language for every nested call, which takes most of its time."""
+    interpreter = importlib.import_module("triton.runtime.interpreter")
+    rewire, launch = interpreter._patch_lang, interpreter.GridExecutor.__call__
+    rewired_modules = set()
+
+    def rewire_if_new(function):
+        if function.__module__ in rewired_modules:
+            return None
+        rewired_modules.add(function.__module__)
+        return rewire(function)
+
+    def launch_afresh(*args, **kwargs):
+        rewired_modules.clear()
+        return launch(*args, **kwargs)
+
+    interpreter._patch_lang = rewire_if_new
+    interpreter.GridExecutor.__call__ = launch_afresh

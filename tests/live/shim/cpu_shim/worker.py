@@ -1,0 +1,39 @@
+"""The worker for `--worker-cls`: vLLM's CPU worker, with torch in place of the ops that the wheel lacks."""
+
+import importlib
+import tempfile
+
+import torch
+from vllm.v1.worker.cpu_worker import CPUWorker  # before the rest of vLLM: it stubs out CUDA streams
+
+from cpu_shim import attention, gated_delta, interpreter
+from vllm_overlay.modules import locate
+
+
+class Worker(CPUWorker):
+    def __init__(self, *args, **kwargs):
+        _replace_missing_ops()
+        super().__init__(*args, **kwargs)
+
+    def init_device(self):
+        # A TCP store would listen on every interface.
+        if self.distributed_init_method.startswith("tcp:"):
+            self.distributed_init_method = f"file://{tempfile.mkdtemp()}/rendezvous"
+        super().init_device()
+
+
+def _silu_and_mul(result, gate_and_up):
+    gate, up = gate_and_up.tensor_split(2, dim=-1)
+    torch.mul(torch.nn.functional.silu(gate), up, out=result)
+
+
+def _replace_missing_ops():
+    torch.ops._C.init_cpu_memory_env = lambda *_: None
+    torch.ops._C.silu_and_mul = _silu_and_mul
+    rotary = importlib.import_module("vllm.model_executor.layers.rotary_embedding.base").RotaryEmbedding
+    rotary.forward_cpu = rotary.forward_native
+    ops = importlib.import_module("vllm._custom_ops")
+    attention.install(ops)
+    if locate("vllm.model_executor.layers.mamba.ops.cpu"):
+        gated_delta.install(ops)
+    interpreter.install()
