@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from build.environments import tested_releases
+from environments import tested_releases
 from tests.support import QUIET_AND_LOCAL, RELEASE
 from tests.support.zygotes import PREPARATIONS, Zygote
 

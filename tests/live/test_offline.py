@@ -15,7 +15,8 @@ llm = LLM(sys.argv[1], enforce_eager=True, dtype="float32", **json.loads(sys.arg
 plain = SamplingParams(temperature=0, max_tokens=3)
 before = llm.generate("One, two,", plain)[0].outputs[0].text
 refusals = []
-for options in ({"logit_bias": dict.fromkeys(range(1025), 1.0)}, {"seed": 2**63}, {"max_tokens": sys.maxsize}):
+biases = dict.fromkeys(range(1025), 1.0)
+for options in ({"logit_bias": biases}, {"seed": 2**63}, {"max_tokens": sys.maxsize}):
     try:
         llm.generate(["A healthy one", "then this"], [plain, SamplingParams(**options)])
     except VLLMValidationError as refusal:

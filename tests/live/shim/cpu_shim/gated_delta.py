@@ -1,4 +1,4 @@
-"""The compiled ops of vLLM's CPU gated delta rule, in torch. A state is [head, key channel, value channel]."""
+"""The compiled ops of vLLM's CPU gated delta rule, in torch. A state is [head, key, value]."""
 
 import importlib
 from itertools import pairwise

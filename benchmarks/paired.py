@@ -1,0 +1,24 @@
+"""Measures stock and overlay in turn, so that a drifting machine slows both alike."""
+
+import statistics
+from collections.abc import Callable
+
+import numpy as np
+
+
+def compare(label: str, measure: Callable[[bool], float], pairs: int) -> None:
+    """`measure(overlay)` returns seconds. Prints the median over pairs, with a 95% bootstrap interval."""
+    measure(False), measure(True)  # fills the caches
+    stock, overlay = [], []
+    for pair in range(pairs):
+        for with_overlay in (False, True) if pair % 2 else (True, False):
+            (overlay if with_overlay else stock).append(measure(with_overlay))
+    ratios = np.divide(overlay, stock)
+    resampled = np.median(np.random.default_rng(0).choice(ratios, (2000, pairs)), axis=1)
+    low, high = np.percentile(resampled, (2.5, 97.5))
+    print(
+        f"{label}: stock {statistics.median(stock) * 1e3:.2f} ms, "
+        f"overlay {np.median(np.subtract(overlay, stock)) * 1e3:+.3f} ms, "
+        f"ratio {np.median(ratios):.4f} ({low:.4f} to {high:.4f}), {pairs} pairs",
+        flush=True,
+    )

@@ -1,0 +1,74 @@
+"""What the overlay adds to a scheduler step with 64 structured-output requests.
+
+One process switches the patches on and off between rounds. Only vLLM's own calls are timed.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import tempfile
+import time
+from functools import partial
+
+from benchmarks.paired import compare
+from tests.support import QUIET_AND_LOCAL
+from vllm_overlay import patch_statuses, runtime
+from vllm_overlay_patches import stand_ins
+
+REQUESTS = 64
+STEPS = 12
+SCHEMA = {"type": "array", "items": {"type": "integer"}}
+
+
+def median_step(engine, drafts: int, overlay: bool) -> float:
+    from vllm.sampling_params import SamplingParams, StructuredOutputsParams
+    from vllm.v1.request import RequestStatus
+
+    from vllm_overlay_patches.stand_ins.model import encode
+
+    os.environ["VLLM_OVERLAY"] = str(int(overlay))
+    runtime.load_as_plugin()
+    if any(status.state == "applied" for status in patch_statuses()) != overlay:
+        raise RuntimeError("the patches did not follow the switch")
+    script, scheduler = encode(json.dumps(list(range(100)))), engine.scheduler
+    params = SamplingParams(structured_outputs=StructuredOutputsParams(json=SCHEMA), max_tokens=400)
+    requests = [engine.add(params, script) for _ in range(REQUESTS)]
+    engine.step()  # the prefill
+    seconds = []
+
+    def timed(call, *arguments):
+        began = time.perf_counter()
+        result = call(*arguments)
+        seconds[-1] += time.perf_counter() - began
+        return result
+
+    for _ in range(STEPS):
+        seconds.append(0.0)
+        plan = timed(scheduler.schedule)
+        masks = timed(scheduler.get_grammar_bitmask, plan)
+        timed(scheduler.update_from_output, plan, engine.sample(plan, masks))
+        if drafts:
+            timed(scheduler.update_draft_token_ids, engine.draft())
+    if len(masks.structured_output_request_ids) != REQUESTS:
+        raise RuntimeError("some requests finished early")
+    scheduler.finish_requests([request.request_id for request in requests], RequestStatus.FINISHED_ABORTED)
+    return statistics.median(seconds)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pairs", type=int, default=300)
+    options = parser.parse_args()
+    os.environ.update(QUIET_AND_LOCAL, VLLM_LOGGING_LEVEL="ERROR")
+    with tempfile.TemporaryDirectory() as tempfile.tempdir:
+        stand_ins.prepare()
+        from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+
+        for drafts in (0, 3):
+            engine = ScriptedEngine(drafts, batch_size=REQUESTS)
+            compare(f"{drafts} draft tokens", partial(median_step, engine, drafts), options.pairs)
+
+
+if __name__ == "__main__":
+    main()

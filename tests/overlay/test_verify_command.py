@@ -1,0 +1,155 @@
+"""The verdicts, on toy patches. The real ones are verified under tests/patches."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from tests.support import BIN
+from tests.support.installs import run
+from tests.support.packages import SHOP, write_distribution, write_modules
+
+pytestmark = pytest.mark.releases("0.20.1")
+
+TOYS = """
+import os, signal, time
+from vllm_overlay import Case, Fault, Hook, Patch
+
+def patched():
+    import shop
+    return shop.LIMIT == 4
+
+def fault_if(condition):
+    if condition:
+        raise Fault("the till overflows")
+
+def on_stock(action):
+    return lambda: patched() or action()
+
+def look_around():
+    fault_if(os.environ["CUDA_VISIBLE_DEVICES"] or os.environ["HF_HUB_OFFLINE"] != "1")
+    fault_if(os.environ["VLLM_CACHE_ROOT"] == "/the/servers/cache")
+
+def hang():
+    with open(os.environ["PID_FILE"], "a") as file:
+        print(os.getpid(), file=file)
+    time.sleep(300)
+
+def toy(name, run, family="toys", fix=lambda target: target.replace("LIMIT", 4), **declared):
+    cases = run and [Case("the case", run, stand_in="a cardboard GPU")]
+    hooks = [Hook("shop", fix)]
+    return Patch(name=name, family=family, summary="-", hooks=hooks, reproduction=cases, **declared)
+
+PATCH = [
+    toy("mended", lambda: fault_if(not patched())),
+    toy("optional", lambda: fault_if(not hasattr(__import__("shop"), "EXTRA")), opt_in=True,
+        fix=lambda target: target.add("EXTRA", 1)),
+    toy("sandboxed", look_around),
+    toy("useless", lambda: fault_if(True)),
+    toy("harmful", lambda: fault_if(patched())),
+    toy("other-error", on_stock(lambda: 1 / 0)),
+    toy("failed-assertion", on_stock(lambda: exec("assert False"))),
+    toy("crashes", on_stock(lambda: os.kill(os.getpid(), signal.SIGKILL))),
+    toy("exits-early", on_stock(lambda: os._exit(0))),
+    toy("unproven", None),
+    toy("bad-preload", look_around, preload="no_such_module:prepare"),
+    toy("hangs", hang, family="slow"),
+]
+"""
+
+
+@pytest.fixture(scope="module")
+def toys(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("toys")
+    write_modules(folder, toys=TOYS, shop=SHOP)
+    write_distribution(folder, toys="toys", unloadable="no_such_module")
+    return {"PYTHONPATH": str(folder), "PID_FILE": str(folder / "pids")}
+
+
+def verify(*arguments, **variables):
+    return run(BIN / "vllm-overlay", "verify", *arguments, check=False, **variables)
+
+
+@pytest.fixture(scope="module")
+def verdicts(toys):
+    result = verify(
+        "--json", "toys", "unloadable", CUDA_VISIBLE_DEVICES="0", VLLM_CACHE_ROOT="/the/servers/cache", **toys
+    )
+    assert result.returncode == 1
+    return {patch["name"]: patch for patch in json.loads(result.stdout)["patches"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "result", "reason"),
+    [
+        ("mended", "fixed", "stock fails 1 of 1"),
+        ("optional", "fixed", "stock fails 1 of 1"),
+        ("sandboxed", "not affected", "stock fails 0 of 1"),
+        ("useless", "STILL BROKEN", "the till overflows"),
+        ("harmful", "STILL BROKEN", "the till overflows"),
+        ("other-error", "could not run", "ZeroDivisionError"),
+        ("failed-assertion", "could not run", "AssertionError"),
+        ("crashes", "could not run", "killed"),
+        ("exits-early", "could not run", "exited early"),
+        ("unproven", "could not run", "no reproduction"),
+        ("bad-preload", "could not run", "no_such_module"),
+        ("unloadable", "could not run", "no_such_module"),
+    ],
+)
+def test_verdict(verdicts, name, result, reason):
+    assert verdicts[name]["result"] == result and reason in verdicts[name]["reason"]
+
+
+def test_the_table_progress_and_notes(toys):
+    result = verify("Mended,optional", "sandboxed", **toys)
+    assert result.returncode == 0
+    assert [line.split()[:2] for line in result.stdout.splitlines()[3:6]] == [
+        ["mended", "fixed"],
+        ["optional", "fixed"],
+        ["sandboxed", "not"],
+    ]
+    assert "Stand-in for mended: a cardboard GPU." in result.stdout and "optional is opt-in" in result.stdout
+    assert "mended, stock: the case" in result.stderr and "mended, patched: the case" in result.stderr
+
+
+def test_a_patch_that_the_user_switched_off_is_still_broken(toys):
+    result = verify("mended", VLLM_OVERLAY_DISABLE="toys", **toys)
+    assert result.returncode == 1 and "STILL BROKEN" in result.stdout
+    assert "VLLM_OVERLAY_DISABLE names toys" in result.stdout
+
+
+def test_an_unknown_name_is_refused_with_the_nearest():
+    result = verify("sampler-limit")
+    assert result.returncode == 2 and "nearest is 'sampler-limits'" in result.stderr
+
+
+def test_a_case_that_hangs_is_cut_off(toys, tmp_path):
+    code = (
+        "import toys; from vllm_overlay.proof.runner import verify;"
+        "print(verify(toys.PATCH[-1:], seconds_per_case=0.5).proofs[0].reason)"
+    )
+    result = run(sys.executable, "-c", code, **toys | {"PID_FILE": str(tmp_path / "pids")})
+    assert "did not finish in 0.5 s" in result.stdout
+
+
+@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_leaves_no_process_and_no_file(toys, tmp_path, interruption):
+    pids, scratch = tmp_path / "pids", tmp_path / "scratch"
+    scratch.mkdir()
+    pids.touch()
+    variables = os.environ | toys | {"PID_FILE": str(pids), "TMPDIR": str(scratch)}
+    with subprocess.Popen([BIN / "vllm-overlay", "verify", "hangs"], env=variables) as process:
+        for _ in range(3000):
+            if len(pids.read_text().split()) == 2:
+                break
+            time.sleep(0.1)
+        cases = [psutil.Process(int(pid)) for pid in pids.read_text().split()]
+        process.send_signal(interruption)
+    _, alive = psutil.wait_procs(cases, timeout=3)
+    assert process.returncode == 130 and len(cases) == 2
+    assert all(case.status() == psutil.STATUS_ZOMBIE for case in alive) and not list(scratch.iterdir())

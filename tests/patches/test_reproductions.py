@@ -1,0 +1,52 @@
+"""Runs the reproductions that users run, and pins which cases fail on each stock release."""
+
+import json
+import sys
+
+import pytest
+
+from tests.support import BIN, RELEASE
+from tests.support.installs import run
+from vllm_overlay.discovery import discover
+
+PATCHES = discover().patches
+ALL = object()
+# Every case that is not listed here must fail on stock.
+CLEAN_ON_STOCK = {
+    ("grammar-termination", "0.35.0"): ALL,
+    ("sampler-limits", "0.19.0"): {"max_tokens, V2 runner"},
+    ("sampler-limits", "0.20.1"): {"max_tokens, V2 runner"},
+    ("sampler-limits", "0.35.0"): {"bad_words by count, V2 runner", "bad_words by length, V2 runner"},
+}
+
+
+@pytest.fixture(scope="module")
+def proofs():
+    report = json.loads(run(BIN / "vllm-overlay", "verify", "--json").stdout)
+    assert report["vllm"] == RELEASE
+    return {proof["name"]: proof for proof in report["patches"]}
+
+
+@pytest.mark.parametrize("name", PATCHES)
+def test_the_fault_shows_on_stock_and_not_when_patched(proofs, name):
+    proof = proofs[name]
+    cases = {each["case"] for each in proof["stock"]}
+    clean = CLEAN_ON_STOCK.get((name, RELEASE), set())
+    faulty = {each["case"] for each in proof["stock"] if each["outcome"] == "fault"}
+    assert faulty == (set() if clean is ALL else cases - clean)
+    assert {each["outcome"] for each in proof["patched"]} == {"clean"}
+
+
+@pytest.mark.parametrize("name", PATCHES)
+def test_the_declared_releases_are_the_affected_ones(proofs, name):
+    assert proofs[name]["result"] == ("fixed" if PATCHES[name].affects(RELEASE) else "not affected")
+
+
+@pytest.mark.before_vllm
+def test_serving_imports_no_stand_in_and_no_reproduction():
+    for patch in PATCHES.values():
+        for hook in patch.hooks:
+            __import__(hook.module)
+    ours = [name for name in sys.modules if name.startswith("vllm_overlay_patches")]
+    assert any(name.endswith(".fix") for name in ours)
+    assert not [name for name in ours if "stand_ins" in name or "reproduction" in name]
