@@ -28,7 +28,9 @@ def main() -> None:
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        sides = {on: Environment(scratch / str(int(on)), with_vllm=True, with_overlay=on) for on in (False, True)}
+        sides = {
+            on: Environment(scratch / str(int(on)), with_vllm=True, with_overlay=on) for on in (False, True)
+        }
         counts = [int(side.evaluate("import sys; print(len(sys.modules))")) for side in sides.values()]
         print(f"modules at start-up: stock {counts[0]}, overlay {counts[1]}")
         model = smollm_folder() if options.what == "server" else None

@@ -7,6 +7,7 @@ from pathlib import Path
 from types import ModuleType
 
 from vllm_overlay.errors import CONTAINED, describe
+from vllm_overlay.modules import still_running
 from vllm_overlay.patch import Patch, resolve
 from vllm_overlay.state import PatchStatus, State
 
@@ -17,6 +18,8 @@ GROUP = "vllm_overlay.patches"
 class Catalogue:
     patches: dict[str, Patch] = field(default_factory=dict)
     unloadable: list[PatchStatus] = field(default_factory=list)
+    postponed: dict[str, str] = field(default_factory=dict)
+    """References into a package that is importing vLLM at this moment, and their names."""
 
     def names(self) -> set[str]:
         """Everything that a setting or an argument may name."""
@@ -33,8 +36,16 @@ class Catalogue:
             else:
                 self._add(getattr(declared, "PATCH", declared))
         except CONTAINED as error:
+            if _half_imported(reference):
+                self.postponed[reference] = name
+                return
             reason = f"{reference} could not be loaded: {describe(error)}"
             self.unloadable.append(PatchStatus(name.lower().replace("_", "-"), State.FAILED, reason))
+
+    def load_postponed(self) -> None:
+        for reference in list(self.postponed):
+            if not _half_imported(reference) and (name := self.postponed.pop(reference, None)):
+                self.load(name, reference)
 
     def _add(self, declared: object) -> None:
         patches = list(declared) if isinstance(declared, Iterable) else [declared]
@@ -54,6 +65,11 @@ def discover() -> Catalogue:
     for entry in sorted(entry_points(group=GROUP), key=lambda e: (e.name != "builtin", e.name, e.value)):
         catalogue.load(entry.name, entry.value.replace(" ", ""))
     return catalogue
+
+
+def _half_imported(reference: str) -> bool:
+    parts = reference.partition(":")[0].split(".")
+    return any(still_running(".".join(parts[:depth])) for depth in range(1, len(parts) + 1))
 
 
 def _declaration_modules(package: ModuleType) -> list[str]:

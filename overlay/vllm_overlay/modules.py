@@ -27,10 +27,10 @@ def locate(name: str) -> str | None:
 
 def fully_imported(name: str) -> ModuleType | None:
     """The module, if its body has run to the end."""
-    if _still_running(name):
+    if still_running(name):
         importlib.import_module(name)  # waits if another thread is running it
-    return None if _still_running(name) else sys.modules.get(name)
+    return None if still_running(name) else sys.modules.get(name)
 
 
-def _still_running(name: str) -> bool:
+def still_running(name: str) -> bool:
     return bool(getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False))

@@ -71,7 +71,8 @@ def _refresh() -> None:
             if module := modules.fully_imported(name):
                 _join_vllm(name, module)
         if settings.on:
-            for complaint in settings.complaints(load_catalogue().names()):
+            catalogue = load_catalogue()
+            for complaint in () if catalogue.postponed else settings.complaints(catalogue.names()):
                 warn_once(complaint)
             for status in _unloadable():
                 if status.broken:
@@ -93,8 +94,10 @@ def load_catalogue() -> Catalogue:
     if _catalogue is None:
         found = discover()
         with edits.lock:
-            if _catalogue is None:
-                _catalogue, _trackers = found, [Tracker(patch) for patch in found.patches.values()]
+            _catalogue = _catalogue or found
+    _catalogue.load_postponed()
+    with edits.lock:
+        _trackers = [*_trackers, *map(Tracker, list(_catalogue.patches.values())[len(_trackers) :])]
     return _catalogue
 
 

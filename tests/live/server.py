@@ -49,7 +49,7 @@ def _free_port():
 
 
 class Server:
-    def __init__(self, model, options, overlay, scratch):
+    def __init__(self, model, options, overlay, scratch, vllm=(BIN / "vllm",)):
         port = _free_port()
         options = {
             **ENGINE_OPTIONS,
@@ -58,7 +58,7 @@ class Server:
             "served_model_name": MODEL_NAME,
             **options,
         }
-        command = [BIN / "vllm", "serve", model, "--enforce-eager"]
+        command = [*vllm, "serve", model, "--enforce-eager"]
         for name, value in options.items():
             command.append("--" + name.replace("_", "-"))
             if value is not True:

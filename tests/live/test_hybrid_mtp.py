@@ -11,9 +11,13 @@ pytestmark = pytest.mark.releases("0.26.0", "0.35.0")
 
 @pytest.mark.parametrize("kind", HEALTHY)
 def test_healthy_requests_get_the_same_tokens(hybrid, kind):
-    drafted = hybrid.overlay.metric("spec_decode_num_draft_tokens_total")
     assert tokens(hybrid.overlay.chat(**HEALTHY[kind])) == tokens(hybrid.stock.chat(**HEALTHY[kind]))
-    assert hybrid.overlay.metric("spec_decode_num_draft_tokens_total") > drafted
+
+
+def test_the_mtp_head_drafts(hybrid):
+    before = hybrid.overlay.metric("spec_decode_num_draft_tokens_total")
+    hybrid.overlay.chat("Hello")
+    assert hybrid.overlay.metric("spec_decode_num_draft_tokens_total") > before
 
 
 @pytest.mark.releases("0.26.0")

@@ -89,10 +89,10 @@ def test_the_v1_runner_has_no_such_limits(smollm, parameter):
 @V1_RUNNER
 def test_the_v1_runner_has_its_own_seed_limit(smollm):
     route = "/inference/v1/generate"
-    held, too_large = (ROUTES[route]({"seed": seed, "max_tokens": 2}) for seed in (2**64 - 1, 2**64))
+    held, too_large = (ROUTES[route]({"seed": 2**64 - 1, "n": n, "max_tokens": 2}) for n in (1, 2))
     stock, patched = (server.http.post(route, json=held).json()["choices"] for server in smollm)
     assert patched == stock
-    assert str(2**64 - 1) in refusal(smollm.overlay, route, too_large)["message"]
+    assert f"{2**64 - 2} when n is 2" in refusal(smollm.overlay, route, too_large)["message"]
 
 
 @V2_RUNNER

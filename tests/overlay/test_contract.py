@@ -115,11 +115,14 @@ def test_one_broken_folder_does_not_cost_a_package_its_other_patches(tmp_path):
     assert load("vllm", "shop").LIMIT == 4 and status_of("bad-one").state == "failed"
 
 
-def test_a_declaration_that_imports_vllm_still_works(tmp_path):
+@pytest.mark.parametrize("first", ["vllm", "acme"])
+def test_a_package_that_imports_vllm_is_in_force_once_plugins_have_loaded(tmp_path, first):
     install(tmp_path, acme="acme")
     write_modules(tmp_path, acme="import vllm\n" + HEALTHY)
     with logged() as warnings:
-        assert load("acme", "shop").LIMIT == 4
+        shop = load(first, "shop")
+        runtime.load_as_plugin()
+    assert shop.LIMIT == 4
     assert status_of("healthy").state == "applied" and not warnings
 
 

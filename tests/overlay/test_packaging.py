@@ -48,7 +48,7 @@ def test_pip_installs_it_and_takes_all_of_it_away_again(checkout, tmp_path, sour
     assert sorted((checkout / "build").iterdir()) == scripts
     environment.pip("uninstall", "--yes", "vllm-overlay")
     assert environment.files() == before
-    assert not list(environment.site_packages.iterdir())
+    assert not list(environment.folder.rglob("*overlay*"))
 
 
 @pytest.mark.parametrize("version", ["0.14.1.dev0+gb17039bcc.d20260311", "0.25.1+cu129", "9.0.0"])

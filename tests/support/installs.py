@@ -7,8 +7,8 @@ import sysconfig
 from pathlib import Path
 
 SITE_PACKAGES = Path(sysconfig.get_path("purelib"))
-WHEEL = os.environ["OVERLAY_TEST_WHEEL"]
-UV = os.environ["OVERLAY_TEST_UV"]
+WHEEL = os.environ.get("OVERLAY_TEST_WHEEL")
+UV = os.environ.get("OVERLAY_TEST_UV")
 
 
 def run(*command, check=True, cwd="/", **variables):
@@ -20,15 +20,16 @@ def run(*command, check=True, cwd="/", **variables):
 
 
 class Environment:
-    """Has no overlay until a test installs one."""
+    """Links to this environment's packages instead of copying them."""
 
-    def __init__(self, folder, with_vllm):
+    def __init__(self, folder, with_vllm, with_overlay=False):
         self.folder = folder
         self.python = folder / "bin/python"
         self.site_packages = folder / SITE_PACKAGES.relative_to(sys.prefix)
         run(sys.executable, "-m", "venv", "--without-pip", folder)
-        for entry in SITE_PACKAGES.iterdir() if with_vllm else ():
-            if not entry.name.startswith(("vllm_overlay", "_virtualenv", "__pycache__")):
+        for entry in SITE_PACKAGES.iterdir():
+            wanted = with_overlay if entry.name.startswith("vllm_overlay") else with_vllm
+            if wanted and not entry.name.startswith(("_virtualenv", "__pycache__")):
                 (self.site_packages / entry.name).symlink_to(entry)
 
     def pip(self, *arguments):

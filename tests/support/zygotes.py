@@ -13,7 +13,8 @@ SECONDS_PER_TEST = 300
 
 
 def _import_torch():
-    importlib.import_module("torch")
+    for module in ("torch", "torch._inductor.lowering", "transformers"):
+        importlib.import_module(module)
 
 
 def _import_vllm_over_stand_ins():

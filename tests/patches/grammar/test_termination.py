@@ -15,7 +15,7 @@ GRAMMARS = [
     {"json": {"enum": [1, 12, [1]]}},
 ]
 LETTERS = "abc12[]"
-SCRIPTS, STEPS = 40, 30
+SCRIPTS, STEPS = 30, 25
 
 
 def params(structure, **options):

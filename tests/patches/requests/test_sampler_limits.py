@@ -120,7 +120,7 @@ def test_a_runner_that_cannot_be_identified_costs_one_warning():
     from vllm.platforms import current_platform
 
     processor = processor_for("V2")
-    type(current_platform).is_tpu = None
+    type(current_platform).is_out_of_tree = None
     with logged() as warnings:
         assert refusal(processor, **BIASES) is refusal(processor, **BIASES) is None
     assert len(warnings) == 1 and "cannot read this model runner's limits" in warnings[0]

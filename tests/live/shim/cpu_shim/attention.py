@@ -1,11 +1,13 @@
 """Paged causal attention in torch. A cache is [block, head, position in block, channel]."""
 
+import importlib
 from itertools import pairwise
 
 import torch
 
 
-def install(ops):
+def install():
+    ops = importlib.import_module("vllm.v1.attention.backends.cpu_attn").ops
     ops.cpu_attn_get_scheduler_metadata = lambda **_: None
     ops.cpu_attn_reshape_and_cache = store
     ops.cpu_attention_with_kv_cache = attend

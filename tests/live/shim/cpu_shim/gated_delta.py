@@ -6,13 +6,16 @@ from itertools import pairwise
 import torch
 from torch.nn import functional
 
+CPU_OPS = "vllm.model_executor.layers.mamba.ops.cpu"
 
-def install(ops):
+
+def install():
+    ops = importlib.import_module(f"{CPU_OPS}.gdn_attention").ops
     ops.fused_gdn_gating_cpu = gates
     ops.chunk_gated_delta_rule_cpu = prefill
     ops.fused_sigmoid_gating_delta_rule_update_cpu = decode
     ops.fused_sigmoid_gating_delta_rule_update_spec_cpu = verify_drafts
-    convolution = importlib.import_module("vllm.model_executor.layers.mamba.ops.cpu.causal_conv1d")
+    convolution = importlib.import_module(f"{CPU_OPS}.causal_conv1d")
 
     def convolve_one_token(tokens, windows, weight, bias, activation, slots, *_):
         chosen = windows.index_select(0, slots)

@@ -1,8 +1,6 @@
 """Runs the model runner's Triton kernels under Triton's interpreter."""
 
-import importlib
-
-from vllm_overlay.modules import locate
+import importlib.util
 
 
 def install():
@@ -12,7 +10,8 @@ def install():
     sampling.apply_top_k_top_p_triton = lambda *logits_k_p, **_: sampling.apply_top_k_top_p_pytorch(
         *logits_k_p
     )
-    if locate("vllm.v1.worker.cpu_model_runner"):  # it would swap the kernels for C++ that the wheel lacks
+    # The V1 runner would swap the kernels for C++ that the wheel lacks.
+    if importlib.util.find_spec("vllm.v1.worker.cpu_model_runner"):
         runner = importlib.import_module("vllm.v1.worker.cpu_model_runner").CPUModelRunner
         runner._postprocess_triton = lambda _: None
     _prepare_language_once_per_launch()

@@ -1,13 +1,12 @@
 """The worker for `--worker-cls`: vLLM's CPU worker, with torch in place of the ops that the wheel lacks."""
 
-import importlib
+import importlib.util
 import tempfile
 
 import torch
 from vllm.v1.worker.cpu_worker import CPUWorker  # before the rest of vLLM: it stubs out CUDA streams
 
 from cpu_shim import attention, gated_delta, interpreter
-from vllm_overlay.modules import locate
 
 
 class Worker(CPUWorker):
@@ -32,8 +31,7 @@ def _replace_missing_ops():
     torch.ops._C.silu_and_mul = _silu_and_mul
     rotary = importlib.import_module("vllm.model_executor.layers.rotary_embedding.base").RotaryEmbedding
     rotary.forward_cpu = rotary.forward_native
-    ops = importlib.import_module("vllm._custom_ops")
-    attention.install(ops)
-    if locate("vllm.model_executor.layers.mamba.ops.cpu"):
-        gated_delta.install(ops)
+    attention.install()
+    if importlib.util.find_spec(gated_delta.CPU_OPS):
+        gated_delta.install()
     interpreter.install()
