@@ -15,6 +15,7 @@ SMOLLM = {
     "fail_on_environ_validation": True,
     **_JSON_WITHOUT_PADDING,
     **({"speculative_config": _NGRAM_DRAFTS} if RELEASE == "0.26.0" else {}),
+    **({"enable_scale_out": True} if RELEASE == "0.35.0" else {}),  # for /inference/v1/generate
 }
 HYBRID = {
     "dtype": "bfloat16",
