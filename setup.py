@@ -5,7 +5,7 @@ from pathlib import Path
 from setuptools import setup
 from setuptools.command.build_py import build_py
 
-PTH_LINE = 'import vllm_overlay.watcher; vllm_overlay.watcher.install("pth")\n'
+PTH_LINE = 'import vllm_overlay_watcher; vllm_overlay_watcher.install("pth")\n'
 
 
 class BuildWithPth(build_py):

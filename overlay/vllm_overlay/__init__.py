@@ -1,13 +1,15 @@
 """Patches an unmodified vLLM in memory. The names in `__all__` are the public API."""
 
-# Every Python start-up imports this file, so it imports nothing, not even `typing`.
-__version__ = "0.1.0"
+from vllm_overlay.errors import NotNeeded, StrictModeError, Unrecognised
+from vllm_overlay.messages import warn_once
+from vllm_overlay.patch import Hook, Patch
+from vllm_overlay.proof.case import Case, Fault
+from vllm_overlay.runtime import patch_statuses
+from vllm_overlay.state import PatchStatus, State
+from vllm_overlay.target import Target
+from vllm_overlay.versions import __version__ as __version__
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from vllm_overlay.api import *  # noqa: F403
-
-__all__ = [  # noqa: F405
+__all__ = [
     "Case",
     "Fault",
     "Hook",
@@ -21,11 +23,3 @@ __all__ = [  # noqa: F405
     "patch_statuses",
     "warn_once",
 ]
-
-
-def __getattr__(name: str) -> object:
-    if name not in __all__:
-        raise AttributeError(f"module 'vllm_overlay' has no attribute {name!r}")
-    from vllm_overlay import api
-
-    return getattr(api, name)

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
-from vllm_overlay import __version__, edits
+from vllm_overlay import edits
 from vllm_overlay.messages import first_time
 from vllm_overlay.state import PatchStatus, State
 from vllm_overlay.target import Function, Target
+from vllm_overlay.versions import __version__
 
 MODULE = "vllm.engine.arg_utils"
 

@@ -5,7 +5,8 @@ import sys
 from collections.abc import Iterator
 from types import ModuleType
 
-from vllm_overlay import banner, edits, modules, vllm_envs, watcher
+import vllm_overlay_watcher as watcher
+from vllm_overlay import banner, edits, modules, vllm_envs
 from vllm_overlay.discovery import Catalogue, discover
 from vllm_overlay.errors import CONTAINED, StrictModeError, describe
 from vllm_overlay.messages import warn_once

@@ -1,7 +1,9 @@
-"""Reads vLLM's version as a hint. Vendor builds decorate it, and source builds may have none."""
+"""Our version, and vLLM's. That is only a hint: vendors decorate it, and source builds may have none."""
 
 import re
 import sys
+
+__version__ = "0.1.0"
 
 Release = tuple[int, int, int]
 

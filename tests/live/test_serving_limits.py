@@ -62,7 +62,7 @@ def test_the_other_routes_get_400_too(smollm, route, body):
         ("/inference/v1/generate", {"seed": INT64_MAX + 1}, "seed", INT64_MAX),
         ("/inference/v1/generate", {"max_tokens": 2**31 - 1}, "max_tokens", 2**31 - 1),
         ("/v1/chat/completions", {"seed": INT64_MAX, "n": 2}, "seed", INT64_MAX - 1),
-        ("/v1/chat/completions", {"bad_words": [f"w{n}" for n in range(129)]}, "bad_words", 128),
+        ("/v1/chat/completions", {"bad_words": [f"word{n}" for n in range(100)]}, "bad_words", 128),
     ],
 )
 def test_numbers_that_the_runner_cannot_hold_get_400(smollm, route, options, parameter, limit, stream):

@@ -29,7 +29,7 @@ if __name__ == "__main__":
     for method in ("fork", "spawn"):
         with multiprocessing.get_context(method).Pool(1) as pool:
             seen[method] = pool.apply(patched, (load_plugins,))
-    print(json.dumps([sys.modules["vllm_overlay.watcher"].route, seen]))
+    print(json.dumps([sys.modules["vllm_overlay_watcher"].route, seen]))
 """
 LOADED_MODULES = "import sys; print(*sys.modules)"
 
@@ -72,19 +72,17 @@ def test_the_shadowed_sitecustomize_runs_once(mounted, tmp_path):
     environment, folder = mounted
     write_modules(tmp_path, sitecustomize="print('theirs ran'); OWNER = 'theirs'")
     autoload = folder / "vllm_overlay/autoload"
-    code = "import sitecustomize, sys; print(sitecustomize.OWNER, sys.modules['vllm_overlay.watcher'].route)"
+    code = "import sitecustomize, sys; print(sitecustomize.OWNER, sys.modules['vllm_overlay_watcher'].route)"
     output = environment.evaluate(code, PYTHONPATH=f"{autoload}:{autoload}/:{tmp_path}")
     assert output.splitlines() == ["theirs ran", "theirs sitecustomize"]
 
 
-def test_a_python_that_never_imports_vllm_loads_two_more_modules(tmp_path):
+def test_a_python_that_never_imports_vllm_loads_only_the_watcher(tmp_path):
     environment = Environment(tmp_path / "venv", with_vllm=False)
+    (environment.site_packages / "another.pth").write_text("#")  # reading any .pth file may load a codec
     before = set(environment.evaluate(LOADED_MODULES).split())
     environment.uv_install("--no-deps", WHEEL)
-    assert set(environment.evaluate(LOADED_MODULES).split()) - before == {
-        "vllm_overlay",
-        "vllm_overlay.watcher",
-    }
+    assert set(environment.evaluate(LOADED_MODULES).split()) - before == {"vllm_overlay_watcher"}
 
 
 def test_activation_and_declarations_need_only_the_standard_library(tmp_path):

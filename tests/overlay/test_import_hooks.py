@@ -10,8 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import vllm_overlay_watcher as watcher
 from tests.support.packages import SHOP, adding, install, load, status_of, toy_patch, write_modules
-from vllm_overlay import Hook, edits, runtime, watcher
+from vllm_overlay import Hook, edits, runtime
 from vllm_overlay.proof.forking import run_forked
 
 pytestmark = pytest.mark.before_vllm

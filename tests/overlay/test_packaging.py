@@ -15,7 +15,7 @@ pytestmark = pytest.mark.releases("0.26.0")  # on the oldest supported Python
 
 WHAT_IS_ACTIVE = """
 import sys
-route = sys.modules["vllm_overlay.watcher"].route
+route = sys.modules["vllm_overlay_watcher"].route
 import vllm_overlay
 print(route, *(status.name for status in vllm_overlay.patch_statuses()))
 """

@@ -6,8 +6,9 @@ import sys
 
 import pytest
 
+import vllm_overlay_watcher as watcher
 from tests.support.packages import adding, install, load, status_of, toy_patch, write_modules
-from vllm_overlay import Hook, runtime, watcher
+from vllm_overlay import Hook, runtime
 from vllm_overlay.proof.forking import run_forked
 
 pytestmark = pytest.mark.before_vllm
@@ -37,10 +38,11 @@ def test_vllm_accepts_the_settings(on):
         VLLM_OVERLAY=on, VLLM_OVERLAY_DISABLE="", VLLM_OVERLAY_ENABLE="", VLLM_OVERLAY_STRICT="0"
     )
     envs = load("vllm.envs")
-    envs.validate_environ(hard_fail=True)
+    validator = envs if hasattr(envs, "validate_environ") else load("vllm.platforms").Platform
+    validator.validate_environ(hard_fail=True)
     os.environ["VLLM_OVERLAY_MISSPELT"] = "1"
     with pytest.raises(ValueError, match="MISSPELT"):
-        envs.validate_environ(hard_fail=True)
+        validator.validate_environ(hard_fail=True)
 
 
 def test_untraced_patches_and_settings_leave_the_key_as_stock_has_it(tmp_path):

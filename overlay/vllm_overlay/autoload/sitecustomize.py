@@ -10,9 +10,9 @@ def _activate() -> None:
     install_root = os.path.dirname(os.path.dirname(_FOLDER))
     if install_root not in sys.path:
         sys.path.append(install_root)  # last, so that it hides nothing of the image's
-    from vllm_overlay import watcher
+    import vllm_overlay_watcher
 
-    watcher.install("sitecustomize")
+    vllm_overlay_watcher.install("sitecustomize")
 
 
 def _run_shadowed() -> None:

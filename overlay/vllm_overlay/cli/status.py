@@ -7,7 +7,8 @@ import platform
 import sys
 from dataclasses import replace
 
-from vllm_overlay import __version__, runtime, watcher
+import vllm_overlay_watcher as watcher
+from vllm_overlay import __version__, runtime
 from vllm_overlay.cli import output
 from vllm_overlay.errors import CONTAINED, describe
 from vllm_overlay.patch import Patch

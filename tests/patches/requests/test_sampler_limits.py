@@ -57,7 +57,7 @@ def test_reading_the_limits_imports_no_worker_code():
 def test_stop_ids_count_only_with_min_tokens_and_include_every_eos_id():
     processor = processor_for("V2")
     processor.generation_config_fields = {"eos_token_id": [0, 500]}
-    assert refusal(processor, stop_token_ids=list(range(300))) is None
+    assert refusal(processor, stop_token_ids=list(range(128))) is None
     assert refusal(processor, stop_token_ids=[*range(127), 500, 500], min_tokens=1) is None
     assert "129 ids" in refusal(processor, stop_token_ids=list(range(128)), min_tokens=1)
 

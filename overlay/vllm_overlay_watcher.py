@@ -1,6 +1,7 @@
 """Tells the runtime when a watched module has been imported.
 
-Every Python start-up runs this file: keep it small, and import only built-in modules.
+Every Python start-up runs this file. So it is small, stands outside the package, and imports
+only built-in modules.
 """
 
 import sys
