@@ -22,8 +22,11 @@ class Servers:
         self._scratch = scratch
         self._model = None
         self._running = {}
+        self._unstartable = set()
 
     def pair(self, model, options):
+        if model in self._unstartable:
+            pytest.fail("this configuration has already failed to start")
         if model != self._model:
             self.stop()
             self._model = model
@@ -32,7 +35,9 @@ class Servers:
                 self._running.pop(overlay).stop()
             if overlay not in self._running:
                 self._running[overlay] = Server(model, options, overlay, self._scratch)
+                self._unstartable.add(model)
                 self._running[overlay].wait_until_healthy()
+                self._unstartable.remove(model)
         return Pair(self._running[False], self._running[True])
 
     def stop(self):

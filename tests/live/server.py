@@ -13,7 +13,7 @@ import httpx
 import openai
 import psutil
 
-from tests.support import BIN, QUIET_AND_LOCAL
+from tests.support import BIN, QUIET_AND_LOCAL, RELEASE
 
 MODEL_NAME = "served"
 SECONDS_TO_START = 600
@@ -36,8 +36,9 @@ def shim_environment(scratch, overlay):
         "GLOO_SOCKET_IFNAME": "lo",
         "VLLM_TARGET_DEVICE": "cpu",
         "VLLM_CPU_KVCACHE_SPACE": "1",
-        "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-        "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # the worker runs inside the engine core's process
+        # 0.20.1 raises IndexError on "nobind".
+        "VLLM_CPU_OMP_THREADS_BIND": str(max(os.sched_getaffinity(0))) if RELEASE == "0.20.1" else "nobind",
+        "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # where it can, the worker shares the engine core's process
         "TRITON_INTERPRET": "1",
         "TORCH_COMPILE_DISABLE": "1",
     }
@@ -73,8 +74,10 @@ class Server:
                 start_new_session=True,
             )
         url = f"http://127.0.0.1:{port}"
-        self.http = httpx.Client(base_url=url, timeout=180, trust_env=False)
-        direct = openai.DefaultHttpxClient(trust_env=False)
+        # Older releases drop the connection after a 400, so none is reused.
+        connection = {"trust_env": False, "headers": {"Connection": "close"}}
+        self.http = httpx.Client(base_url=url, timeout=180, **connection)
+        direct = openai.DefaultHttpxClient(**connection)
         self.client = openai.OpenAI(
             base_url=f"{url}/v1", api_key="-", timeout=180, max_retries=0, http_client=direct
         )

@@ -118,7 +118,7 @@ def test_the_table_progress_and_notes(toys):
 
 
 def test_a_patch_that_the_user_switched_off_is_still_broken(toys):
-    result = verify("mended", VLLM_OVERLAY_DISABLE="toys", **toys)
+    result = verify("mended", VLLM_OVERLAY_DISABLE="toys,slow", **toys)
     assert result.returncode == 1 and "STILL BROKEN" in result.stdout
     assert "VLLM_OVERLAY_DISABLE names toys" in result.stdout
 
