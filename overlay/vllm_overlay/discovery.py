@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
 
+from vllm_overlay.entry_points import entry_points
 from vllm_overlay.errors import CONTAINED, describe
 from vllm_overlay.modules import still_running
 from vllm_overlay.patch import Patch, resolve
@@ -62,7 +62,7 @@ class Catalogue:
 def discover() -> Catalogue:
     catalogue = Catalogue()
     # The same order on every machine, and the overlay's own patches keep their names in a clash.
-    for entry in sorted(entry_points(group=GROUP), key=lambda e: (e.name != "builtin", e.name, e.value)):
+    for entry in sorted(entry_points(GROUP), key=lambda e: (e.name != "builtin", e.name, e.value)):
         catalogue.load(entry.name, entry.value.replace(" ", ""))
     return catalogue
 

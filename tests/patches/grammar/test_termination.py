@@ -1,6 +1,8 @@
 """vLLM is imported inside the tests, which run in processes of their own."""
 
+import functools
 import json
+import os
 import random
 
 import pytest
@@ -118,6 +120,7 @@ def test_any_sequence_of_calls_agrees_with_a_freshly_replayed_matcher(ignore_eos
                 model.history.clear()
             finished = model.replay()[0].is_terminated()
             steps_when_finished += finished
+            assert ignore_eos or grammar.num_processed_tokens == len(model.history), where
             assert grammar.is_terminated() == (finished and not ignore_eos), where
             if patched or not finished:  # later releases leave it to the caller not to ask
                 assert_same_mask(grammar, model)
@@ -169,3 +172,28 @@ def test_padding_allows_a_stop_token_on_the_sign_bit():
     assert grammar.accept_tokens("r", [0, 33, 31])
     grammar.fill_bitmask(masks, 0)
     assert masks.tolist() == [[-(2**31), 2]]
+
+
+@AFFECTED
+@pytest.mark.parametrize("method", ["accept_tokens", "fill_bitmask"])
+def test_a_method_that_someone_else_has_extended_is_never_bypassed(method):
+    import xgrammar
+    from vllm.v1.structured_output.backend_xgrammar import XgrammarGrammar
+
+    from vllm_overlay import runtime
+    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+    from vllm_overlay_patches.stand_ins.model import VOCABULARY_SIZE, encode
+
+    os.environ["VLLM_OVERLAY"] = "0"
+    runtime.load_as_plugin()
+    stock, calls = getattr(XgrammarGrammar, method), []
+    extended = functools.wraps(stock)(lambda *arguments: calls.append(method) or stock(*arguments))
+    setattr(XgrammarGrammar, method, extended)
+    os.environ["VLLM_OVERLAY"] = "1"
+    runtime.load_as_plugin()
+    assert getattr(XgrammarGrammar, method).__wrapped__ is extended
+    calls.clear()
+    grammar = ScriptedEngine().compile_grammar(params({"regex": "ab"}))
+    assert grammar.accept_tokens("r", encode("a"))
+    grammar.fill_bitmask(xgrammar.allocate_token_bitmask(1, VOCABULARY_SIZE), 0)
+    assert calls == [method]

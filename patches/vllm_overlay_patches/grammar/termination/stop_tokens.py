@@ -4,9 +4,8 @@ from typing import Any
 
 
 def stop_tokens(grammar: Any) -> frozenset[int]:
-    try:
-        stops: frozenset[int] = grammar._overlay_stop_tokens
-    except AttributeError:
+    stops: frozenset[int] | None = getattr(grammar, "_overlay_stop_tokens", None)
+    if stops is None:
         stops = grammar._overlay_stop_tokens = frozenset(grammar.matcher.stop_token_ids)
     return stops
 

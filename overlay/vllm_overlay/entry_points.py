@@ -1,0 +1,36 @@
+"""Reads one group of entry points.
+
+importlib.metadata.entry_points parses those of every distribution, which adds 1% to `import vllm`.
+"""
+
+import contextlib
+import os
+import re
+import sys
+from collections.abc import Iterator
+from importlib.metadata import Distribution, EntryPoint
+
+
+def entry_points(group: str) -> Iterator[EntryPoint]:
+    """Where a distribution is installed twice, the first on sys.path counts."""
+    seen = set()
+    for folder in sys.path:
+        if os.path.isfile(folder):  # a zip
+            distributions = Distribution.discover(path=[folder])
+        else:
+            distributions = map(Distribution.at, _metadata_naming(group, folder))
+        for distribution in distributions:
+            name = re.sub(r"[-_.]+", "-", distribution.metadata["Name"] or "").lower()
+            if name not in seen:
+                seen.add(name)
+                yield from distribution.entry_points.select(group=group)
+
+
+def _metadata_naming(group: str, folder: str) -> Iterator[str]:
+    with contextlib.suppress(OSError):
+        for name in os.listdir(folder or "."):
+            if name.lower().endswith(("dist-info", "egg-info")):
+                metadata = os.path.join(folder, name)
+                with contextlib.suppress(OSError), open(f"{metadata}/entry_points.txt", "rb") as file:
+                    if group.encode() in file.read():
+                        yield metadata
