@@ -1,5 +1,6 @@
 """vLLM is imported inside the tests, which run in processes of their own."""
 
+import inspect
 import os
 import sys
 from types import SimpleNamespace
@@ -161,3 +162,14 @@ def test_the_engine_core_refuses_a_request_that_was_built_elsewhere():
     request.sampling_params = SamplingParams(**BIASES)
     with pytest.raises(VLLMValidationError, match="logit_bias"):
         EngineCore.preprocess_add_request(core, request)
+
+
+@pytest.mark.parametrize("prompt", ["text", [1, 2], {"prompt_token_ids": None}, {"prompt": "text"}, None])
+def test_generate_takes_any_form_of_prompt_without_a_warning(prompt):
+    from vllm.sampling_params import SamplingParams
+    from vllm.v1.engine.async_llm import AsyncLLM
+
+    engine = SimpleNamespace(input_processor=processor_for("V2"))
+    with logged() as warnings:
+        stream = AsyncLLM.generate(engine, prompt=prompt, sampling_params=SamplingParams(), request_id="r")
+    assert inspect.isasyncgen(stream) and not warnings

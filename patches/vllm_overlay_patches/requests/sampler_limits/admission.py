@@ -3,30 +3,57 @@
 import contextlib
 import copy
 import importlib
+from collections.abc import Callable, Sized
 from typing import Any
 
 from vllm_overlay import warn_once
 from vllm_overlay.errors import describe
-from vllm_overlay_patches.requests.sampler_limits.limits import Limits, first_excess
+from vllm_overlay_patches.requests.sampler_limits.limits import Excess, Limits, first_excess
 from vllm_overlay_patches.requests.sampler_limits.runners import limits_for
 
 
 def check_request(holder: Any, request: Any) -> None:
     """For an EngineCoreRequest, whose parameters are final. `holder` has the `vllm_config`."""
-    prompt = request.prompt_embeds if request.prompt_token_ids is None else request.prompt_token_ids
-    _check(holder, request.sampling_params, 0 if prompt is None else len(prompt))
+    _refuse(lambda: _final_excess(holder, request))
 
 
-def check_ahead(processor: Any, prompt: object, params: Any) -> None:
-    """For parameters that `processor` has not completed yet. They are left as they are."""
-    if processor is None or not hasattr(params, "all_stop_token_ids"):
+def check_ahead(caller: Any, prompt: object, params: Any) -> None:
+    """For parameters that an engine, or a route that has one, is about to admit. They are left as they are."""
+    _refuse(lambda: _foreseen_excess(getattr(caller, "engine_client", caller), prompt, params))
+
+
+def _refuse(find_excess: Callable[[], Excess | None]) -> None:
+    try:
+        excess = find_excess()
+    except Exception as error:
+        warn_once(f"sampler-limits could not check a request: {describe(error)}")
         return
-    prompt_length = len(prompt.get("prompt_token_ids", ())) if isinstance(prompt, dict) else 0
-    if _limits(processor).stop_token_ids is not None and (params.bad_words or params.min_tokens):
-        if params.bad_words:
-            _check(processor, params, prompt_length)  # spares tokenizing a list that is plainly too long
-        params = _completed(processor, params)
-    _check(processor, params, prompt_length)
+    if excess:
+        refusal = importlib.import_module("vllm.exceptions").VLLMValidationError
+        raise refusal(excess.message, parameter=excess.parameter)
+
+
+def _final_excess(holder: Any, request: Any) -> Excess | None:
+    if request.sampling_params is None:  # a pooling request
+        return None
+    prompt = request.prompt_embeds if request.prompt_token_ids is None else request.prompt_token_ids
+    return first_excess(_limits(holder), request.sampling_params, _length(prompt))
+
+
+def _foreseen_excess(engine: Any, prompt: object, params: Any) -> Excess | None:
+    processor = getattr(engine, "input_processor", None)
+    if processor is None or not hasattr(params, "all_stop_token_ids"):
+        return None
+    limits = _limits(processor)
+    length = _length(prompt.get("prompt_token_ids")) if isinstance(prompt, dict) else 0
+    excess = first_excess(limits, params, length)  # first, to spare tokenizing a list that is too long
+    if excess is None and limits.stop_token_ids is not None and (params.bad_words or params.min_tokens):
+        return first_excess(limits, _completed(processor, params), length)
+    return excess
+
+
+def _length(prompt: Sized | None) -> int:
+    return 0 if prompt is None else len(prompt)
 
 
 def _completed(processor: Any, params: Any) -> Any:
@@ -39,19 +66,6 @@ def _completed(processor: Any, params: Any) -> Any:
         if processor.tokenizer is not None:
             params.update_from_tokenizer(processor.tokenizer)
     return params
-
-
-def _check(holder: Any, params: Any, prompt_length: int) -> None:
-    if params is None:  # a pooling request
-        return
-    try:
-        excess = first_excess(_limits(holder), params, prompt_length)
-    except Exception as error:
-        warn_once(f"sampler-limits let a request through unchecked: {describe(error)}")
-        return
-    if excess:
-        refusal = importlib.import_module("vllm.exceptions").VLLMValidationError
-        raise refusal(excess.message, parameter=excess.parameter)
 
 
 def _limits(holder: Any) -> Limits:

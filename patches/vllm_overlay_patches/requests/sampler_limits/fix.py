@@ -1,8 +1,6 @@
 """Puts the limits check at each door into the engine."""
 
 import inspect
-from collections.abc import Callable
-from operator import attrgetter
 from typing import Any
 
 from vllm_overlay import NotNeeded, Target
@@ -28,7 +26,7 @@ def refuse_at_admission(target: Target) -> None:
 
 def refuse_before_streaming(target: Target) -> None:
     """A generator admits its request when first read, and by then a stream has sent status 200."""
-    _check_when_called(target, "AsyncLLM.generate", lambda engine: engine)
+    _check_when_called(target, "AsyncLLM.generate")
 
 
 def refuse_before_streaming_responses(target: Target) -> None:
@@ -36,7 +34,7 @@ def refuse_before_streaming_responses(target: Target) -> None:
     path = "OpenAIServingResponses._generate_with_builtin_tools"
     if not target.has(path):
         raise NotNeeded("the Responses API has no generator of its own")
-    _check_when_called(target, path, attrgetter("engine_client"))
+    _check_when_called(target, path)
 
 
 def refuse_in_engine_core(target: Target) -> None:
@@ -54,16 +52,13 @@ def refuse_in_engine_core(target: Target) -> None:
     target.wrap("EngineCore.preprocess_add_request", checked, ["self", "request"])
 
 
-def _check_when_called(target: Target, path: str, engine_of: Callable[[Any], Any]) -> None:
+def _check_when_called(target: Target, path: str) -> None:
     names = list(inspect.signature(target.get(path)).parameters)[1:]
 
     def checked(stock_generate: Function) -> Function:
         def generate(self: Any, *args: Any, **kwargs: Any) -> Any:
             given = dict(zip(names, args, strict=False)) | kwargs
-            processor = getattr(engine_of(self), "input_processor", None)
-            check_ahead(
-                processor, given.get("prompt") or given.get("engine_input"), given.get("sampling_params")
-            )
+            check_ahead(self, given.get("prompt", given.get("engine_input")), given.get("sampling_params"))
             return stock_generate(self, *args, **kwargs)
 
         return generate

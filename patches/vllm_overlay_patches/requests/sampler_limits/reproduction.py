@@ -45,6 +45,8 @@ def _hand_to_runner(config: Any, request: Any) -> None:
         "max_model_len": config.model_config.max_model_len,
         "max_num_batched_tokens": config.model_config.max_model_len,
         "num_speculative_steps": 0,
+        "model_dtype": torch.float32,
+        "cache_draft_logits": False,
         "vocab_size": VOCABULARY_SIZE,
         "device": torch.device("cpu"),
     }
