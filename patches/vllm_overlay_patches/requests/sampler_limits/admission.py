@@ -18,7 +18,7 @@ def check_request(holder: Any, request: Any) -> None:
 
 
 def check_ahead(caller: Any, prompt: object, params: Any) -> None:
-    """For parameters that an engine, or a route that has one, is about to admit. They are left as they are."""
+    """For parameters that an engine, or a route with one, is about to admit. They are left as they are."""
     _refuse(lambda: _foreseen_excess(getattr(caller, "engine_client", caller), prompt, params))
 
 
