@@ -173,3 +173,8 @@ def test_generate_takes_any_form_of_prompt_without_a_warning(prompt):
     with logged() as warnings:
         stream = AsyncLLM.generate(engine, prompt=prompt, sampling_params=SamplingParams(), request_id="r")
     assert inspect.isasyncgen(stream) and not warnings
+
+
+@pytest.mark.releases("0.19.0", "0.20.1", "0.26.0")  # later ones bound the list themselves
+def test_a_huge_list_of_bad_words_is_refused_without_being_tokenized():
+    assert "100000 words" in refusal(processor_for("V2"), bad_words=[f"w{n}" for n in range(100_000)])

@@ -17,9 +17,15 @@ def check_request(holder: Any, request: Any) -> None:
     _refuse(lambda: _final_excess(holder, request))
 
 
+def check_params(processor: Any, params: Any) -> None:
+    """The cheap part of the check, for before a prompt or a list of bad words is tokenized."""
+    _refuse(lambda: _foreseen_excess(processor, None, params, tokenize=False))
+
+
 def check_ahead(caller: Any, prompt: object, params: Any) -> None:
-    """For parameters that an engine, or a route with one, is about to admit. They are left as they are."""
-    _refuse(lambda: _foreseen_excess(getattr(caller, "engine_client", caller), prompt, params))
+    """The whole check, for a request that an engine, or a route with one, will admit later."""
+    processor = getattr(getattr(caller, "engine_client", caller), "input_processor", None)
+    _refuse(lambda: _foreseen_excess(processor, prompt, params, tokenize=True))
 
 
 def _refuse(find_excess: Callable[[], Excess | None]) -> None:
@@ -40,15 +46,15 @@ def _final_excess(holder: Any, request: Any) -> Excess | None:
     return first_excess(_limits(holder), request.sampling_params, _length(prompt))
 
 
-def _foreseen_excess(engine: Any, prompt: object, params: Any) -> Excess | None:
-    processor = getattr(engine, "input_processor", None)
+def _foreseen_excess(processor: Any, prompt: object, params: Any, tokenize: bool) -> Excess | None:
     if processor is None or not hasattr(params, "all_stop_token_ids"):
         return None
     limits = _limits(processor)
     length = _length(prompt.get("prompt_token_ids")) if isinstance(prompt, dict) else 0
-    excess = first_excess(limits, params, length)  # first, to spare tokenizing a list that is too long
-    if excess is None and limits.stop_token_ids is not None and (params.bad_words or params.min_tokens):
-        return first_excess(limits, _completed(processor, params), length)
+    excess = first_excess(limits, params, length)
+    may_grow = params.min_tokens or (tokenize and params.bad_words)
+    if excess is None and may_grow and limits.stop_token_ids is not None:
+        return first_excess(limits, _completed(processor, params, tokenize), length)
     return excess
 
 
@@ -56,14 +62,14 @@ def _length(prompt: Sized | None) -> int:
     return 0 if prompt is None else len(prompt)
 
 
-def _completed(processor: Any, params: Any) -> Any:
+def _completed(processor: Any, params: Any, tokenize: bool) -> Any:
     params = copy.copy(params)
     # Admission repeats these steps and reports their errors; what they got done is still measured.
     with contextlib.suppress(Exception):
         params._all_stop_token_ids = set(params.all_stop_token_ids)
         eos = processor.renderer.get_eos_token_id()
         params.update_from_generation_config(processor.generation_config_fields, eos)
-        if processor.tokenizer is not None:
+        if tokenize and processor.tokenizer is not None:
             params.update_from_tokenizer(processor.tokenizer)
     return params
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from vllm_overlay import NotNeeded, Target
 from vllm_overlay.target import Function
-from vllm_overlay_patches.requests.sampler_limits.admission import check_ahead, check_request
+from vllm_overlay_patches.requests.sampler_limits.admission import check_ahead, check_params, check_request
 from vllm_overlay_patches.requests.sampler_limits.runners import require_readable_limits
 
 
@@ -20,7 +20,16 @@ def refuse_at_admission(target: Target) -> None:
 
         return process_inputs
 
+    def checked_early(stock_validate: Function) -> Function:
+        def _validate_params(self: Any, params: Any, *args: Any, **kwargs: Any) -> Any:
+            validated = stock_validate(self, params, *args, **kwargs)
+            check_params(self, params)
+            return validated
+
+        return _validate_params
+
     require_readable_limits()
+    target.wrap("InputProcessor._validate_params", checked_early, ["self", "params"])
     target.wrap("InputProcessor.process_inputs", checked, ["self", "request_id", "prompt", "params"])
 
 
