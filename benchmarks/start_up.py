@@ -10,13 +10,35 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.paired import compare
 from tests.live.models import smollm_folder
 from tests.live.server import Server
 from tests.support import QUIET_AND_LOCAL
 from tests.support.installs import Environment
 
-DEFAULT_PAIRS = {"python": 500, "import": 40, "server": 8}
+DEFAULT_PAIRS = {"python": 500, "import": 60, "server": 10}
+# Whole processes vary by more than the overlay costs, so its work is also timed apart, in one process.
+IMPORT_THEN_ACTIVATE = """
+import sys, time
+sys.meta_path.remove(sys.modules["vllm_overlay_watcher"].Finder)
+began = time.perf_counter()
+import vllm
+imported = time.perf_counter()
+from vllm_overlay.runtime import module_imported
+module_imported(vllm)
+print(imported - began, time.perf_counter() - imported)
+"""
+
+
+def print_share_of_import(environment: Environment) -> None:
+    runs = np.array([environment.evaluate(IMPORT_THEN_ACTIVATE).split()[-2:] for _ in range(15)], dtype=float)
+    stock, added = runs.T
+    print(
+        f"import, in one process: stock {np.median(stock) * 1e3:.0f} ms, "
+        f"overlay {np.median(added) * 1e3:+.1f} ms, ratio {1 + np.median(added / stock):.4f}, {len(runs)} runs"
+    )
 
 
 def main() -> None:
@@ -50,6 +72,8 @@ def main() -> None:
                 server.stop()
 
         compare(options.what, seconds, options.pairs or DEFAULT_PAIRS[options.what])
+        if options.what == "import":
+            print_share_of_import(sides[True])
 
 
 if __name__ == "__main__":
