@@ -37,7 +37,8 @@ def print_share_of_import(environment: Environment) -> None:
     stock, added = runs.T
     print(
         f"import, in one process: stock {np.median(stock) * 1e3:.0f} ms, "
-        f"overlay {np.median(added) * 1e3:+.1f} ms, ratio {1 + np.median(added / stock):.4f}, {len(runs)} runs"
+        f"overlay {np.median(added) * 1e3:+.1f} ms, "
+        f"ratio {1 + np.median(added / stock):.4f}, {len(runs)} runs"
     )
 
 

@@ -122,11 +122,7 @@ class ScriptedEngine:
     def sample(self, plan: Any, masks: Any) -> Any:
         """The runner's output for a step: each draft is kept up to its first wrong token."""
         drafted = plan.scheduled_spec_decode_tokens
-        rows = iter(masks.grammar_bitmask if masks else ())
-        rows_of = {
-            name: list(itertools.islice(rows, 1 + len(drafted.get(name, ()))))
-            for name in (masks.structured_output_request_ids if masks else ())
-        }
+        rows_of = self._rows_by_request(masks, drafted) if masks else {}
         names = list(plan.num_scheduled_tokens)
         sampled = []
         for name in names:
@@ -152,6 +148,15 @@ class ScriptedEngine:
         return DraftTokenIds(
             names, [[self._scripted(name, i) for i in range(self._drafts)] for name in names]
         )
+
+    def _rows_by_request(self, masks: Any, drafted: dict[str, list[int]]) -> dict[str, list[Any]]:
+        """Later releases give each request rows for a full draft; earlier ones only for the one it has."""
+        names, rows = masks.structured_output_request_ids, iter(masks.grammar_bitmask)
+        full = len(masks.grammar_bitmask) == len(names) * (1 + self._drafts)
+        return {
+            name: list(itertools.islice(rows, 1 + (self._drafts if full else len(drafted.get(name, ())))))
+            for name in names
+        }
 
     def _scripted(self, name: str, ahead: int) -> int:
         script, position = self._scripts[name], self.scheduler.requests[name].num_output_tokens + ahead
