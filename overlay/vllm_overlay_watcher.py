@@ -45,9 +45,13 @@ class Loader:
     def exec_module(self, module: "Any") -> None:
         module.__loader__ = module.__spec__.loader = self._real
         self._real.exec_module(module)
-        from vllm_overlay.runtime import module_imported
-
-        module_imported(module)
+        try:
+            from vllm_overlay.runtime import module_imported
+        except Exception as error:  # a damaged install, or one removed since this process started
+            watched.clear()
+            print(f"vllm-overlay: cannot be loaded, so vLLM runs without it: {error!r}", file=sys.stderr)
+        else:
+            module_imported(module)
 
 
 def install(by: str) -> None:

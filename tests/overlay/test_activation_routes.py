@@ -1,6 +1,7 @@
 """Each route, in a real environment, reaches every kind of process that vLLM starts."""
 
 import json
+import sys
 
 import pytest
 
@@ -90,3 +91,10 @@ def test_activation_and_declarations_need_only_the_standard_library(tmp_path):
     environment.uv_install("--no-deps", WHEEL)
     code = "import vllm_overlay as o; print({(s.state.value, s.reason) for s in o.patch_statuses()})"
     assert environment.evaluate(code) == "{('waiting', 'vllm is not imported')}"
+
+
+@pytest.mark.releases("0.19.0")
+def test_a_damaged_overlay_costs_one_warning(tmp_path):
+    write_modules(tmp_path, vllm_overlay="raise OSError('half copied')")
+    result = run(sys.executable, "-c", "import vllm.envs", PYTHONPATH=str(tmp_path))
+    assert result.stderr.count("half copied") == 1
