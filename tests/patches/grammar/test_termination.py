@@ -197,3 +197,20 @@ def test_a_method_that_someone_else_has_extended_is_never_bypassed(method):
     assert grammar.accept_tokens("r", encode("a"))
     grammar.fill_bitmask(xgrammar.allocate_token_bitmask(1, VOCABULARY_SIZE), 0)
     assert calls == [method]
+
+
+@AFFECTED
+@pytest.mark.parametrize("drafts", [0, 2, 8])
+def test_a_healthy_request_with_min_tokens_comes_out_as_on_stock(drafts):
+    from vllm_overlay import runtime
+    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+    from vllm_overlay_patches.stand_ins.model import STOP, encode
+
+    answer = [*encode("abcab"), STOP]
+    for overlay, grammar_class in (("0", "XgrammarGrammar"), ("1", "StopPadded")):
+        os.environ["VLLM_OVERLAY"] = overlay
+        runtime.load_as_plugin()
+        options = params({"regex": "(ab|c){1,3}"}, min_tokens=2)
+        request = ScriptedEngine(drafts).generate(options, [*answer, *encode("more")])
+        assert type(request.structured_output_request.grammar).__name__ == grammar_class
+        assert (list(request.output_token_ids), request.status.name) == (answer, "FINISHED_STOPPED")
