@@ -33,7 +33,6 @@ def shim_environment(scratch, overlay):
         "PYTHONPATH": str(Path(__file__).with_name("shim")),
         "VLLM_CACHE_ROOT": str(scratch / "vllm-cache"),
         "HF_HUB_OFFLINE": "1",
-        "GLOO_SOCKET_IFNAME": "lo",
         "VLLM_TARGET_DEVICE": "cpu",
         "VLLM_CPU_KVCACHE_SPACE": "1",
         # 0.20.1 raises IndexError on "nobind".

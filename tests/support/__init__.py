@@ -8,6 +8,7 @@ RELEASE = importlib.metadata.version("vllm").partition("+")[0]
 
 QUIET_AND_LOCAL = {
     "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
     "VLLM_NO_USAGE_STATS": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
     "DO_NOT_TRACK": "1",

@@ -12,6 +12,7 @@ _NO_DEVICES = {
 }
 _NO_NETWORK = {
     "HF_HUB_OFFLINE": "1",
+    "GLOO_SOCKET_IFNAME": "lo",
     "VLLM_HOST_IP": "127.0.0.1",
     "VLLM_NO_USAGE_STATS": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -26,10 +27,11 @@ _SCRATCH_FOLDERS = (
     "VLLM_CACHE_ROOT",
     "VLLM_CONFIG_ROOT",
     "TRITON_CACHE_DIR",
+    "FLASHINFER_WORKSPACE_BASE",
     "TORCHINDUCTOR_CACHE_DIR",
 )
-# These would send a side's metrics or logs to where the server's go.
-_SERVER_OUTPUTS = ("PROMETHEUS_MULTIPROC_DIR", "VLLM_LOGGING_CONFIG_PATH")
+# These would send a side's metrics, logs or kernels to where the server's go.
+_SERVER_OUTPUTS = ("PROMETHEUS_MULTIPROC_DIR", "VLLM_LOGGING_CONFIG_PATH", "TRITON_CACHE_MANAGER")
 
 
 def sandboxed_environment(scratch: Path) -> dict[str, str]:

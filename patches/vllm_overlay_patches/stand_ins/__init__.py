@@ -4,9 +4,17 @@ import importlib
 
 SCRIPTED_MODEL = "a script plays the model, on the CPU"
 HOST_MEMORY = "host memory plays the GPU's, and no kernel runs"
+PRETEND_CUDA = "a pretend CUDA device, on which no kernel runs"
 
 
 def prepare() -> None:
     """Call before importing more of vLLM than its top package: its modules keep the platform they saw."""
     importlib.import_module(f"{__name__}.device").become_the_platform()
     importlib.import_module(f"{__name__}.engine").warm_up()
+
+
+def prepare_cuda() -> None:
+    """Like `prepare`, for code that only a CUDA worker reaches."""
+    importlib.import_module(f"{__name__}.cuda").become_the_platform()
+    importlib.import_module("vllm.model_executor.warmup.kernel_warmup")
+    importlib.import_module(f"{__name__}.worker").llama_config()

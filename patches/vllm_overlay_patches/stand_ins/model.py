@@ -54,10 +54,10 @@ def decode(tokens: list[int]) -> str:
 
 
 @functools.cache
-def model_folder() -> str:
+def model_folder(quantization: str | None = None) -> str:
     ModelRegistry.register_model(_ARCHITECTURE, _NeverRun)
     folder = Path(tempfile.mkdtemp(prefix="stand-in-model-"))
-    files = {
+    files: dict[str, dict[str, object]] = {
         "config.json": {
             "architectures": [_ARCHITECTURE],
             "model_type": "llama",
@@ -71,6 +71,11 @@ def model_folder() -> str:
         },
         "tokenizer_config.json": {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": _STOP_TEXT},
     }
+    if quantization:
+        files["config.json"]["quantization_config"] = {
+            "quant_method": quantization,
+            "activation_scheme": "dynamic",
+        }
     for name, content in files.items():
         (folder / name).write_text(json.dumps(content))
     _tokenizer().save(str(folder / "tokenizer.json"))

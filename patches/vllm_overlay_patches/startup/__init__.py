@@ -1,0 +1,1 @@
+"""Faults that stop a server from starting."""

@@ -1,0 +1,28 @@
+"""Which architectures a configuration names. Every rank has the same configuration."""
+
+import re
+from typing import Any
+
+
+def spelt_with(architecture: str, label: object) -> bool:
+    """True for "minimax_m3" and "MiniMaxM3SparseForCausalLM"."""
+    return isinstance(label, str) and _squashed(architecture) in _squashed(label)
+
+
+def model_is(architecture: str, model_config: Any) -> bool:
+    configs = (getattr(model_config, part, None) for part in ("hf_config", "hf_text_config"))
+    return any(
+        spelt_with(architecture, label)
+        for config in configs
+        for label in (getattr(config, "model_type", None), *(getattr(config, "architectures", None) or ()))
+    )
+
+
+def target_or_drafter_is(architecture: str, vllm_config: Any) -> bool:
+    target = getattr(vllm_config, "model_config", None)
+    drafter = getattr(getattr(vllm_config, "speculative_config", None), "draft_model_config", None)
+    return model_is(architecture, target) or model_is(architecture, drafter)
+
+
+def _squashed(label: str) -> str:
+    return re.sub(r"[^a-z0-9]", "", label.lower())

@@ -1,0 +1,36 @@
+from vllm_overlay import Hook, Patch
+
+_WARMUP = "vllm.model_executor.warmup"
+_QUANTIZATION = "vllm.model_executor.layers.quantization"
+_GATE = f"{__package__}.fix:gate_foreign_imports"
+
+PATCH = Patch(
+    name="lazy-warmups",
+    family="startup",
+    summary="a warmup or quantization method of another architecture is neither imported nor run",
+    symptoms=(
+        "from vllm.model_executor.warmup.minimax_m3_msa_warmup import",
+        "in _get_kda_layer",
+        "in _warm_inkling_fa4_rel_attention",
+        "in _step5_dsa_impl",
+        "from vllm.model_executor.models.qwen3_vl import Qwen3_VisionTransformer",
+        "import autotune_indexer_wq_b",
+        "import DeepseekV4FP8Config",
+        "in _warmup_ll_bf16_router_gemm",
+    ),
+    upstream=("https://github.com/vllm-project/vllm/issues/49859",),
+    since="0.20.0",
+    hooks=(
+        Hook(_QUANTIZATION, f"{__package__}.quantization:import_only_the_method_asked_for"),
+        Hook("vllm.config.model", f"{__package__}.quantization:note_whose_checkpoint_is_examined"),
+        Hook(f"{_QUANTIZATION}.utils.config_utils", _GATE, optional=True),
+        Hook(f"{_WARMUP}.kernel_warmup", _GATE),
+        Hook(f"{_WARMUP}.kernel_warmup", f"{__package__}.router:gate_router_warmup"),
+        Hook(f"{_WARMUP}.kimi_k3_triton_warmup", _GATE, optional=True),
+        Hook(f"{_WARMUP}.fa4_cutedsl_warmup", _GATE, optional=True),
+        Hook(f"{_WARMUP}.step5_dsa_warmup", _GATE, optional=True),
+        Hook(f"{_WARMUP}.qwen_vl_triton_warmup", _GATE, optional=True),
+    ),
+    reproduction=f"{__package__}.reproduction:CASES",
+    preload="vllm_overlay_patches.stand_ins:prepare_cuda",
+)

@@ -1,0 +1,68 @@
+"""Runs one of vLLM's functions as it is, except that chosen import statements in it import nothing."""
+
+import builtins
+import dis
+import importlib
+import inspect
+import sys
+from collections.abc import Callable
+from types import FunctionType, SimpleNamespace
+from typing import Any
+
+from vllm_overlay import Unrecognised
+from vllm_overlay.target import Function
+
+
+class Deferred(type):
+    """Stands for a class or function whose module is not imported. Any real use imports it."""
+
+    origin: tuple[str, str]
+
+    def resolve(cls) -> Any:
+        module, name = cls.origin
+        return getattr(importlib.import_module(module), name)
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        # A class that has not been defined yet has no instances.
+        return cls.origin[0] in sys.modules and isinstance(instance, cls.resolve())
+
+    def __getattr__(cls, name: str) -> Any:
+        return getattr(cls.resolve(), name)
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        return cls.resolve()(*args, **kwargs)
+
+
+def deferred(module: str, name: str, **known_attributes: object) -> Deferred:
+    return Deferred(name, (), {"origin": (module, name), **known_attributes})
+
+
+def modules_imported_by(function: Function) -> set[str]:
+    instructions = dis.get_instructions(inspect.unwrap(function))
+    return {each.argval for each in instructions if each.opname == "IMPORT_NAME"}
+
+
+def with_substitutes(function: Function, substitute: Callable[[str, str], object | None]) -> Function:
+    """A twin of `function` in which `from module import name` gives `substitute(module, name)`, unless None.
+
+    The twin has builtins of its own, so no other function or thread is affected.
+    """
+    if not isinstance(function, FunctionType) or hasattr(function, "__wrapped__"):
+        raise Unrecognised(f"{function.__name__} is already wrapped, which hides its imports")
+
+    def own_import(module: str, scope: Any = None, local: Any = None, names: Any = (), level: int = 0) -> Any:
+        found = {name: substitute(module, name) for name in names} if names and not level else {}
+        if found and all(value is not None for value in found.values()):
+            return SimpleNamespace(**found)
+        return builtins.__import__(module, scope, local, names, level)
+
+    # A function takes its builtins from its globals when it is made, and keeps them.
+    scope = function.__globals__
+    usual = scope["__builtins__"]
+    scope["__builtins__"] = vars(builtins) | {"__import__": own_import}
+    try:
+        twin = FunctionType(function.__code__, scope, None, function.__defaults__, function.__closure__)
+    finally:
+        scope["__builtins__"] = usual
+    twin.__kwdefaults__ = function.__kwdefaults__
+    return twin

@@ -1,0 +1,100 @@
+"""vLLM imports whole models for their quantization classes: to look up any method, and to identify any checkpoint."""
+
+import ast
+import functools
+import sys
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+from vllm_overlay import NotNeeded, Target
+from vllm_overlay.modules import locate
+from vllm_overlay.target import Function
+from vllm_overlay_patches.startup.lazy_warmups.architectures import model_is, spelt_with
+from vllm_overlay_patches.startup.lazy_warmups.deferral import (
+    Deferred,
+    deferred,
+    modules_imported_by,
+    with_substitutes,
+)
+
+_ARCHITECTURE_OF = {
+    "vllm.model_executor.models.deepseek_v4": "deepseek_v4",
+    "vllm.models.deepseek_v4": "deepseek_v4",
+    "vllm.models.deepseek_v41": "deepseek_v4",
+    "vllm.models.inkling2.quant_config": "inkling2",
+}
+_CLAIM = "override_quantization_method"
+# Besides its own architecture's names, all that a known claim mentions.
+_NEUTRAL_WORDS = {"quant_method", "model_type", "architectures", "fp8", "quark"}
+_NOT_NEEDED = "no quantization method is part of a model's code"
+
+_examined: ContextVar[Any] = ContextVar("examined", default=None)
+
+
+def import_only_the_method_asked_for(target: Target) -> None:
+    if not modules_imported_by(target.get("get_quantization_config")) & _ARCHITECTURE_OF.keys():
+        raise NotNeeded(_NOT_NEEDED)
+
+    def lazily(stock_get: Function) -> Function:
+        without_imports = with_substitutes(stock_get, _substitute)
+
+        def get_quantization_config(quantization: str, *args: Any, **kwargs: Any) -> Any:
+            found = without_imports(quantization, *args, **kwargs)
+            if not isinstance(found, Deferred):
+                return found
+            if _would_decline(found.origin[0], quantization, _examined.get()):
+                return deferred(*found.origin, **{_CLAIM: lambda *_, **__: None})
+            return found.resolve()
+
+        return get_quantization_config
+
+    target.wrap("get_quantization_config", lazily, ["quantization"])
+
+
+def note_whose_checkpoint_is_examined(target: Target) -> None:
+    """`_verify_quantization` asks every method in turn whether it claims the checkpoint."""
+    path = "ModelConfig._verify_quantization"
+    if not (target.has(path) and any(map(locate, _ARCHITECTURE_OF))):
+        raise NotNeeded(_NOT_NEEDED)
+
+    def noting_the_model(stock_verify: Function) -> Function:
+        def _verify_quantization(self: Any, *args: Any, **kwargs: Any) -> Any:
+            noted = _examined.set(self)
+            try:
+                return stock_verify(self, *args, **kwargs)
+            finally:
+                _examined.reset(noted)
+
+        return _verify_quantization
+
+    target.wrap(path, noting_the_model, ["self"])
+
+
+def _substitute(module: str, name: str) -> object | None:
+    return deferred(module, name) if module in _ARCHITECTURE_OF and module not in sys.modules else None
+
+
+def _would_decline(module: str, method: str, model_config: Any) -> bool:
+    return (
+        model_config is not None
+        and model_config.quantization != method
+        and not model_is(_ARCHITECTURE_OF[module], model_config)
+        and _claims_only_its_own_models(module)
+    )
+
+
+@functools.cache
+def _claims_only_its_own_models(module: str) -> bool:
+    """A release that lets the method claim another model would be misread silently, so its source is checked."""
+    file = locate(f"{module}.quant_config") or locate(module)
+    try:
+        tree = ast.parse(Path(file or "").read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        return False
+    claims = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef) and node.name == _CLAIM]
+    nodes = [node for claim in claims for statement in claim.body for node in ast.walk(statement)]
+    texts = {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+    constants = {node.id for node in nodes if isinstance(node, ast.Name) and node.id.isupper()}
+    words = (texts | constants) - _NEUTRAL_WORDS
+    return bool(words) and all(spelt_with(_ARCHITECTURE_OF[module], word) for word in words)

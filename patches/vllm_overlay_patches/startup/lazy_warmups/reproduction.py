@@ -1,0 +1,107 @@
+"""Runs vLLM's real warmups and quantization lookups for a Llama, while other models' code cannot be imported."""
+
+import contextlib
+import importlib
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from vllm.config import ModelConfig, set_current_vllm_config
+from vllm.model_executor.layers import quantization
+from vllm.model_executor.warmup import kernel_warmup as warmups
+
+from vllm_overlay import Case, Fault
+from vllm_overlay.modules import locate
+from vllm_overlay_patches.stand_ins import PRETEND_CUDA, cuda
+from vllm_overlay_patches.stand_ins.model import model_folder
+from vllm_overlay_patches.stand_ins.worker import Inert, join_ranks, llama_config, make_worker
+
+_OLDER_LAYOUT = ("vllm.model_executor.models.qwen3_vl", "vllm.model_executor.models.deepseek_v4")
+_ROUTER_GEMM = "vllm.model_executor.kernels.linear.cute_dsl.ll_bf16"
+_MINIMAX_WARMUP = "vllm.model_executor.warmup.minimax_m3_msa_warmup"
+_SHARED_EXPERTS = "vllm.model_executor.layers.quantization.utils.config_utils"
+
+
+class _Broken(Exception):
+    pass
+
+
+class _OtherModelsAreBroken:
+    @staticmethod
+    def find_spec(name: str, *_: Any) -> None:
+        if name in _OLDER_LAYOUT or (name.startswith("vllm.models.") and name.split(".")[2] != "common"):
+            raise _Broken(f"imports {name}")
+
+
+def warm_up(worker: Any) -> None:
+    for switch, on in (("enable_jit_warmup", True), ("enable_flashinfer_autotune", False)):
+        setattr(worker.vllm_config.kernel_config, switch, on)
+    with set_current_vllm_config(worker.vllm_config):
+        warmups.kernel_warmup(worker)
+
+
+def autotune(worker: Any) -> None:
+    if hasattr(warmups, "_run_flashinfer_autotune_dummy_runs"):
+        flashinfer = vars(importlib.import_module("vllm.utils.flashinfer"))  # its tuner needs the device
+        flashinfer["autotune"] = lambda **_: contextlib.nullcontext()
+        flashinfer["flashinfer_get_hybrid_num_tokens_buckets"] = lambda tokens: (tokens,)
+        warmups._run_flashinfer_autotune_dummy_runs(worker.model_runner)
+
+
+def _warm_up_alone() -> None:
+    join_ranks(llama_config())
+    warm_up(make_worker(llama_config()))
+
+
+def _load_fp8_checkpoint() -> None:
+    chosen = ModelConfig(model=model_folder("fp8"), dtype="bfloat16").quantization
+    if chosen != "fp8":
+        raise RuntimeError(f"an FP8 checkpoint is taken for {chosen}")
+
+
+def _ask_about_shared_experts() -> None:
+    utilities = importlib.import_module(_SHARED_EXPERTS) if locate(_SHARED_EXPERTS) else None
+    if ask := getattr(utilities, "is_shared_expert_quant_fse_compatible", None):
+        from vllm.model_executor.layers.quantization.fp8 import Fp8Config
+
+        ask(Fp8Config(is_checkpoint_fp8_serialized=True), "mlp.experts", "mlp.shared_experts")
+
+
+def _with_other_models_broken(step: Callable[[], object]) -> None:
+    sys.meta_path.insert(0, _OtherModelsAreBroken)  # type: ignore[arg-type]
+    _expect_to_survive(step)
+
+
+def _with_a_router_gemm_that_cannot_be_built() -> None:
+    def fail(**_: Any) -> None:
+        raise _Broken("compiles a router GEMM that it does not have")
+
+    if locate(_ROUTER_GEMM):
+        cuda.set_capability(9, 0)
+        gemm = vars(importlib.import_module(_ROUTER_GEMM))
+        gemm["is_available"] = lambda: True
+        gemm["ll_bf16_gemm_kernel"].warmup = fail
+        vars(warmups)["is_deep_gemm_supported"] = lambda: False  # it needs the device
+        sys.modules[_MINIMAX_WARMUP] = Inert()  # type: ignore[assignment]  # the first case's fault
+        _expect_to_survive(_warm_up_alone)
+
+
+def _expect_to_survive(step: Callable[[], object]) -> None:
+    try:
+        step()
+    except _Broken as broken:
+        raise Fault(f"a Llama {broken}, and fails with it") from broken
+
+
+_STEPS: dict[str, Callable[[], object]] = {
+    "kernel warmup": _warm_up_alone,
+    "FlashInfer autotuning": lambda: autotune(make_worker(llama_config())),
+    "looking up the FP8 method": lambda: quantization.get_quantization_config("fp8"),
+    "identifying an FP8 checkpoint": _load_fp8_checkpoint,
+    "fusing shared experts": _ask_about_shared_experts,
+}
+CASES = [
+    *(Case(name, partial(_with_other_models_broken, step), PRETEND_CUDA) for name, step in _STEPS.items()),
+    Case("router GEMM warmup", _with_a_router_gemm_that_cannot_be_built, PRETEND_CUDA),
+]

@@ -1,0 +1,16 @@
+from vllm_overlay import Hook, Patch
+
+PATCH = Patch(
+    name="triton-cache",
+    family="startup",
+    summary="a damaged entry in Triton's cache is rebuilt, instead of failing every start",
+    symptoms=(
+        "metadata = json.loads(metadata_path.read_text())",
+        "grp_data = json.load(f)",
+        'timings = json.load(cached_configs)["configs_timings"]',
+        "KeyError: 'cubin'",
+    ),
+    hooks=(Hook("triton.runtime.cache", f"{__package__}.fix:rebuild_damaged_entries", optional=True),),
+    reproduction=f"{__package__}.reproduction:CASES",
+    preload="vllm_overlay_patches.stand_ins:prepare_cuda",
+)

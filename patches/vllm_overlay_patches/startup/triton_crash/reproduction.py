@@ -1,0 +1,41 @@
+"""Compiles kernels on which LLVM really ends its process. Nothing is injected, and no GPU is needed."""
+
+import contextlib
+import importlib.util
+import os
+import resource
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from vllm_overlay import Case, Fault
+from vllm_overlay.proof.forking import run_forked
+
+
+def _survive(kernel: str, target: str) -> None:
+    if not importlib.util.find_spec("triton"):
+        return
+    from vllm_overlay_patches.stand_ins import kernels
+
+    def compile_both() -> None:
+        os.dup2(said.fileno(), 2)
+        with contextlib.suppress(RuntimeError):
+            kernels.compile_kernel(getattr(kernels, kernel), getattr(kernels, target))
+        if not kernels.compile_kernel().asm["cubin"]:
+            raise RuntimeError("the next kernel came out empty")
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    kernels.use_an_empty_cache()
+    with tempfile.NamedTemporaryFile() as said:
+        ending = run_forked(compile_both)
+        lines = Path(said.name).read_text(errors="replace").splitlines()
+    if ending:
+        if last_words := [line for line in lines if line.startswith(("LLVM ERROR", "error:"))]:
+            raise Fault(f"{ending}: {last_words[0]}")
+        raise RuntimeError(f"{ending}: {lines[-1:]}")
+
+
+CASES = [
+    Case("inline assembly that LLVM rejects", partial(_survive, "misuse_a_register", "ADA")),
+    Case("a GPU that LLVM does not know", partial(_survive, "add_up", "UNKNOWN_TO_LLVM")),
+]
