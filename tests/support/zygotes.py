@@ -21,7 +21,15 @@ def _import_vllm_over_stand_ins():
     importlib.import_module("vllm_overlay_patches.stand_ins").prepare()
 
 
-PREPARATIONS = {"before_vllm": _import_torch, "with_stand_ins": _import_vllm_over_stand_ins}
+def _import_vllm_over_pretend_cuda():
+    importlib.import_module("vllm_overlay_patches.stand_ins").prepare_cuda()
+
+
+PREPARATIONS = {
+    "before_vllm": _import_torch,
+    "with_stand_ins": _import_vllm_over_stand_ins,
+    "with_pretend_cuda": _import_vllm_over_pretend_cuda,
+}
 
 
 class Zygote:
@@ -38,7 +46,7 @@ class Zygote:
 
 
 def _prepare(marker, scratch):
-    os.environ.update(HF_HUB_OFFLINE="1", VLLM_CACHE_ROOT=scratch)
+    os.environ.update(HF_HUB_OFFLINE="1", VLLM_CACHE_ROOT=scratch, TRITON_CACHE_DIR=scratch)
     tempfile.tempdir = scratch
     PREPARATIONS[marker]()
 

@@ -14,6 +14,7 @@ from vllm.platforms.interface import DeviceCapability
 # These need the driver's library.
 _EXTENSIONS = ("_C", "_C_stable_libtorch", "_moe_C", "_moe_C_stable_libtorch")
 _ATTENTION_EXTENSIONS = ("vllm_flash_attn._vllm_fa2_C", "vllm_flash_attn._vllm_fa3_C")
+_PLAIN_COMMUNICATOR = "vllm.distributed.device_communicators.base_device_communicator.DeviceCommunicatorBase"
 
 card = SimpleNamespace(name="pretend", major=8, minor=9, total_memory=80 << 30, multi_processor_count=128)
 
@@ -37,6 +38,7 @@ def become_the_platform() -> None:
         "get_device_total_memory": lambda *_, **__: card.total_memory,
         "num_compute_units": lambda *_, **__: card.multi_processor_count,
         "device_count": lambda: 8,
+        "get_device_communicator_cls": lambda: _PLAIN_COMMUNICATOR,
         "is_pin_memory_available": lambda: False,
     }
     methods = {name: staticmethod(answer) for name, answer in answers.items()}
