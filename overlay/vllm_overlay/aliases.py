@@ -1,5 +1,7 @@
 """Reaches the copies of a function that `from x import y` made before it was patched."""
 
+import itertools
+import operator
 import sys
 from types import ModuleType
 
@@ -20,5 +22,6 @@ def rebind(old: object, new: object) -> None:
         if name in fix_modules or not issubclass(type(module), ModuleType):
             continue
         namespace = object.__getattribute__(module, "__dict__")  # does not wake a lazy module
-        for alias in [alias for alias, value in namespace.copy().items() if value is old]:
-            namespace[alias] = new
+        # This runs no bytecode, so it is quick, and no other thread can change the namespace meanwhile.
+        if any(map(operator.is_, namespace.values(), itertools.repeat(old))):
+            namespace.update({alias: new for alias, value in namespace.copy().items() if value is old})

@@ -18,9 +18,12 @@ def test_the_server_logs_one_line_about_the_overlay(smollm):
             line for line in server.log().splitlines() if "vllm-overlay " in line or "vllm-overlay:" in line
         ]
 
-    in_force = "sampler-limits" if RELEASE == "0.35.0" else "grammar-termination, sampler-limits"
     (line,) = mentions(smollm.overlay)
-    assert line.endswith(f"vllm-overlay {vllm_overlay.__version__}, patches in force: {in_force}")
+    listed = line.partition(f"vllm-overlay {vllm_overlay.__version__}, patches in force: ")[2]
+    in_force = listed.partition("; waiting for their targets: ")[0].split(", ")
+    assert {"sampler-limits", "triton-cache", "triton-crash"} <= set(in_force)
+    assert ("grammar-termination" in listed) == (RELEASE != "0.35.0")
+    assert ("triton-source" in in_force) == (RELEASE == "0.26.0")
     assert mentions(smollm.stock) == []
 
 

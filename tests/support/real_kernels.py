@@ -1,4 +1,4 @@
-"""vLLM's own Triton kernels, specialised by guessing from their parameters' names, for a GPU that is not there."""
+"""vLLM's own Triton kernels, with argument types guessed from their parameters' names."""
 
 import importlib
 import re

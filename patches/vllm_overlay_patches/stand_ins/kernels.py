@@ -11,16 +11,16 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 ADA = GPUTarget("cuda", 89, 32)
-# Triton accepts this capability, but LLVM knows no such GPU, and aborts on the first instruction that needs one.
+# Triton accepts this capability. LLVM knows no such GPU, and aborts on an instruction that needs one.
 UNKNOWN_TO_LLVM = GPUTarget("cuda", 99, 32)
 
 
-@triton.jit  # type: ignore[untyped-decorator]
+@triton.jit
 def add_up(values):  # type: ignore[no-untyped-def]
     tl.store(values, tl.sum(tl.load(values + tl.arange(0, 64))))
 
 
-@triton.jit  # type: ignore[untyped-decorator]
+@triton.jit
 def misuse_a_register(values):  # type: ignore[no-untyped-def]
     tl.store(
         values, tl.inline_asm_elementwise("abs.f32 $0, $1;", "=z,f", [tl.load(values)], tl.float32, True, 1)

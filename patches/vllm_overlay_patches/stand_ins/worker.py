@@ -44,7 +44,7 @@ def llama_config() -> Any:
 
 
 def join_ranks(config: Any, rank: int = 0, ranks: int = 1, meeting_place: str | None = None) -> None:
-    """vLLM's real process groups, over gloo. The ranks meet through a file, and open no listening port but gloo's."""
+    """vLLM's real process groups, over gloo. They meet through a file: a TCP store would listen publicly."""
     address = f"file://{meeting_place or tempfile.mkdtemp()}/rendezvous"
     with configs.set_current_vllm_config(config):
         distributed.init_distributed_environment(ranks, rank, address, rank, backend="gloo")

@@ -10,6 +10,7 @@ import pytest
 
 from tests.support import RELEASE
 from tests.support.foreign_models import block_foreign_models
+from vllm_overlay.modules import locate
 
 pytestmark = pytest.mark.with_pretend_cuda
 WITH_MINIMAX = pytest.mark.releases("0.26.0", "0.35.0")
@@ -75,11 +76,15 @@ def test_a_llama_starts_with_every_other_model_unimportable(tmp_path):
     from vllm_overlay_patches.startup.lazy_warmups.reproduction import autotune
 
     assert not block_foreign_models()
-    for module in ("vllm.v1.worker.gpu_worker", "vllm.v1.worker.gpu.model_runner", "vllm.v1.engine.core"):
-        importlib.import_module(module)
+    for module in ("worker.gpu_worker", "worker.gpu_model_runner", "worker.gpu.model_runner", "engine.core"):
+        if locate(f"vllm.v1.{module}"):
+            importlib.import_module(f"vllm.v1.{module}")
     ModelRegistry.register_model("LlamaForCausalLM", llama.LlamaForCausalLM)  # spares a subprocess
     shape = {"hidden_size": 128, "intermediate_size": 128, "num_attention_heads": 2, "num_hidden_layers": 1}
-    for quantization in ({"quantization_config": {"quant_method": "fp8", "activation_scheme": "dynamic"}}, {}):
+    for quantization in (
+        {"quantization_config": {"quant_method": "fp8", "activation_scheme": "dynamic"}},
+        {},
+    ):
         LlamaConfig(architectures=["LlamaForCausalLM"], **shape, **quantization).save_pretrained(tmp_path)
         options = {"skip_tokenizer_init": True, "enforce_eager": True, "enable_prefix_caching": False}
         config = EngineArgs(model=str(tmp_path), dtype="bfloat16", **options).create_engine_config()
@@ -171,7 +176,9 @@ def run_rank(rank, situation, meeting_place, sums):
     # FlashInfer's warmup comes after the gated ones, and every rank must reach it.
     worker.model_runner.attn_groups = [[Inert(backend=Inert(get_name=lambda: "FLASHINFER"))]]
     worker.model_runner._dummy_run = forward_pass
-    importlib.import_module("vllm.model_executor.warmup.kernel_warmup").mixed_batch_attention_warmup = forward_pass
+    importlib.import_module(
+        "vllm.model_executor.warmup.kernel_warmup"
+    ).mixed_batch_attention_warmup = forward_pass
     warm_up(worker)
 
 

@@ -36,7 +36,9 @@ def rotary_inputs(dtype="float32"):
     torch.manual_seed(0)
     torch.cuda.device = lambda _: contextlib.nullcontext()
     angles = torch.rand(19, 36) * 6
-    return [each.to(getattr(torch, dtype)) for each in (torch.randn(2, 19, 3, 72), angles.cos(), angles.sin())]
+    return [
+        each.to(getattr(torch, dtype)) for each in (torch.randn(2, 19, 3, 72), angles.cos(), angles.sin())
+    ]
 
 
 def rotary_layer(compiled_encoder=False, **options):
@@ -61,7 +63,9 @@ def make_llvm_crash(folder):
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     write_modules(folder, crashes=ALWAYS_CRASHES.format(folder=os.path.dirname(generator.__file__)))
     generator.__file__ = str(folder / "crashes.py")
-    triton.runtime.driver.set_active(Inert(get_current_target=lambda: kernels.ADA, get_current_device=lambda: 0))
+    triton.runtime.driver.set_active(
+        Inert(get_current_target=lambda: kernels.ADA, get_current_device=lambda: 0)
+    )
     warnings = []
     logging.getLogger("vllm_overlay").addFilter(lambda record: warnings.append(record.getMessage()))
     return warnings
@@ -72,7 +76,9 @@ def test_the_position_embedding_carries_on_after_a_crash(tmp_path):
 
     warnings = make_llvm_crash(tmp_path)
     for inputs in (position_inputs(), position_inputs(grid=(1, 16, 16))):
-        assert qwen3_vl.triton_pos_embed_interpolate(*inputs).equal(qwen3_vl.pos_embed_interpolate_native(*inputs))
+        assert qwen3_vl.triton_pos_embed_interpolate(*inputs).equal(
+            qwen3_vl.pos_embed_interpolate_native(*inputs)
+        )
     (warning,) = warnings
     assert "torch version" in warning and "_bilinear_pos_embed_kernel" in warning and "SIGSEGV" in warning
 
@@ -106,7 +112,9 @@ def test_the_twins_agree_with_the_interpreted_kernels(dtype):
     pairs = []
     for grid in ((2, 6, 10), (1, 2, 2), (1, 16, 4)):
         inputs = position_inputs(dtype, grid)
-        pairs.append((qwen3_vl.triton_pos_embed_interpolate(*inputs), qwen3_vl.pos_embed_interpolate_native(*inputs)))
+        pairs.append(
+            (qwen3_vl.triton_pos_embed_interpolate(*inputs), qwen3_vl.pos_embed_interpolate_native(*inputs))
+        )
     for neox in (True, False):
         layer, inputs = rotary_layer(is_neox_style=neox), rotary_inputs(dtype)
         pairs.append((layer.forward_cuda(*inputs), layer.forward_native(*inputs)))

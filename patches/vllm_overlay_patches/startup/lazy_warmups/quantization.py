@@ -1,4 +1,4 @@
-"""vLLM imports whole models for their quantization classes: to look up any method, and to identify any checkpoint."""
+"""To look up any quantization method, or identify any checkpoint, vLLM imports whole models."""
 
 import ast
 import functools
@@ -44,7 +44,7 @@ def import_only_the_method_asked_for(target: Target) -> None:
             if not isinstance(found, Deferred):
                 return found
             if _would_decline(found.origin[0], quantization, _examined.get()):
-                return deferred(*found.origin, **{_CLAIM: lambda *_, **__: None})
+                return deferred(*found.origin, override_quantization_method=lambda *_, **__: None)
             return found.resolve()
 
         return get_quantization_config
@@ -86,7 +86,7 @@ def _would_decline(module: str, method: str, model_config: Any) -> bool:
 
 @functools.cache
 def _claims_only_its_own_models(module: str) -> bool:
-    """A release that lets the method claim another model would be misread silently, so its source is checked."""
+    """Checks the source: if a release let it claim another model, that model would be misread silently."""
     file = locate(f"{module}.quant_config") or locate(module)
     try:
         tree = ast.parse(Path(file or "").read_bytes())

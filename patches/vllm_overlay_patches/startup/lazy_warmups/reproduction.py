@@ -1,4 +1,4 @@
-"""Runs vLLM's real warmups and quantization lookups for a Llama, while other models' code cannot be imported."""
+"""Runs vLLM's real warmups and quantization lookups for a Llama, with other models' code unimportable."""
 
 import contextlib
 import importlib
@@ -69,7 +69,7 @@ def _ask_about_shared_experts() -> None:
 
 
 def _with_other_models_broken(step: Callable[[], object]) -> None:
-    sys.meta_path.insert(0, _OtherModelsAreBroken)  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _OtherModelsAreBroken)
     _expect_to_survive(step)
 
 

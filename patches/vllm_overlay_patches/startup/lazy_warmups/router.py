@@ -42,7 +42,7 @@ def gate_router_warmup(target: Target) -> None:
 
 def _has_such_a_router(worker: Any) -> bool:
     drafter = worker.get_draft_model() if hasattr(worker, "get_draft_model") else None
-    models = [model for model in (worker.get_model(), drafter) if hasattr(model, "modules")]
+    models: list[Any] = [model for model in (worker.get_model(), drafter) if hasattr(model, "modules")]
     return _CALLS_THE_GEMM_DIRECTLY in sys.modules or any(
         getattr(layer, "allow_ll_bf16_gemm", False) for model in models for layer in model.modules()
     )

@@ -11,7 +11,7 @@ class Site:
     function: str
     architecture: str
     modules: tuple[str, ...]
-    """What the function imports. It looks for instances of their classes, and does nothing if there are none."""
+    """What the function imports. It looks for instances of their classes, and otherwise does nothing."""
     warmup: str | None = None
     """An imported function that does the looking."""
     layers_in: str | None = None

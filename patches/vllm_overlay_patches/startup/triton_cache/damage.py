@@ -15,7 +15,7 @@ def in_entry(folder: str, metadata_name: str) -> str | None:
     """An entry that was never finished, or never begun, is a plain miss."""
     group_file = os.path.join(folder, f"__grp__{metadata_name}")
     try:
-        with open(group_file, "rb", buffering=0) as file:
+        with open(group_file, "rb") as file:
             members = json.loads(file.read())["child_paths"].values()
         paths = list(map(os.fspath, members))
     except FileNotFoundError:
@@ -41,20 +41,32 @@ def in_file(path: str) -> str | None:
         return f"{path} cannot be read ({error.strerror})"
 
 
+def binaries_are_whole(loaded: dict[str, str | bytes]) -> bool:
+    """`loaded` has the content of each member of an entry, by its suffix."""
+    return all(
+        content and (f".{suffix}" not in _ELF_SUFFIXES or _whole_elf(content, len(content)))
+        for suffix, content in loaded.items()
+        if isinstance(content, bytes)
+    )
+
+
 def _whole(path: str, size: int) -> bool:
     if not path.endswith((".json", *_ELF_SUFFIXES)):
         return True  # intermediate code, or a format that states no length
-    with open(path, "rb", buffering=0) as file:
+    with open(path, "rb") as file:
         if path.endswith(".json"):
             return _is_json_object(file.read())
-        header = file.read(_ELF_TABLES.size)
-    if not header.startswith(_ELF_MAGIC) or len(header) < _ELF_TABLES.size:
+        return _whole_elf(file.read(_ELF_TABLES.size), size)
+
+
+def _whole_elf(start: bytes, size: int) -> bool:
+    if not start.startswith(_ELF_MAGIC) or size < _ELF_TABLES.size:
         return False
-    if header[4:6] != _LITTLE_ENDIAN_64_BIT:
+    if start[4:6] != _LITTLE_ENDIAN_64_BIT:
         return True
     # Linkers put the tables last, so a cut anywhere takes part of one.
-    programs, sections, program_size, program_count, section_size, section_count = _ELF_TABLES.unpack(header)
-    return bool(size >= max(programs + program_size * program_count, sections + section_size * section_count))
+    programs, sections, program_row, program_rows, section_row, section_rows = _ELF_TABLES.unpack_from(start)
+    return bool(size >= max(programs + program_row * program_rows, sections + section_row * section_rows))
 
 
 def _is_json_object(content: bytes) -> bool:

@@ -10,7 +10,10 @@ PATCH = Patch(
         'timings = json.load(cached_configs)["configs_timings"]',
         "KeyError: 'cubin'",
     ),
-    hooks=(Hook("triton.runtime.cache", f"{__package__}.fix:rebuild_damaged_entries", optional=True),),
+    hooks=(
+        Hook("triton.runtime.cache", f"{__package__}.fix:rebuild_damaged_entries", optional=True),
+        Hook("triton.compiler.compiler", f"{__package__}.fix:check_hits_once_loaded", optional=True),
+    ),
     reproduction=f"{__package__}.reproduction:CASES",
     preload="vllm_overlay_patches.stand_ins:prepare_cuda",
 )

@@ -1,6 +1,8 @@
 """Turns a damaged entry into a miss. Triton then compiles it again, and overwrites it."""
 
+import contextlib
 import os
+from contextvars import ContextVar
 from typing import Any
 
 from vllm_overlay import Target, warn_once
@@ -9,6 +11,9 @@ from vllm_overlay_patches.startup.triton_cache import damage, repair
 
 _TURN = "_vllm_overlay_turn"
 
+# While this is a list, a hit is returned unchecked, and noted in it.
+_unchecked_hits: ContextVar[list[str] | None] = ContextVar("unchecked_hits", default=None)
+
 
 def rebuild_damaged_entries(target: Target) -> None:
     target.wrap("FileCacheManager.get_group", _checked_group, ["self", "filename"])
@@ -16,8 +21,37 @@ def rebuild_damaged_entries(target: Target) -> None:
     target.wrap("FileCacheManager.get_file", _checked_file, ["self", "filename"])
 
 
+def check_hits_once_loaded(target: Target) -> None:
+    """Triton reads the whole entry anyway, so judging what it has read costs a sound cache no file access."""
+
+    def checked(stock_compile: Function) -> Function:
+        def compile_kernel(*args: Any, **kwargs: Any) -> Any:
+            hits: list[str] = []
+            noting = _unchecked_hits.set(hits)
+            try:
+                kernel = stock_compile(*args, **kwargs)
+                if not hits or damage.binaries_are_whole(getattr(kernel, "asm", {})):
+                    return kernel
+            except Exception:
+                if not hits:
+                    raise
+            finally:
+                _unchecked_hits.reset(noting)
+            # This time the files are examined. An error that damage does not explain comes again.
+            return stock_compile(*args, **kwargs)
+
+        return compile_kernel
+
+    target.wrap("compile", checked)
+
+
 def _checked_group(stock_get: Function) -> Function:
     def get_group(self: Any, filename: str, *args: Any, **kwargs: Any) -> Any:
+        if (hits := _unchecked_hits.get()) is not None:
+            with contextlib.suppress(Exception):  # examined below
+                if filename in (group := stock_get(self, filename, *args, **kwargs) or {}):
+                    hits.append(filename)
+                    return group
         if _is_cache(self) and (problem := damage.in_entry(self.cache_dir, filename)):
             remedy = _make_writable(self)
             turn = repair.Turn(self.cache_dir)

@@ -12,8 +12,8 @@ def _define_a_kernel() -> None:
 
     try:
 
-        @triton.heuristics({"A": lambda args: abs(args["n"]), "B": lambda args: 2})  # type: ignore[untyped-decorator]
-        @triton.jit  # type: ignore[untyped-decorator]
+        @triton.heuristics({"A": lambda args: abs(args["n"]), "B": lambda args: 2})
+        @triton.jit
         def kernel(n, A, B):  # type: ignore[no-untyped-def]
             return n + A + B
 
