@@ -143,7 +143,11 @@ def test_an_interrupted_run_leaves_no_process_and_no_file(toys, tmp_path, interr
     scratch.mkdir()
     pids.touch()
     variables = os.environ | toys | {"PID_FILE": str(pids), "TMPDIR": str(scratch)}
-    with subprocess.Popen([BIN / "vllm-overlay", "verify", "hangs"], env=variables) as process:
+    command = [BIN / "vllm-overlay", "verify", "hangs"]
+    # A test run in the background has SIGINT ignored, and would pass that on.
+    with subprocess.Popen(
+        command, env=variables, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as process:
         for _ in range(3000):
             if len(pids.read_text().split()) == 2:
                 break
