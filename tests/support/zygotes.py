@@ -25,7 +25,12 @@ def _import_vllm_over_pretend_cuda():
     importlib.import_module("vllm_overlay_patches.stand_ins").prepare_cuda()
 
 
+def _import_a_gdn_layer():
+    importlib.import_module("vllm_overlay_patches.stand_ins").prepare_gdn()
+
+
 PREPARATIONS = {
+    "with_gdn": _import_a_gdn_layer,
     "before_vllm": _import_torch,
     "with_stand_ins": _import_vllm_over_stand_ins,
     "with_pretend_cuda": _import_vllm_over_pretend_cuda,

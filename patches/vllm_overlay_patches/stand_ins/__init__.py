@@ -5,6 +5,8 @@ import importlib
 SCRIPTED_MODEL = "a script plays the model, on the CPU"
 HOST_MEMORY = "host memory plays the GPU's, and no kernel runs"
 PRETEND_CUDA = "a pretend CUDA device, on which no kernel runs"
+INTERPRETER = "Triton's interpreter plays the GPU"
+TORCH_FOR_SYCL = "torch, on the CPU, plays the XPU's kernel"
 
 
 def prepare() -> None:
@@ -18,3 +20,12 @@ def prepare_cuda() -> None:
     importlib.import_module(f"{__name__}.cuda").become_the_platform()
     importlib.import_module("vllm.model_executor.warmup.kernel_warmup")
     importlib.import_module(f"{__name__}.worker").llama_config()
+
+
+def prepare_gdn() -> None:
+    """Like `prepare`, for a Gated DeltaNet layer."""
+    interpreter = importlib.import_module(f"{__name__}.interpreter")
+    interpreter.switch_on()
+    importlib.import_module(f"{__name__}.device").become_the_platform()
+    importlib.import_module(f"{__name__}.gdn").layer_class()
+    interpreter.follow_aliases()

@@ -12,6 +12,15 @@ _MEMORY_BYTES = 16 << 30
 
 class HostPlatform(UnspecifiedPlatform):
     device_type = "cpu"
+    dispatch_key = "CPU"
+
+    @classmethod
+    def current_device(cls) -> torch.device:
+        return torch.device("cpu")
+
+    @classmethod
+    def num_compute_units(cls, device_id: int = 0) -> int:
+        return 1
 
     @classmethod
     def is_pin_memory_available(cls) -> bool:
@@ -24,8 +33,9 @@ class HostPlatform(UnspecifiedPlatform):
 
 def become_the_platform() -> None:
     vllm.platforms._current_platform = HostPlatform()
-    for factory in ("full", "zeros", "empty"):
+    for factory in ("full", "zeros", "empty", "tensor"):
         setattr(torch, factory, _never_pinned(getattr(torch, factory)))
+    torch.Tensor.pin_memory = lambda tensor: tensor
     # Selecting the V2 runner requires Triton, which vLLM turns off when it finds no driver.
     vars(importlib.import_module("vllm.config.vllm"))["HAS_TRITON"] = True
 

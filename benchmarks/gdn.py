@@ -1,0 +1,82 @@
+"""Checks and times the GDN fallback at Qwen3.5-9B's shapes. It needs only torch and the overlay.
+
+The baseline is a loop over requests and tokens. The floor reads each state once and writes it once a token.
+"""
+
+import argparse
+import dataclasses
+import statistics
+import sys
+import time
+
+import torch
+
+from tests.support.gdn import OperationCounter, Step, largest_differences
+from vllm_overlay_patches.gdn import fallback
+
+QWEN_9B = {"key_heads": 16, "value_heads": 32, "key_size": 128, "value_size": 128}
+TOKENS = 3
+TOLERANCE = {"float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
+
+
+def seconds(device, functions, rounds):
+    """The median of each, taken in turn."""
+    taken = [[] for _ in functions]
+    for _ in range(rounds + 1):
+        for function, times in zip(functions, taken, strict=True):
+            began = time.perf_counter()
+            function()
+            torch.get_device_module(device).synchronize()
+            times.append(time.perf_counter() - began)
+    return [statistics.median(times[1:]) for times in taken]
+
+
+def measure(batch, options):
+    state_dtype = getattr(torch, options.state_dtype)
+    step = Step([TOKENS] * batch, TOKENS, **QWEN_9B, dtype=torch.bfloat16, state_dtype=state_dtype, device=options.device)
+    exact = dataclasses.replace(step, dtype=torch.float32, interleaved=True)
+    error = max(largest_differences(exact))
+    del exact
+    with OperationCounter() as planning:
+        plan = step.plan()
+    with OperationCounter() as batched:
+        step.run(plan, in_place=False)
+    with OperationCounter() as looped:
+        step.run_loop()
+    states = step.layer.recurrent_state
+
+    def floor():
+        states[1 : 1 + batch].sum()
+        for t in range(TOKENS):
+            states[1 + t * batch : 1 + (t + 1) * batch].fill_(0.5)
+
+    ours, loop, least = seconds(options.device, [lambda: step.run(plan), step.run_loop, floor], options.rounds)
+    print(
+        f"batch {batch:2}: {ours * 1e3:6.2f} ms, {ours / loop:.2f} of the loop, {ours / least:.2f} times the floor; "
+        f"on an accelerator {batched.operations} operations (+{planning.operations} a step) and "
+        f"{batched.syncs + planning.syncs} syncs, the loop {looped.operations} and {looped.syncs}; "
+        f"largest difference {error:.1e}"
+    )
+    return error < TOLERANCE[options.state_dtype]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu", help="cpu, cuda or xpu")
+    parser.add_argument("--state-dtype", default="float32", choices=TOLERANCE)
+    parser.add_argument("--rounds", type=int, default=20)
+    options = parser.parse_args()
+    try:
+        torch.zeros(1, device=options.device)
+    except (RuntimeError, AssertionError, ImportError) as error:
+        parser.error(f"torch cannot use the device {options.device!r}: {error}")
+    torch.set_num_threads(1)
+    torch.set_grad_enabled(False)
+    print(f"torch {torch.__version__} on {options.device}; scratch is at most {fallback.SCRATCH_BYTES >> 20} MiB")
+    correct = all([measure(batch, options) for batch in (1, 8, 32)])  # noqa: C419
+    print("The fallback matches the loop." if correct else "THE FALLBACK DIFFERS FROM THE LOOP.")
+    return int(not correct)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,70 @@
+"""vLLM gathers the speculative tokens' q, k and v out of a mixed batch, but passes `a` and `b` whole."""
+
+import ast
+import inspect
+import textwrap
+from contextvars import ContextVar
+from typing import Any
+
+from vllm_overlay import NotNeeded, Target
+from vllm_overlay.target import Function
+
+_CLASSES = ("Qwen3NextGatedDeltaNet", "GatedDeltaNetAttention", "QwenGatedDeltaNetAttention")
+_UPDATE = "fused_sigmoid_gating_delta_rule_update"
+
+_speculative_tokens: ContextVar[Any] = ContextVar("speculative_tokens", default=None)
+
+
+def gather_gates(target: Target) -> None:
+    cores = filter(target.has, (f"{name}._forward_core" for name in _CLASSES))
+    own = (path for path in cores if target.get(path).__module__ == target.module.__name__)
+    faulty = next((path for path in own if _passes_whole_gates(target.get(path))), None)
+    if faulty is None:
+        raise NotNeeded("a GDN layer already gathers its gates")
+    current_context = target.get("get_forward_context")
+
+    def noting_a_mixed_batch(stock_core: Function) -> Function:
+        def _forward_core(self: Any, *args: Any, **kwargs: Any) -> Any:
+            batches = current_context().attn_metadata
+            batch = batches.get(self.prefix) if isinstance(batches, dict) else None
+            if (
+                batch is None
+                or batch.spec_sequence_masks is None
+                or not (batch.num_prefills or batch.num_decodes)
+            ):
+                return stock_core(self, *args, **kwargs)
+            noted = _speculative_tokens.set(batch.spec_token_indx)
+            try:
+                return stock_core(self, *args, **kwargs)
+            finally:
+                _speculative_tokens.reset(noted)
+
+        return _forward_core
+
+    target.wrap(faulty, noting_a_mixed_batch, ["self"])
+    target.wrap(_UPDATE, _with_gathered_gates)
+
+
+def _with_gathered_gates(stock_update: Function) -> Function:
+    def update(*args: Any, **kwargs: Any) -> Any:
+        tokens = _speculative_tokens.get()
+        if tokens is not None and kwargs.get("num_accepted_tokens") is not None:
+            kwargs |= {gate: kwargs[gate].index_select(0, tokens) for gate in "ab"}
+        return stock_update(*args, **kwargs)
+
+    return update
+
+
+def _passes_whole_gates(core: Function) -> bool:
+    """Gathering twice would be as wrong as not at all, so `a` may at most have been cut to length."""
+    nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(core)))))
+    calls = (node for node in nodes if isinstance(node, ast.Call) and ast.unparse(node.func) == _UPDATE)
+    arguments = ({each.arg: ast.unparse(each.value) for each in call.keywords} for call in calls)
+    drafting = [(each.get("a"), each.get("b")) for each in arguments if "num_accepted_tokens" in each]
+    assignments = (node for node in nodes if isinstance(node, ast.Assign))
+    gathered = any(
+        {"a", "b"} & {name.id for name in ast.walk(node.targets[0]) if isinstance(name, ast.Name)}
+        and "indx" in ast.unparse(node.value)
+        for node in assignments
+    )
+    return drafting == [("a", "b")] and not gathered

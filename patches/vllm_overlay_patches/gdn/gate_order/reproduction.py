@@ -1,0 +1,43 @@
+"""Runs the same drafting request through the real CUDA path twice: alone, and behind another request."""
+
+import importlib.util
+import sys
+from typing import Any
+
+import torch
+
+from vllm_overlay import Case, Fault
+from vllm_overlay_patches.stand_ins import INTERPRETER
+from vllm_overlay_patches.stand_ins.gdn import Rig, Row
+
+
+def leave_out_prefill_kernels(rig: Rig) -> None:
+    """They are slow to interpret, and only rows with drafts are judged."""
+
+    def chunks(**given: Any) -> Any:
+        return torch.zeros_like(given["v"]), given["initial_state"]
+
+    kernels = vars(sys.modules[type(rig.module).__module__])
+    kernels["causal_conv1d_fn"] = lambda x, *_, **__: x
+    kernels["gather_initial_states"] = lambda states, slots, *_, **__: states[slots.long()]
+    kernels["scatter_states"] = lambda *_, **__: None
+    kernels["chunk_gated_delta_rule"] = chunks
+    if hasattr(rig.module, "chunk_gated_delta_rule"):
+        rig.module.chunk_gated_delta_rule.forward = chunks
+
+
+def _behind_a_prefill() -> None:
+    if not importlib.util.find_spec("triton"):
+        return
+    rig = Rig(value_size=16)
+    leave_out_prefill_kernels(rig)
+    drafting, before = Row(0, 3, context=9, drafts=2, accepted=2), rig.pages.clone()
+    qkvz, ba = rig.random_projections(5)
+    alone = rig.triton_core([drafting], qkvz[2:], ba[2:])
+    rig.pages.copy_(before)
+    behind = rig.triton_core([Row(1, 2), drafting], qkvz, ba)[2:]
+    if not (error := float((alone - behind).abs().max())) < 1e-5:
+        raise Fault(f"its outputs, up to {float(alone.abs().max()):.2g} in size, change by {error:.2g}")
+
+
+CASES = [Case("drafts behind a prefill", _behind_a_prefill, INTERPRETER)]

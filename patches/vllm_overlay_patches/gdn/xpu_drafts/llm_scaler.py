@@ -1,0 +1,114 @@
+"""Intel's llm-scaler 0.14 builds, whose `forward_xpu` projects, refuses drafts and calls the kernel, all in one.
+
+Their projections differ by build and by quantization, so the method itself must run. It is shown a batch of
+prefills, which steers it past the refusal and its ESIMD decode paths, and its kernel call is caught.
+"""
+
+import dataclasses
+import functools
+import inspect
+from typing import Any
+
+import torch
+
+from vllm_overlay import NotNeeded, Target
+from vllm_overlay.target import Function
+
+_CLASSES = ("Qwen3NextGatedDeltaNet", "Qwen3_5GatedDeltaNet")
+_KERNEL = "gdn_attention"
+_ROW_ARGUMENTS = (
+    "num_prefills",
+    "num_decodes",
+    "has_initial_state",
+    "non_spec_query_start_loc",
+    "non_spec_state_indices_tensor",
+    "num_actual_tokens",
+)
+
+_stock_forwards: dict[int, Function] = {}
+
+
+def serve_drafts(target: Target) -> None:
+    for name in filter(target.has, _CLASSES):
+        layer_class = target.get(name)
+        forward = vars(layer_class).get("forward_xpu")
+        if forward and layer_class.__module__ == target.module.__name__ and _refuses_drafts(forward):
+            _register_op()
+            target.wrap(f"{name}.forward_xpu", _with_drafts, ["self", "hidden_states", "output"])
+    if not target.edits:
+        raise NotNeeded("this is not one of Intel's llm-scaler 0.14 builds")
+
+
+def _refuses_drafts(forward: Function) -> bool:
+    names = inspect.unwrap(forward).__code__.co_names
+    return _KERNEL in names and "spec_sequence_masks" in names and "num_accepted_tokens" not in names
+
+
+def _with_drafts(stock_forward: Function) -> Function:
+    key = len(_stock_forwards)
+    _stock_forwards[key] = stock_forward
+
+    def forward_xpu(self: Any, hidden_states: Any, output: Any) -> None:
+        if not self.num_spec:
+            stock_forward(self, hidden_states, output)
+        elif torch.compiler.is_compiling():  # a trace would keep one step's metadata for ever
+            torch.ops.vllm_overlay.gdn_forward_xpu(hidden_states, output, self.prefix, key)
+        else:
+            _forward(stock_forward, self, hidden_states, output)
+
+    return forward_xpu
+
+
+@functools.cache
+def _register_op() -> None:
+    def forward(hidden_states: torch.Tensor, output: torch.Tensor, layer_name: str, key: int) -> None:
+        _forward(_stock_forwards[key], _context().no_compile_layers[layer_name], hidden_states, output)
+
+    torch.library.custom_op("vllm_overlay::gdn_forward_xpu", forward, mutates_args=["output"])
+
+
+def _context() -> Any:
+    from vllm.forward_context import get_forward_context
+
+    return get_forward_context()
+
+
+def _forward(stock_forward: Function, module: Any, hidden_states: Any, output: Any) -> None:
+    from vllm_overlay_patches.gdn import (
+        xpu_batches,
+    )  # every Qwen3.5 server imports this file; few need that one
+
+    context = _context()
+    metadata = xpu_batches.metadata_of(module, context)
+    if not xpu_batches.has_drafts(metadata):
+        stock_forward(module, hidden_states, output)
+        return
+    kernels = torch.ops._xpu_C
+    kernel, caught = getattr(kernels, _KERNEL), []
+
+    def catch(out: Any, z: Any, qkvz: Any, ba: Any, *sizes: int, **options: Any) -> None:
+        def native(plain: Any, *tensors: Any) -> None:
+            kernel(*tensors, *sizes, **options | {name: getattr(plain, name) for name in _ROW_ARGUMENTS})
+
+        caches = options["conv_state"], _as_the_kernel_reads(options["ssm_state"], module)
+        layer = xpu_batches.describe_layer(module, caches, interleaved=not options.get("reorder_input"))
+        xpu_batches.run(module, layer, metadata, context, (out, z, qkvz, ba), native)
+        caught.append(True)
+
+    prefills = dataclasses.replace(metadata, spec_sequence_masks=None, num_prefills=1, num_decodes=0)
+    setattr(kernels, _KERNEL, catch)
+    try:
+        with xpu_batches.showing(prefills, module, context):
+            stock_forward(module, hidden_states, output)
+    finally:
+        setattr(kernels, _KERNEL, kernel)
+    if not caught:
+        raise RuntimeError(
+            f"{module.prefix} ran a step with drafts without calling {_KERNEL}, so it is wrong"
+        )
+
+
+def _as_the_kernel_reads(states: Any, module: Any) -> Any:
+    """vLLM 0.14 declares a head's state [K, V], while the SYCL kernel keeps [V, K] in the same memory."""
+    key, value = module.head_k_dim, module.head_v_dim
+    return states.view(*states.shape[:2], value, key) if states.shape[2:] == (key, value) else states

@@ -1,0 +1,12 @@
+"""Takes even the batches that the kernel would accept: some versions keep the convolution state differently."""
+
+from vllm_overlay import NotNeeded, Target
+from vllm_overlay_patches.gdn import xpu_kernels, xpu_op
+
+
+def take_over_drafts(target: Target) -> None:
+    if not xpu_op.passes_drafts_to_the_kernel(target):
+        raise NotNeeded("gdn-xpu-drafts serves all drafts on this release")
+    if not xpu_kernels.refuses_ragged_drafts():
+        raise NotNeeded("the XPU kernel takes every batch of drafts")
+    xpu_op.wrap(target, xpu_op.with_fallback)

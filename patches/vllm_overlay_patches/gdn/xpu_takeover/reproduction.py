@@ -1,0 +1,27 @@
+"""Gives the real layer's XPU entry drafts of unequal length, beside a prefill."""
+
+import importlib
+import inspect
+
+from vllm_overlay import Case, Fault
+from vllm_overlay.modules import locate
+from vllm_overlay_patches.gdn.xpu_drafts.reproduction import RAGGED_DRAFTS, play
+from vllm_overlay_patches.gdn.xpu_takeover.declaration import PATCH
+from vllm_overlay_patches.stand_ins import TORCH_FOR_SYCL, xpu
+
+
+def _play_ragged_drafts() -> None:
+    xpu.install()
+    if not locate("vllm._xpu_ops") or "num_spec_decodes" not in inspect.getsource(
+        importlib.import_module("vllm._xpu_ops")
+    ):
+        return  # the kernel takes no drafts at all, which is gdn-xpu-drafts' case
+    try:
+        play(RAGGED_DRAFTS)
+    except RuntimeError as error:
+        if any(refusal in str(error) for refusal in PATCH.symptoms):
+            raise Fault(f"the step raises RuntimeError: {error}") from error
+        raise
+
+
+CASES = [Case("ragged drafts beside a prefill", _play_ragged_drafts, TORCH_FOR_SYCL)]

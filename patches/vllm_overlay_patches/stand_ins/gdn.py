@@ -1,0 +1,212 @@
+"""vLLM's real Gated DeltaNet layer and metadata builder, with random weights and a cache laid out as a runner's."""
+
+import contextlib
+import dataclasses
+import functools
+import importlib
+import inspect
+from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+from vllm import config as configs
+from vllm import forward_context
+from vllm.distributed import parallel_state
+from vllm.platforms import current_platform
+from vllm.v1.attention.backend import CommonAttentionMetadata
+from vllm.v1.attention.backends.gdn_attn import GDNAttentionMetadataBuilder
+from vllm.v1.kv_cache_interface import MambaSpec
+
+from vllm_overlay.modules import locate
+from vllm_overlay_patches.gdn import fallback, xpu_batches
+from vllm_overlay_patches.stand_ins import xpu
+from vllm_overlay_patches.stand_ins.engine import call_with_known
+
+NAME = "model.layers.0.linear_attn"
+_HOMES = (
+    ("layers.mamba.gdn.qwen_gdn_linear_attn", "QwenGatedDeltaNetAttention"),
+    ("layers.mamba.gdn_linear_attn", "GatedDeltaNetAttention"),
+    ("models.qwen3_next", "Qwen3NextGatedDeltaNet"),
+)
+_SLOTS = 64
+
+
+@functools.cache
+def layer_class() -> Any:
+    module, name = next(home for home in _HOMES if locate(f"vllm.model_executor.{home[0]}"))
+    return getattr(importlib.import_module(f"vllm.model_executor.{module}"), name)
+
+
+@dataclasses.dataclass
+class Row:
+    """One request in one step."""
+
+    request: int
+    tokens: int
+    context: int = 0
+    drafts: int = -1
+    """-1 marks a row without, as vLLM's runners do."""
+    accepted: int = 1
+    """Tokens, the last step."""
+
+
+@dataclasses.dataclass
+class Rig:
+    on_xpu: bool = False
+    interleaved: bool = False
+    drafts: int = 2
+    value_size: int = 8
+    ranks: int = 1
+    dtype: torch.dtype = torch.float32
+    module_class: Any = None
+
+    def __post_init__(self) -> None:
+        torch.set_grad_enabled(False)
+        torch.manual_seed(0)
+        self.sizes = {
+            "hidden_size": 32,
+            "linear_num_key_heads": 2 * self.ranks,
+            "linear_num_value_heads": 4 * self.ranks,
+            "linear_key_head_dim": 16,
+            "linear_value_head_dim": self.value_size,
+            "linear_conv_kernel_dim": 4,
+            "hidden_act": "silu",
+            "rms_norm_eps": 1e-6,
+        }
+        if self.on_xpu:
+            xpu.install()
+        self.config = configs.VllmConfig(device_config=configs.DeviceConfig("cpu"))
+        self.config.cache_config.enable_prefix_caching = False
+        self.config.compilation_config.custom_ops = ["none"]
+        self.config.compilation_config.cudagraph_mode = configs.CUDAGraphMode.NONE
+        with configs.set_current_vllm_config(self.config):
+            self.module = self._new_module()
+            self.builder = GDNAttentionMetadataBuilder(
+                self._allocate(), [NAME], self.config, torch.device("cpu")
+            )
+
+    def _new_module(self) -> Any:
+        model = SimpleNamespace(**self.sizes, dtype=self.dtype, model_type="qwen3_next")
+        self.config.model_config = SimpleNamespace(
+            dtype=self.dtype,
+            hf_config=model,
+            hf_text_config=model,
+            max_model_len=512,
+            use_mla=False,
+            is_moe=False,
+        )
+        self.config.speculative_config = SimpleNamespace(
+            method="mtp",
+            num_speculative_tokens=self.drafts,
+            parallel_drafting=False,
+            enable_adaptive_verification=False,
+            max_num_new_slots_for_drafting=0,
+        )
+        parallel_state._TP = SimpleNamespace(
+            world_size=self.ranks, rank_in_group=0, all_reduce=lambda part: part
+        )
+        type(current_platform).is_xpu = lambda _: self.on_xpu
+        parts = {
+            part: getattr(self.config, part)
+            for part in ("model_config", "cache_config", "speculative_config")
+        }
+        module = call_with_known(
+            self.module_class or layer_class(),
+            config=model,
+            vllm_config=self.config,
+            prefix=NAME,
+            gqa_interleaved_layout=self.interleaved,
+            **parts,
+        )
+        for name, parameter in module.named_parameters():
+            # A slow decay makes a wrong state show.
+            parameter.data = torch.randn(parameter.shape) * 0.4 - 2 * (name == "A_log")
+            parameter.data = parameter.data if name == "A_log" else parameter.data.to(self.dtype)
+        return module
+
+    def _allocate(self) -> Any:
+        """Both caches are views into one padded page for each slot."""
+        shapes = self.module.get_state_shape()
+        sizes = [torch.Size(shape).numel() for shape in shapes]
+        self.pages = torch.randn(_SLOTS, sum(sizes) + 16).to(self.dtype)
+        parts = self.pages.split([*sizes, 16], dim=1)
+        self.caches = tuple(part.view(_SLOTS, *shape) for part, shape in zip(parts, shapes, strict=False))
+        by_engine = (
+            "virtual_engine" in inspect.getsource(type(self.module)._forward_core) or self.module_class
+        )
+        self.module.kv_cache = [self.caches] if by_engine else self.caches
+        dtypes = (self.dtype, self.dtype)
+        return call_with_known(
+            MambaSpec, block_size=512, shapes=shapes, dtypes=dtypes, num_speculative_blocks=self.drafts
+        )
+
+    def described(self) -> fallback.Layer:
+        """The same weights on a copy of the caches, with flat projections."""
+        return xpu_batches.describe_layer(
+            self.module, [cache.clone() for cache in self.caches], interleaved=False
+        )
+
+    def slots(self, request: int) -> list[int]:
+        """Neither in order nor adjacent."""
+        return [
+            1 + (request * (self.drafts + 1) + column) * 11 % (_SLOTS - 1)
+            for column in range(self.drafts + 1)
+        ]
+
+    def batch(self, rows: Sequence[Row]) -> Any:
+        tokens, contexts, drafts = (_integers(rows, field) for field in ("tokens", "context", "drafts"))
+        starts = torch.nn.functional.pad(tokens.cumsum(0), (1, 0)).int()
+        return call_with_known(
+            CommonAttentionMetadata,
+            query_start_loc=starts,
+            query_start_loc_cpu=starts,
+            seq_lens=tokens + contexts,
+            seq_lens_cpu_upper_bound=tokens + contexts,
+            num_reqs=len(rows),
+            num_actual_tokens=int(starts[-1]),
+            max_query_len=int(tokens.max()),
+            max_seq_len=int((tokens + contexts).max()),
+            block_table_tensor=torch.tensor([self.slots(row.request) for row in rows], dtype=torch.int32),
+            slot_mapping=torch.zeros(int(starts[-1]), dtype=torch.long),
+            is_prefilling=(drafts < 0) & ((tokens > 1) | (contexts == 0)),
+        )
+
+    @contextlib.contextmanager
+    def step(self, rows: Sequence[Row]) -> Iterator[Any]:
+        metadata = self.builder.build(
+            0, self.batch(rows), _integers(rows, "accepted"), _integers(rows, "drafts")
+        )
+        context = SimpleNamespace(
+            no_compile_layers={NAME: self.module}, attn_metadata={NAME: metadata}, virtual_engine=0
+        )
+        with forward_context.override_forward_context(context):
+            yield metadata
+
+    def forward(self, rows: Sequence[Row], hidden: Tensor, module: Any = None) -> Tensor:
+        """The whole layer. `module` may be a compiled version of it."""
+        with self.step(rows):
+            if "output" not in inspect.signature(self.module.forward).parameters:
+                return (module or self.module)(hidden)
+            (module or self.module)(hidden, output := torch.zeros_like(hidden))
+            return output
+
+    def random_projections(self, tokens: int) -> tuple[Tensor, Tensor]:
+        layer = self.described()
+        widths = layer.channels + layer.value_heads * layer.value_size, 2 * layer.value_heads
+        qkvz, ba = (torch.randn(tokens, width).to(self.dtype) for width in widths)
+        return qkvz, ba
+
+    def triton_core(self, rows: Sequence[Row], qkvz: Tensor, ba: Tensor) -> Tensor:
+        """What a CUDA worker runs between the projections."""
+        layer = self.described()
+        b, a = (half.contiguous() for half in ba.chunk(2, dim=1))
+        out = torch.zeros(len(qkvz), layer.value_heads, layer.value_size, dtype=self.dtype)
+        with self.step(rows):
+            self.module._forward_core(qkvz[:, : layer.channels].clone(), b, a, out)
+        return out
+
+
+def _integers(rows: Sequence[Row], field: str) -> Tensor:
+    return torch.tensor([getattr(row, field) for row in rows], dtype=torch.int32)
