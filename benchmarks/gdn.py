@@ -33,7 +33,14 @@ def seconds(device, functions, rounds):
 
 def measure(batch, options):
     state_dtype = getattr(torch, options.state_dtype)
-    step = Step([TOKENS] * batch, TOKENS, **QWEN_9B, dtype=torch.bfloat16, state_dtype=state_dtype, device=options.device)
+    step = Step(
+        [TOKENS] * batch,
+        TOKENS,
+        **QWEN_9B,
+        dtype=torch.bfloat16,
+        state_dtype=state_dtype,
+        device=options.device,
+    )
     exact = dataclasses.replace(step, dtype=torch.float32, interleaved=True)
     error = max(largest_differences(exact))
     del exact
@@ -43,14 +50,17 @@ def measure(batch, options):
         step.run(plan, in_place=False)
     with OperationCounter() as looped:
         step.run_loop()
-    states = step.layer.recurrent_state
+    # The same number of bytes, contiguous, in the type that torch sums fastest.
+    states = torch.zeros(1 + TOKENS * batch, step.layer.recurrent_state[0].nbytes // 4, device=options.device)
 
     def floor():
         states[1 : 1 + batch].sum()
         for t in range(TOKENS):
             states[1 + t * batch : 1 + (t + 1) * batch].fill_(0.5)
 
-    ours, loop, least = seconds(options.device, [lambda: step.run(plan), step.run_loop, floor], options.rounds)
+    ours, loop, least = seconds(
+        options.device, [lambda: step.run(plan), step.run_loop, floor], options.rounds
+    )
     print(
         f"batch {batch:2}: {ours * 1e3:6.2f} ms, {ours / loop:.2f} of the loop, {ours / least:.2f} times the floor; "
         f"on an accelerator {batched.operations} operations (+{planning.operations} a step) and "
@@ -72,7 +82,9 @@ def main():
         parser.error(f"torch cannot use the device {options.device!r}: {error}")
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
-    print(f"torch {torch.__version__} on {options.device}; scratch is at most {fallback.SCRATCH_BYTES >> 20} MiB")
+    print(
+        f"torch {torch.__version__} on {options.device}; scratch is at most {fallback.SCRATCH_BYTES >> 20} MiB"
+    )
     correct = all([measure(batch, options) for batch in (1, 8, 32)])  # noqa: C419
     print("The fallback matches the loop." if correct else "THE FALLBACK DIFFERS FROM THE LOOP.")
     return int(not correct)

@@ -49,7 +49,7 @@ def _free_port():
 
 
 class Server:
-    def __init__(self, model, options, overlay, scratch, vllm=(BIN / "vllm",)):
+    def __init__(self, model, options, overlay, scratch, vllm=(BIN / "vllm",), variables=None):
         port = _free_port()
         options = {
             **ENGINE_OPTIONS,
@@ -67,7 +67,7 @@ class Server:
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
                 command,
-                env=shim_environment(scratch, overlay),
+                env=shim_environment(scratch, overlay) | (variables or {}),
                 stdout=log,
                 stderr=log,
                 start_new_session=True,

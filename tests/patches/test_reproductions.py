@@ -16,6 +16,15 @@ ALL = object()
 # Every case that is not listed here must fail on stock.
 CLEAN_ON_STOCK = {
     ("grammar-termination", "0.35.0"): ALL,
+    ("gdn-draftless-state", "0.35.0"): ALL,
+    ("gdn-gate-order", "0.35.0"): ALL,
+    **{("gdn-xpu-drafts", release): ALL for release in ("0.19.0", "0.35.0")},
+    ("gdn-xpu-drafts", "0.26.0"): {
+        "two prefills, with drafts configured",
+        "drafts, Qwen3.5 layout",
+        "drafts, Qwen3-Next layout",
+    },
+    **{("gdn-xpu-takeover", release): ALL for release in ("0.19.0", "0.20.1", "0.35.0")},
     ("lazy-warmups", "0.19.0"): ALL,
     ("lazy-warmups", "0.20.1"): {
         "kernel warmup",

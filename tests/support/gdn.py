@@ -41,7 +41,9 @@ class Step:
             activation="silu",
             a_log=self._random(heads).float() - 2,
             dt_bias=self._random(heads),
-            conv_state=self._pages(slots, (self.width - 2 + self.columns, channels), self.conv_dtype or self.dtype),
+            conv_state=self._pages(
+                slots, (self.width - 2 + self.columns, channels), self.conv_dtype or self.dtype
+            ),
             recurrent_state=self._pages(slots, (heads, self.value_size, self.key_size), self.state_dtype),
         )
         lengths = torch.tensor(self.lengths)

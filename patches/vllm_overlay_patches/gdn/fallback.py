@@ -11,6 +11,7 @@ tokens that change nothing, and whose writes repeat the last real token's.
 In the shapes: B requests, T tokens, W convolution width, H key heads of size K, each with R value heads of size V.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cache
 
@@ -20,6 +21,7 @@ from torch.nn import functional
 
 SCRATCH_BYTES = 256 << 20
 """The most recurrent state that an accelerator holds in fp32 at once. A larger batch is done in parts."""
+_REQUESTS_IN_CACHE = 4
 _NULL_SLOT = 0  # vLLM never gives it to a request
 _NORM_EPSILON = 1e-6
 
@@ -73,7 +75,7 @@ class Plan:
         last_real = tokens.minimum(lengths - 1).clamp(min=0)
 
         self.inputs = self.positions[(first + last_real).clamp(max=count - 1)]  # [B, T]
-        self.silence = torch.where(tokens < lengths, 0.0, -torch.inf).float()[..., None]  # [B, T, 1]
+        self.padding = (tokens >= lengths)[..., None]  # [B, T, 1]
         self.state_from = slots.gather(1, resumed)[:, 0]
         self.state_to = slots.gather(1, last_real).T.contiguous()  # [T, B]
         self.window_slot = slots[:, :1]
@@ -85,6 +87,7 @@ class Plan:
             max=len(slots) - 1
         )
         self.token_of = (numbers[:count] - starts[self.request_of]).clamp(max=drafted - 1)
+        self.closed_gate = torch.full((1,), -torch.inf, dtype=torch.float32, device=slots.device)
         self.least_norm = torch.full((), _NORM_EPSILON**0.5, dtype=torch.float32, device=slots.device)
 
 
@@ -93,7 +96,7 @@ def step(
 ) -> None:
     """Advances both caches, and fills the speculative tokens' rows of `out`, which is [tokens, value heads, V].
 
-    `in_place` works on the cache one request at a time, which suits a CPU and is the default there.
+    `in_place` works on the cache a few requests at a time, which suits a CPU and is the default there.
     """
     _check(layer, plan, qkvz, ba)
     batch, tokens = plan.inputs.shape
@@ -147,6 +150,7 @@ def _convolve(layer: Layer, plan: Plan, qkvz: Tensor) -> Tensor:
         fresh = qkvz[plan.inputs[..., None], columns]
     else:
         fresh = qkvz[:, : layer.channels][plan.inputs]
+    fresh.masked_fill_(plan.padding, 0)  # a closed gate would still let a NaN through
     cache = layer.conv_state
     window = torch.cat([cache[plan.window_slot, plan.window_from], fresh], dim=1)
     cache[plan.window_slot, plan.window_to] = window[plan.requests, plan.window_kept].to(cache.dtype)
@@ -171,11 +175,11 @@ def _flat_order(heads: int, key_size: int, channels: int, width: int, device: to
 
 def _gates(layer: Layer, plan: Plan, ba: Tensor) -> tuple[Tensor, Tensor]:
     """How much each token writes, and how much of the state it keeps: [B, H, T, R, 1] each."""
-    raw = ba[plan.inputs] + plan.silence  # minus infinity writes nothing and keeps all
+    raw = torch.where(plan.padding, plan.closed_gate, ba[plan.inputs])  # writes nothing and keeps all
     groups = layer.key_heads if layer.interleaved else 1
     b, a = (half.flatten(2) if groups == 1 else half for half in raw.unflatten(2, (groups, 2, -1)).unbind(3))
     rates = functional.softplus(a + layer.dt_bias.view(a.shape[2:]))
-    decay = rates.mul_(layer.a_log.float().exp().view(a.shape[2:])).neg_().exp_()
+    decay = torch.pow(1 / math.e, rates.mul_(layer.a_log.float().exp().view(a.shape[2:])))
     shape = (*plan.inputs.shape, layer.key_heads, -1, 1)
     return b.sigmoid().view(shape).transpose(1, 2), decay.view(shape).transpose(1, 2)
 
@@ -229,24 +233,24 @@ def _advance_in_place(states: Tensor, plan: Plan, tokens: _Tokens) -> Tensor:
     """Each new state is computed straight into its slot, from one that is still in the processor's cache."""
     batch, heads, count, groups, size = tokens.values.shape
     slots = states.unflatten(1, (heads, groups))
-    recalled = tokens.pairs.new_zeros(batch, heads, count, 2, groups, size)
-    scratch = None if states.dtype == torch.float32 else tokens.pairs.new_empty(slots.shape[1:])
-    for row, (source, targets) in enumerate(
-        zip(plan.state_from.tolist(), plan.state_to.T.tolist(), strict=True)
-    ):
-        if source == _NULL_SLOT:
-            continue
-        part = tokens.part(slice(row, row + 1))
-        state = slots[source] if scratch is None else scratch.copy_(slots[source])
-        torch.bmm(
-            part.pairs[0].flatten(1, 2), state.flatten(1, 2).mT, out=recalled[row].view(heads, 2 * count, -1)
-        )
-        corrections = part.corrections(recalled[row : row + 1])
-        for t, target in enumerate(dict.fromkeys(targets)):
-            state = torch.mul(
-                state, part.decay[0, :, t, :, None], out=slots[target] if scratch is None else scratch
-            )
-            state.addcmul_(corrections[t][0, ..., None], part.pairs[0, :, t, 1, None, None])
-            if scratch is not None:
-                slots[target].copy_(state)
+    recalled = tokens.pairs.new_empty(batch, heads, count, 2, groups, size)
+    widened = states.dtype != torch.float32
+    scratch = tokens.pairs.new_empty(_REQUESTS_IN_CACHE * widened, *slots.shape[1:])
+    sources, targets = plan.state_from.tolist(), plan.state_to.T.tolist()
+    for start in range(0, batch, _REQUESTS_IN_CACHE):
+        rows = slice(start, start + _REQUESTS_IN_CACHE)
+        part, starting = tokens.part(rows), []
+        for row, source in enumerate(sources[rows]):
+            starting.append(scratch[row].copy_(slots[source]) if widened else slots[source])
+            answers = starting[row].flatten(1, 2) @ part.pairs[row].flatten(1, 2).mT  # the quicker way round
+            recalled[start + row].view(heads, 2 * count, -1).copy_(answers.mT)
+        corrections = part.corrections(recalled[rows])
+        for row, state in enumerate(starting):
+            for t, target in enumerate(filter(None, dict.fromkeys(targets[start + row]))):  # the real tokens
+                state = torch.mul(
+                    state, part.decay[row, :, t, :, None], out=state if widened else slots[target]
+                )
+                state.addcmul_(corrections[t][row, ..., None], part.pairs[row, :, t, 1, None, None])
+                if widened:
+                    slots[target].copy_(state)
     return recalled

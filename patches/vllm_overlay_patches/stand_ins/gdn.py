@@ -186,10 +186,11 @@ class Rig:
 
     def forward(self, rows: Sequence[Row], hidden: Tensor, module: Any = None) -> Tensor:
         """The whole layer. `module` may be a compiled version of it."""
+        module = self.module if module is None else module
         with self.step(rows):
             if "output" not in inspect.signature(self.module.forward).parameters:
-                return (module or self.module)(hidden)
-            (module or self.module)(hidden, output := torch.zeros_like(hidden))
+                return module(hidden)
+            module(hidden, output := torch.zeros_like(hidden))
             return output
 
     def random_projections(self, tokens: int) -> tuple[Tensor, Tensor]:

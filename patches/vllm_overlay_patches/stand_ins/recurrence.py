@@ -46,7 +46,7 @@ def continue_from(
 ) -> tuple[Tensor, list[Tensor], Tensor]:
     """All the convolution's inputs, the state after each token, and the outputs."""
     x, b, a = inputs
-    seen, states, outputs, state = torch.cat([history.to(x.dtype), x]), [], [], state.float()
+    seen, states, outputs, state = torch.cat([history, x]), [], [], state.float()
     for t in range(len(x)):
         state, output = next_token(layer, state, seen[t : t + len(history) + 1], b[t], a[t])
         states.append(state)

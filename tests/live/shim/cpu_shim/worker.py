@@ -1,12 +1,13 @@
 """The worker for `--worker-cls`: vLLM's CPU worker, with torch in place of the ops that the wheel lacks."""
 
 import importlib.util
+import os
 import tempfile
 
 import torch
 from vllm.v1.worker.cpu_worker import CPUWorker  # before the rest of vLLM: it stubs out CUDA streams
 
-from cpu_shim import attention, gated_delta, interpreter
+from cpu_shim import attention, gated_delta, interpreter, xpu_route
 
 
 class Worker(CPUWorker):
@@ -34,4 +35,6 @@ def _replace_missing_ops():
     attention.install()
     if importlib.util.find_spec(gated_delta.CPU_OPS):
         gated_delta.install()
+    if os.environ.get("CPU_SHIM_PLAYS_XPU"):
+        xpu_route.install()
     interpreter.install()
