@@ -15,24 +15,14 @@ PROMPTS = [
     " ".join([word] * count)
     for word, count in zip("a bee can dig every fine".split(), range(3, 60, 9), strict=False)
 ]  # noqa: SIM905
-DRAFTERS = {
-    "mtp": HYBRID["speculative_config"],
-    # It drafts only when it finds a match, so steps without drafts follow accepted ones.
-    "ngram": {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 3, "prompt_lookup_max": 3},
-}
-# With so few tokens to choose from, a random model repeats itself.
-STEERING = {"mtp": {}, "ngram": {"allowed_token_ids": [1000, 1001, 1002]}}
+NGRAM = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 3, "prompt_lookup_max": 3}
 NEAR_TIE = 0.05
 """In nats. The rest of the model runs in bf16, and rounds differently in another batch."""
 
 
 @contextlib.contextmanager
 def serving(folder, scratch, **options):
-    options = {
-        name: value
-        for name, value in (HYBRID | {"logprobs_mode": "processed_logprobs"} | options).items()
-        if value is not None
-    }
+    options = {name: value for name, value in (HYBRID | options).items() if value is not None}
     server = Server(folder, options, True, scratch, variables=ON_XPU_PATH)
     try:
         server.wait_until_healthy()
@@ -53,13 +43,11 @@ def not_drafting(servers, hybrid_folder, tmp_path_factory):
         yield server
 
 
-def largest_shortfall(server, answer, **options):
+def largest_shortfall(server, answer):
     """How far below the server's own choice any of the answer's tokens is."""
     text, wanted, shortfalls = list(answer.prompt_token_ids), list(answer.token_ids), []
     while wanted:  # after a near-tie the texts part, so the server is given the answer so far
-        plain = complete(
-            server, text, max_tokens=len(wanted), logprobs=5, return_tokens_as_token_ids=True, **options
-        )
+        plain = complete(server, text, max_tokens=len(wanted), logprobs=5, return_tokens_as_token_ids=True)
         for token, choices in zip(plain.token_ids, plain.logprobs.top_logprobs, strict=True):
             text.append(wanted.pop(0))
             shortfalls.append(max(choices.values()) - choices.get(f"token_id:{text[-1]}", -100))
@@ -68,21 +56,38 @@ def largest_shortfall(server, answer, **options):
     return max(shortfalls)
 
 
-@pytest.mark.parametrize("method", DRAFTERS)
-def test_drafting_gives_the_greedy_text_of_not_drafting(not_drafting, hybrid_folder, tmp_path, method):
-    with serving(hybrid_folder, tmp_path, speculative_config=DRAFTERS[method]) as server:
-
-        def answer(prompt):
-            return complete(server, prompt, max_tokens=24 + len(prompt) % 9, **STEERING[method])
-
-        with ThreadPoolExecutor(4) as pool:
-            answers = list(pool.map(answer, PROMPTS))
+def answers_with_drafts(folder, scratch, drafter, **sampling):
+    with serving(folder, scratch, speculative_config=drafter) as server, ThreadPoolExecutor(4) as pool:
+        asked = [
+            pool.submit(complete, server, each, max_tokens=32 + len(each) % 9, **sampling) for each in PROMPTS
+        ]
+        answers = [each.result() for each in asked]
         accepted, offered = (
             server.metric(f"spec_decode_num_{kind}_tokens_total") for kind in ("accepted", "draft")
         )
         steps = re.findall(r"GDN fallback: (\d+) requests, (\d+) others", server.log())
     assert 0 < accepted < offered
     assert any(int(requests) > 1 for requests, _ in steps) and any(int(others) for _, others in steps)
-    found = [largest_shortfall(not_drafting, each, **STEERING[method]) for each in answers]
-    print(accepted, offered, found)
-    assert max(found) < NEAR_TIE
+    return answers
+
+
+def test_mtp_gives_the_greedy_text_of_not_drafting(not_drafting, hybrid_folder, tmp_path):
+    answers = answers_with_drafts(hybrid_folder, tmp_path, HYBRID["speculative_config"])
+    assert max(largest_shortfall(not_drafting, answer) for answer in answers) < NEAR_TIE
+
+
+def test_steps_without_drafts_go_on_from_the_accepted_token(not_drafting, hybrid_folder, tmp_path):
+    """Random text of four tokens repeats at times, so the n-gram drafter is right, wrong and silent in turn."""
+    sampling = {"temperature": 1, "seed": 1, "allowed_token_ids": [1000, 1001, 1002, 1003], "logprobs": 0}
+    differences = []
+    for answer in answers_with_drafts(hybrid_folder, tmp_path, NGRAM, **sampling):
+        text = [*answer.prompt_token_ids, *answer.token_ids]
+        scores = complete(not_drafting, text, max_tokens=1, prompt_logprobs=0).prompt_logprobs[
+            -len(answer.token_ids) :
+        ]
+        for token, score, drafted in zip(
+            answer.token_ids, scores, answer.logprobs.token_logprobs, strict=True
+        ):
+            differences.append(abs(score[str(token)]["logprob"] - drafted))
+    print("DIFF", max(differences))
+    assert max(differences) < NEAR_TIE

@@ -17,7 +17,8 @@ def refuses_ragged_drafts() -> bool:
 
 def keeps_a_window_in_each_slot() -> bool:
     """Where vLLM's other kernels and the fallback keep one longer convolution window, in the first slot."""
-    return _older_than((0, 1, 14), pinned_from_vllm=(0, 29))
+    is_given_drafts = (parse_release(vllm_version()) or (0, 23)) >= (0, 23)
+    return is_given_drafts and _older_than((0, 1, 14), pinned_from_vllm=(0, 29))
 
 
 def _older_than(kernels: tuple[int, ...], pinned_from_vllm: tuple[int, ...]) -> bool:
