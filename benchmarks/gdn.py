@@ -12,7 +12,6 @@ import time
 import torch
 
 from tests.support.gdn import OperationCounter, Step, largest_differences
-from vllm_overlay_patches.gdn import fallback
 
 QWEN_9B = {"key_heads": 16, "value_heads": 32, "key_size": 128, "value_size": 128}
 TOKENS = 3
@@ -62,7 +61,8 @@ def measure(batch, options):
         options.device, [lambda: step.run(plan), step.run_loop, floor], options.rounds
     )
     print(
-        f"batch {batch:2}: {ours * 1e3:6.2f} ms, {ours / loop:.2f} of the loop, {ours / least:.2f} times the floor; "
+        f"batch {batch:2}: {ours * 1e3:6.2f} ms, {ours / loop:.2f} of the loop, "
+        f"{ours / least:.2f} times the floor; "
         f"on an accelerator {batched.operations} operations (+{planning.operations} a step) and "
         f"{batched.syncs + planning.syncs} syncs, the loop {looped.operations} and {looped.syncs}; "
         f"largest difference {error:.1e}"
@@ -82,9 +82,7 @@ def main():
         parser.error(f"torch cannot use the device {options.device!r}: {error}")
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
-    print(
-        f"torch {torch.__version__} on {options.device}; scratch is at most {fallback.SCRATCH_BYTES >> 20} MiB"
-    )
+    print(f"torch {torch.__version__} on {options.device}")
     correct = all([measure(batch, options) for batch in (1, 8, 32)])  # noqa: C419
     print("The fallback matches the loop." if correct else "THE FALLBACK DIFFERS FROM THE LOOP.")
     return int(not correct)

@@ -11,10 +11,7 @@ from tests.live.server import MODEL_NAME, Server
 
 pytestmark = pytest.mark.releases("0.26.0")
 ON_XPU_PATH = {"CPU_SHIM_PLAYS_XPU": "1", "VLLM_OVERLAY_ENABLE": "gdn-xpu-takeover"}
-PROMPTS = [
-    " ".join([word] * count)
-    for word, count in zip("a bee can dig every fine".split(), range(3, 60, 9), strict=False)
-]  # noqa: SIM905
+PROMPTS = [f"{word} " * (3 + 9 * row) for row, word in enumerate(["a", "bee", "can", "dig", "every", "fig"])]
 NGRAM = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 3, "prompt_lookup_max": 3}
 NEAR_TIE = 0.05
 """In nats. The rest of the model runs in bf16, and rounds differently in another batch."""
@@ -77,7 +74,7 @@ def test_mtp_gives_the_greedy_text_of_not_drafting(not_drafting, hybrid_folder, 
 
 
 def test_steps_without_drafts_go_on_from_the_accepted_token(not_drafting, hybrid_folder, tmp_path):
-    """Random text of four tokens repeats at times, so the n-gram drafter is right, wrong and silent in turn."""
+    """Random text of four tokens repeats at times, so the drafter is right, wrong and silent in turn."""
     sampling = {"temperature": 1, "seed": 1, "allowed_token_ids": [1000, 1001, 1002, 1003], "logprobs": 0}
     differences = []
     for answer in answers_with_drafts(hybrid_folder, tmp_path, NGRAM, **sampling):
@@ -89,5 +86,4 @@ def test_steps_without_drafts_go_on_from_the_accepted_token(not_drafting, hybrid
             answer.token_ids, scores, answer.logprobs.token_logprobs, strict=True
         ):
             differences.append(abs(score[str(token)]["logprob"] - drafted))
-    print("DIFF", max(differences))
     assert max(differences) < NEAR_TIE

@@ -8,7 +8,8 @@ A request has one slot for each token of a full draft. With n tokens accepted la
 Nothing here waits for the device, and shapes never depend on values. So short drafts are padded with
 tokens that change nothing, and whose writes repeat the last real token's.
 
-In the shapes: B requests, T tokens, W convolution width, H key heads of size K, each with R value heads of size V.
+In the shapes: B requests, T tokens, a convolution of width W, and H key heads of size K, each with
+R value heads of size V.
 """
 
 import math
@@ -56,8 +57,8 @@ class Layer:
 class Plan:
     """The indices of one step, which all layers with the same slots share.
 
-    `starts` are the requests' boundaries among the speculative tokens, and `positions` those tokens' places in
-    the batch. A request with no tokens, or whose first slot is 0 or -1, is padding.
+    `starts` are the requests' boundaries among the speculative tokens, and `positions` those tokens' places
+    in the batch. A request with no tokens, or whose first slot is 0 or -1, is padding.
     """
 
     def __init__(
@@ -94,7 +95,7 @@ class Plan:
 def step(
     layer: Layer, plan: Plan, qkvz: Tensor, ba: Tensor, out: Tensor, in_place: bool | None = None
 ) -> None:
-    """Advances both caches, and fills the speculative tokens' rows of `out`, which is [tokens, value heads, V].
+    """Advances both caches, and fills the speculative tokens' rows of `out`: [tokens, value heads, V].
 
     `in_place` works on the cache a few requests at a time, which suits a CPU and is the default there.
     """
@@ -211,7 +212,7 @@ class _Tokens:
 
 
 def _advance_copies(states: Tensor, plan: Plan, tokens: _Tokens) -> Tensor:
-    """A few large operations, whatever the batch. The copy is freed on return, so the next layer reuses it."""
+    """A few large operations, whatever the batch. The copy is freed, so the next layer reuses its memory."""
     batch, heads, count, groups, size = tokens.values.shape
     at_once = max(1, SCRATCH_BYTES // (4 * states[0].numel()))
     parts = []

@@ -1,4 +1,4 @@
-"""Upstream's seam: the custom op that holds a GDN layer's core on an XPU. torch.compile does not look inside."""
+"""Upstream's seam: the custom op that holds a GDN layer's core on an XPU, opaque to torch.compile."""
 
 import functools
 import inspect

@@ -1,4 +1,4 @@
-"""Intel's `gdn_attention` in torch, with the checks and the cache layout of the version that this vLLM pins."""
+"""Intel's `gdn_attention` in torch, with checks and the cache layout of the version that vLLM pins."""
 
 import importlib
 import sys
@@ -60,19 +60,18 @@ def _check(options: Any, tensors: dict[str, Tensor]) -> None:
     for name, tensor in (tensors | vars(options)).items():
         if isinstance(tensor, Tensor) and not name.endswith("_state") and not tensor.is_contiguous():
             raise RuntimeError(f"{name} must be contiguous")
-    if rows := options.num_prefills + options.num_decodes:
-        if (len(options.non_spec_query_start_loc) - 1, len(options.non_spec_state_indices_tensor)) != (
-            rows,
-            rows,
-        ):
-            raise RuntimeError(f"there must be {rows} rows without drafts")
-    if not options.num_spec_decodes and len(tensors["qkvz"]) != options.num_actual_tokens:
+    rows, drafting = options.num_prefills + options.num_decodes, options.num_spec_decodes
+    if rows and {len(options.non_spec_query_start_loc) - 1, len(options.non_spec_state_indices_tensor)} != {
+        rows
+    }:
+        raise RuntimeError(f"there must be {rows} rows without drafts")
+    if not drafting and len(tensors["qkvz"]) != options.num_actual_tokens:
         raise RuntimeError(f"there must be {options.num_actual_tokens} tokens")
-    if options.num_spec_decodes and xpu_kernels.refuses_ragged_drafts():
-        if len(options.spec_token_indx) != options.spec_state_indices_tensor.numel():
-            raise RuntimeError(
-                "Expected spec_token == num_spec_decodes * (num_speculative_tokens + 1) to be true"
-            )
+    ragged = drafting and len(options.spec_token_indx) != options.spec_state_indices_tensor.numel()
+    if ragged and xpu_kernels.refuses_ragged_drafts():
+        raise RuntimeError(
+            "Expected spec_token == num_spec_decodes * (num_speculative_tokens + 1) to be true"
+        )
 
 
 def _drafts(layer: Layer, options: Any, qkvz: Tensor, ba: Tensor, out: Tensor) -> None:

@@ -66,8 +66,8 @@ def test_nothing_else_is_written_and_a_poisoned_request_harms_no_other(in_place)
         rows = [(own[:length], length) for own, length in zip(step.slots.tolist(), step.lengths, strict=True)]
         own_slots = {
             "conv_state": [own[0] for own, _ in rows if own],
-            "recurrent_state": sum((own for own, _ in rows), []),
-        }  # noqa: RUF017
+            "recurrent_state": [slot for own, _ in rows for slot in own],
+        }
         victim = next(row for row, length in enumerate(step.lengths) if length)
         poisoned = step.positions[step.starts[victim] : step.starts[victim + 1]]
         step.qkvz[poisoned] = step.ba[poisoned] = torch.nan

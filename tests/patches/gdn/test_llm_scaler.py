@@ -42,8 +42,8 @@ class Qwen3_5GatedDeltaNet(layer_class()):
             torch.ops._xpu_C.gdn_attention(
                 core, gate, self.in_proj_qkvz(hidden_states)[0], self.in_proj_ba(hidden_states)[0],
                 self.num_k_heads, self.num_v_heads, self.head_k_dim, self.head_v_dim,
-                conv_state=window, ssm_state=state, conv_weights=self.conv1d.weight.flatten(1), conv_bias=None,
-                activation="silu", A_log=self.A_log, dt_bias=self.dt_bias, tp_size=1,
+                conv_state=window, ssm_state=state, conv_weights=self.conv1d.weight.flatten(1),
+                conv_bias=None, activation="silu", A_log=self.A_log, dt_bias=self.dt_bias, tp_size=1,
                 **{name: getattr(batch, name) for name in ROWS},
             )
         output[:] = self.out_proj(self.norm(core.flatten(0, 1), gate.flatten(0, 1)).view(len(core), -1))[0]

@@ -23,7 +23,7 @@ def xpu_rig(takeover=True, **options):
 
 
 def in_transformers(rig):
-    """Older transformers lack Qwen3.5. Its layer is Qwen3-Next's, with the projections' rows in another order."""
+    """Older transformers lack Qwen3.5. Its layer is Qwen3-Next's, with the projections' rows reordered."""
     import torch
     from transformers.models.qwen3_next.modeling_qwen3_next import Qwen3NextConfig, Qwen3NextGatedDeltaNet
 

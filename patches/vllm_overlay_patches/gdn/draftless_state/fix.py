@@ -1,7 +1,7 @@
 """After n accepted tokens a request's state is in its n-th slot, but a step without drafts reads the first.
 
-The state is moved there while the step's metadata is built, which is outside any captured graph. The step then
-runs on the same kernels as on stock.
+The state is moved there while the step's metadata is built, which is outside any captured graph. The step
+then runs on the same kernels as on stock.
 """
 
 import inspect

@@ -67,7 +67,7 @@ def _slots(builder: Any, batch: Any) -> Any:
 
 
 def _caches(layer: Any) -> tuple[Any, Any] | None:
-    """The window as [slots, rows, channels], and the recurrent state. Kimi's layers share the builder only."""
+    """The window as [slots, rows, channels], and the state. Kimi's layers share only the builder."""
     if not hasattr(layer, "conv1d") or not getattr(layer, "num_spec", 0):
         return None
     caches = layer.kv_cache

@@ -1,4 +1,4 @@
-"""Intel's llm-scaler 0.14 builds, whose `forward_xpu` projects, refuses drafts and calls the kernel, all in one.
+"""Intel's llm-scaler 0.14 builds, whose `forward_xpu` projects, refuses drafts and calls the kernel.
 
 Their projections differ by build and by quantization, so the method itself must run. It is shown a batch of
 prefills, which steers it past the refusal and its ESIMD decode paths, and its kernel call is caught.

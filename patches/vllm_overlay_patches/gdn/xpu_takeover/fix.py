@@ -1,4 +1,4 @@
-"""Takes even the batches that the kernel would accept: some versions keep the convolution state differently."""
+"""Takes even the batches that the kernel would accept: some versions keep the window differently."""
 
 from vllm_overlay import NotNeeded, Target
 from vllm_overlay_patches.gdn import xpu_kernels, xpu_op
