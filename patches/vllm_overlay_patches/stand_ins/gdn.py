@@ -23,7 +23,6 @@ from vllm_overlay.modules import locate
 from vllm_overlay_patches.gdn import fallback, xpu_batches
 from vllm_overlay_patches.stand_ins import xpu
 from vllm_overlay_patches.stand_ins.engine import call_with_known
-from vllm_overlay_patches.stand_ins.worker import Inert
 
 NAME = "model.layers.0.linear_attn"
 _HOMES = (
@@ -98,8 +97,13 @@ class Rig:
             use_mla=False,
             is_moe=False,
         )
-        self.config.speculative_config = Inert(
-            method="mtp", num_speculative_tokens=self.drafts, max_num_new_slots_for_drafting=0
+        self.config.speculative_config = SimpleNamespace(
+            method="mtp",
+            num_speculative_tokens=self.drafts,
+            parallel_drafting=False,
+            enable_adaptive_verification=False,
+            max_num_new_slots_for_drafting=0,
+            use_eagle_block_drop=lambda: False,
         )
         parallel_state._TP = SimpleNamespace(
             world_size=self.ranks, rank_in_group=0, all_reduce=lambda part: part
