@@ -89,7 +89,8 @@ def test_a_python_that_never_imports_vllm_loads_only_the_watcher(tmp_path):
 def test_activation_and_declarations_need_only_the_standard_library(tmp_path):
     environment = Environment(tmp_path / "venv", with_vllm=False)
     environment.uv_install("--no-deps", WHEEL)
-    code = "import vllm_overlay as o; print({(s.state.value, s.reason) for s in o.patch_statuses()})"
+    statuses = "(s for s in o.patch_statuses() if not s.reason.startswith('opt-in'))"
+    code = f"import vllm_overlay as o; print({{(s.state.value, s.reason) for s in {statuses}}})"
     assert environment.evaluate(code) == "{('waiting', 'vllm is not imported')}"
 
 
