@@ -29,7 +29,12 @@ def _import_a_gdn_layer():
     importlib.import_module("vllm_overlay_patches.stand_ins").prepare_gdn()
 
 
+def _import_a_hybrid_model():
+    importlib.import_module("vllm_overlay_patches.stand_ins").prepare_kv_planning()
+
+
 PREPARATIONS = {
+    "with_kv_planning": _import_a_hybrid_model,
     "with_gdn": _import_a_gdn_layer,
     "before_vllm": _import_torch,
     "with_stand_ins": _import_vllm_over_stand_ins,

@@ -5,6 +5,7 @@ import importlib
 SCRIPTED_MODEL = "a script plays the model, on the CPU"
 HOST_MEMORY = "host memory plays the GPU's, and no kernel runs"
 PRETEND_CUDA = "a pretend CUDA device, on which no kernel runs"
+LEDGER = "a pretend CUDA device, and a ledger of token counts in place of recurrent states"
 INTERPRETER = "Triton's interpreter plays the GPU"
 TORCH_FOR_SYCL = "torch, on the CPU, plays the XPU's kernel"
 
@@ -20,6 +21,12 @@ def prepare_cuda() -> None:
     importlib.import_module(f"{__name__}.cuda").become_the_platform()
     importlib.import_module("vllm.model_executor.warmup.kernel_warmup")
     importlib.import_module(f"{__name__}.worker").llama_config()
+
+
+def prepare_kv_planning() -> None:
+    """Like `prepare_cuda`, for planning a hybrid model's KV cache."""
+    importlib.import_module(f"{__name__}.cuda").become_the_platform()
+    importlib.import_module(f"{__name__}.kv_engine").warm_up()
 
 
 def prepare_gdn() -> None:

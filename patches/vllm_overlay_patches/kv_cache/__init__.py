@@ -1,0 +1,1 @@
+"""Patches for how the KV cache is planned and resumed from."""

@@ -1,0 +1,29 @@
+from vllm_overlay import Hook, Patch
+
+_FAMILY = "vllm_overlay_patches.kv_cache"
+
+PATCH = Patch(
+    name="kv-page-size",
+    family="kv-cache",
+    summary="layers whose KV pages do not divide each other still get a sound cache plan",
+    symptoms=(
+        "The page size of the layer is not divisible by the maximum page size",
+        "page size is not divisible by the maximum page size and cannot be padded",
+        "assert new_spec.page_size_bytes == max_page_size",
+        "block_size must be divisible by hash_block_size",
+        "Padded KV pages do not support kernel block splitting",
+        "does not store blocks as dense, unpadded pages",
+    ),
+    upstream=tuple(
+        f"https://github.com/vllm-project/vllm/issues/{number}"
+        for number in (38979, 43626, 46480, 42927, 51752, 55622)
+    ),
+    hooks=[
+        Hook("vllm.v1.core.kv_cache_utils", f"{_FAMILY}.replanning:wrap_planner"),
+        Hook("vllm.v1.core.kv_cache_planning", f"{_FAMILY}.replanning:wrap_planner", optional=True),
+        Hook("vllm.v1.worker.worker_base", f"{_FAMILY}.workers:take_part"),
+        Hook("vllm.v1.worker.gpu.attn_utils", f"{__package__}.fix:divide_padding", optional=True),
+    ],
+    reproduction=f"{__package__}.reproduction:CASES",
+    preload="vllm_overlay_patches.stand_ins:prepare_kv_planning",
+)

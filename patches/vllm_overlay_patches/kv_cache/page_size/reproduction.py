@@ -1,0 +1,68 @@
+"""Takes hybrid models through vLLM's start-up as far as the cache's tensors and the scheduler."""
+
+from collections.abc import Callable
+from functools import partial
+
+from vllm_overlay import Case, Fault
+from vllm_overlay.errors import describe
+from vllm_overlay_patches.kv_cache.replanning import raised_while_unifying
+from vllm_overlay_patches.stand_ins import PRETEND_CUDA, cuda
+from vllm_overlay_patches.stand_ins.kv_engine import Engine, Extra, takes_argument
+from vllm_overlay_patches.stand_ins.kv_models import kimi_linear, qwen
+from vllm_overlay_patches.stand_ins.kv_views import overwritten_layer
+
+_SIGNS = ("page size", "hash_block_size", "out of bounds for storage", "unpadded pages", "kernel block split")
+
+
+def _starts(start: Callable[[], Engine | None]) -> None:
+    try:
+        if (engine := start()) is None:
+            return
+        engine.new_scheduler()
+        overwritten = [layer for worker in engine.workers if (layer := overwritten_layer(worker))]
+    except (AssertionError, NotImplementedError, RuntimeError, ValueError) as error:
+        if any(sign in str(error) for sign in _SIGNS) or raised_while_unifying(error):
+            raise Fault(describe(error)) from error
+        raise
+    if overwritten:
+        raise Fault(f"the cache of {overwritten[0]} is overwritten by another block")
+
+
+def _a_wider_drafter() -> Engine:
+    return Engine(qwen(8, 2, 32), [Extra(1, 8)], drafts=3)
+
+
+def _a_narrow_drafter_on_flashinfer() -> Engine:
+    return Engine(qwen(4, 4, 48), [Extra(1, 3)], drafts=3, attention_backend="FLASHINFER")
+
+
+def _a_window_left_out_of_fp8() -> Engine | None:
+    if not takes_argument("kv_cache_dtype_skip_layers"):
+        return None
+    skipped = {"kv_cache_dtype": "fp8", "kv_cache_dtype_skip_layers": ["sliding_window"]}
+    return Engine(qwen(4, 4, 48), [Extra(1, 8, window=2048)], **skipped)
+
+
+def _latent_attention_with_a_drafter() -> Engine:
+    cuda.set_capability(9, 0)
+    return Engine(kimi_linear(layers=4), [Extra(1, 8)], drafts=3)
+
+
+def _a_stage_with_no_attention() -> Engine:
+    engine = Engine(qwen(8, 2, 64), first_stage_layers=3)
+    blocks = [(each.cache_config.block_size, each.cache_config.mamba_block_size) for each in engine.workers]
+    if len(set(blocks)) > 1:
+        raise Fault(f"the stages' attention and recurrent blocks are {blocks[0]} and {blocks[1]} tokens")
+    return engine
+
+
+CASES = [
+    Case(name, partial(_starts, start), PRETEND_CUDA)
+    for name, start in {
+        "a wider drafter": _a_wider_drafter,
+        "a narrow drafter on FlashInfer": _a_narrow_drafter_on_flashinfer,
+        "a window left out of fp8": _a_window_left_out_of_fp8,
+        "latent attention with a drafter": _latent_attention_with_a_drafter,
+        "a pipeline stage with no attention": _a_stage_with_no_attention,
+    }.items()
+]

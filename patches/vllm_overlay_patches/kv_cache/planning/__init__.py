@@ -1,0 +1,1 @@
+"""The arithmetic of KV cache plans. Nothing here imports vLLM or torch."""

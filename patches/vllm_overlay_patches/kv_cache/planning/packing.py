@@ -1,0 +1,120 @@
+"""Puts layers into groups so that the pool holds the most tokens."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from vllm_overlay_patches.kv_cache.planning.geometry import Geometry, Group, Kind, Plan
+from vllm_overlay_patches.kv_cache.planning.sizes import (
+    Sizes,
+    blocks_for,
+    multiples_from,
+    price_of_hits,
+    smallest_page,
+    uniform_sizes,
+)
+
+
+class _Bucket(NamedTuple):
+    """Layers that may share a group."""
+
+    layers: tuple[str, ...]
+    block: int
+    blocks_per_request: int
+    recurrent: bool
+
+
+class _Candidate(NamedTuple):
+    price: float
+    groups: int
+    build: Callable[[], Plan]
+
+
+def roomiest_plans(geometry: Geometry, most_groups: int) -> Iterator[Plan]:
+    """Plans with at most so many groups, best first."""
+    candidates = [*_uniform(geometry), *(_overlaid(geometry) if geometry.mixed_pages else ())]
+    allowed = (each for each in candidates if each.groups <= most_groups)
+    return (each.build() for each in sorted(allowed, key=lambda each: (each.price, each.groups)))
+
+
+def uniform_plan(geometry: Geometry, sizes: Sizes, width: int) -> Plan:
+    """Groups of at most `width` layers, all with the same page."""
+    buckets = _buckets(geometry, sizes.blocks)
+    return _plan([group for bucket in buckets for group in _spread(bucket, [sizes.page] * width)])
+
+
+def _uniform(geometry: Geometry) -> Iterator[_Candidate]:
+    for sizes in uniform_sizes(geometry):
+        buckets = _buckets(geometry, sizes.blocks)
+        hits = price_of_hits(geometry, [each.block for each in buckets if not each.recurrent])
+        for width in _widths(buckets):
+            groups, blocks = _count(buckets, [width] * len(buckets))
+            price = blocks * width * sizes.page * hits
+            yield _Candidate(price, groups, partial(uniform_plan, geometry, sizes, width))
+
+
+def _widths(buckets: Sequence[_Bucket]) -> set[int]:
+    counts = (len(bucket.layers) for bucket in buckets)
+    return {-(-count // groups) for count in counts for groups in range(1, count + 1)}
+
+
+def _overlaid(geometry: Geometry) -> Iterator[_Candidate]:
+    """One group of attention layers, each with just the page it needs. The rest overlay its first layers."""
+    for lead in geometry.attention:
+        rest = (kind for kind in geometry.attention if kind.policy == lead.policy and kind is not lead)
+        hosts = [lead, *sorted(rest, key=lambda kind: -kind.token_bytes)]
+        if len(hosts) == 1:
+            continue
+        least = smallest_page([lead, *(kind for kind in geometry.kinds if kind not in hosts)])
+        step = math.lcm(*(kind.step for kind in hosts))
+        for block in multiples_from(-(-least // lead.token_bytes), step):
+            yield from _overlays_of(geometry, hosts, block)
+
+
+def _overlays_of(geometry: Geometry, hosts: Sequence[Kind], block: int) -> Iterator[_Candidate]:
+    host = Group(block, {layer: block * kind.token_bytes for kind in hosts for layer in kind.layers})
+    page = block * hosts[0].token_bytes
+    # A state can lie in any page that is large enough; other attention layers were sized for the lead's.
+    for_states = [each for each in host.pages.values() if each >= page]
+    for_attention = [page] * len(hosts[0].layers)
+    for blocks in blocks_for(geometry, page, dict.fromkeys(hosts, block)):
+        guests = [each for each in _buckets(geometry, blocks) if each.layers[0] not in host.pages]
+        slots = [for_states if guest.recurrent else for_attention for guest in guests]
+        groups, guest_blocks = _count(guests, [len(each) for each in slots])
+        cost = (hosts[0].blocks_per_request(block) + guest_blocks) * sum(host.pages.values())
+        hits = price_of_hits(geometry, [block, *(each.block for each in guests if not each.recurrent)])
+        yield _Candidate(cost * hits, 1 + groups, partial(_overlaid_plan, host, guests, slots))
+
+
+def _overlaid_plan(host: Group, guests: Sequence[_Bucket], slots: Sequence[Sequence[int]]) -> Plan:
+    return _plan([host, *(group for pair in zip(guests, slots, strict=True) for group in _spread(*pair))])
+
+
+def _buckets(geometry: Geometry, blocks: Sequence[int]) -> list[_Bucket]:
+    buckets: dict[tuple[int, int], _Bucket] = {}
+    for kind, block in zip(geometry.kinds, blocks, strict=True):
+        earlier = buckets.get((kind.policy, block))
+        layers = (earlier.layers if earlier else ()) + kind.layers
+        buckets[kind.policy, block] = _Bucket(
+            layers, block, kind.blocks_per_request(block), not kind.token_bytes
+        )
+    return list(buckets.values())
+
+
+def _count(buckets: Sequence[_Bucket], widths: Sequence[int]) -> tuple[int, int]:
+    """The groups that the buckets make, and the blocks that a request takes from them."""
+    groups = [-(-len(bucket.layers) // width) for bucket, width in zip(buckets, widths, strict=True)]
+    return sum(groups), sum(n * each.blocks_per_request for n, each in zip(groups, buckets, strict=True))
+
+
+def _spread(bucket: _Bucket, slots: Sequence[int]) -> list[Group]:
+    groups = -(-len(bucket.layers) // len(slots))
+    return [
+        Group(bucket.block, dict(zip(bucket.layers[first::groups], slots, strict=False)))
+        for first in range(groups)
+    ]
+
+
+def _plan(groups: Sequence[Group]) -> Plan:
+    return Plan(tuple(groups), math.gcd(*(group.block for group in groups)))

@@ -1,0 +1,125 @@
+"""Finds, for a common page, the block of each kind of layer."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from vllm_overlay_patches.kv_cache.planning.geometry import Geometry, Kind, Padding
+
+# Past this many steps above the smallest page that works, a page only wastes more.
+STEPS_TRIED = 16
+# Kernels read a page with 128-bit loads.
+_KERNEL_PAGE_ALIGNMENT = 16
+# Prefix hits land on a multiple of every block, so blocks that do not divide each other get few hits.
+_PRICE_OF_RARE_HITS = 1.25
+# Among plans this close for the longest request, the smallest page serves short requests best.
+_AS_GOOD = 1.02
+
+
+class Sizes(NamedTuple):
+    page: int
+    blocks: tuple[int, ...]
+    """One for each of the geometry's kinds."""
+
+
+def uniform_sizes(geometry: Geometry) -> list[Sizes]:
+    """Ways to give every layer the same page, best first."""
+    pages = sorted(set(_pages(geometry)))
+    found = (Sizes(page, blocks) for page in pages for blocks in blocks_for(geometry, page))
+    merits = {sizes: _merit(geometry, sizes) for sizes in found}
+    ignores_user, price = min(merits.values(), default=(False, 0.0))
+    good_enough = (ignores_user, price * _AS_GOOD)
+    return sorted(merits, key=lambda sizes: (max(merits[sizes], good_enough), sizes.page))
+
+
+def _merit(geometry: Geometry, sizes: Sizes) -> tuple[bool, float]:
+    pairs = list(zip(geometry.kinds, sizes.blocks, strict=True))
+    attention_blocks = [block for kind, block in pairs if kind.token_bytes]
+    cost = sizes.page * sum(len(kind.layers) * kind.blocks_per_request(block) for kind, block in pairs)
+    ignores_user = geometry.wanted_block not in (None, min(attention_blocks, default=None))
+    return ignores_user, cost * price_of_hits(geometry, attention_blocks)
+
+
+def price_of_hits(geometry: Geometry, blocks: Sequence[int]) -> float:
+    rare = geometry.prefix_caching and blocks and math.lcm(*blocks) > max(blocks)
+    return _PRICE_OF_RARE_HITS if rare else 1.0
+
+
+def smallest_page(kinds: Sequence[Kind]) -> int:
+    return max(kind.state_bytes + kind.step * kind.token_bytes for kind in kinds)
+
+
+def multiples_from(least: int, unit: int) -> range:
+    first = -(-least // unit) * unit
+    return range(first, first + STEPS_TRIED * unit, unit)
+
+
+def blocks_for(
+    geometry: Geometry, page: int, given: dict[Kind, int] | None = None
+) -> Iterator[tuple[int, ...]]:
+    """The longest blocks that fit, then the longest that divide each other. Kinds in `given` keep theirs."""
+    exact = dict(given or {})
+    for kind in geometry.attention:
+        if kind not in exact and page % (kind.step * kind.token_bytes) == 0:
+            exact[kind] = page // kind.token_bytes
+    if any(page < kind.state_bytes for kind in geometry.recurrent):
+        return
+    for dividing in (False, True):
+        chosen = dict(exact)
+        for kind in geometry.attention:
+            if kind not in chosen:
+                chosen[kind] = _padded_block(kind, page, list(chosen.values()) if dividing else [])
+        if all(chosen.values()) and (blocks := _with_state_blocks(geometry, chosen)):
+            yield blocks
+
+
+def _pages(geometry: Geometry) -> Iterator[int]:
+    least = smallest_page(geometry.kinds)
+    alignment = math.lcm(*(kind.alignment for kind in geometry.kinds))
+    rigid = [kind for kind in geometry.attention if not _may_pad(kind)]
+    for unpadded in (geometry.attention, *([kind, *rigid] for kind in geometry.attention)):
+        unit = math.lcm(alignment, *(kind.step * kind.token_bytes for kind in unpadded))
+        yield from multiples_from(least, unit)
+    if geometry.wanted_block:
+        pages = (geometry.wanted_block * kind.token_bytes for kind in geometry.attention)
+        yield from (page for page in pages if page % alignment == 0)
+
+
+def _may_pad(kind: Kind) -> bool:
+    return kind.padding is not Padding.NEVER and kind.kernel is not None
+
+
+def _padded_block(kind: Kind, page: int, others: Sequence[int]) -> int:
+    """The longest that fits, and divides or is divided by each of the others. 0 if there is none."""
+    if not _may_pad(kind):
+        return 0
+    longest = page // kind.token_bytes // kind.step * kind.step
+    for block in range(longest, 0, -kind.step):
+        if all(block % other == 0 or other % block == 0 for other in others):
+            pieces = _pieces(kind, block)
+            allowed = pieces == 1 or (pieces and kind.padding is Padding.ALWAYS)
+            if allowed and page % (pieces * _KERNEL_PAGE_ALIGNMENT) == 0:
+                return block
+    return 0
+
+
+def _pieces(kind: Kind, block: int) -> int:
+    """How many kernel blocks a block is split into. 0 if the kernel cannot take it."""
+    assert kind.kernel is not None
+    if any(block % base == 0 for base in kind.kernel.multiples_of):
+        return 1
+    return min((block // size for size in kind.kernel.sizes if block % size == 0), default=0)
+
+
+def _with_state_blocks(geometry: Geometry, attention: dict[Kind, int]) -> tuple[int, ...] | None:
+    if not geometry.prefix_caching:
+        return tuple(attention.get(kind, kind.block) for kind in geometry.kinds)
+    common = math.gcd(*(attention.values() or (kind.block for kind in geometry.kinds)))
+    if not geometry.recurrent:
+        if geometry.hashes_smallest_block and common != min(attention.values()):
+            return None
+        return tuple(attention[kind] for kind in geometry.kinds)
+    step = math.lcm(*(kind.step for kind in geometry.recurrent))
+    longest = min(common, geometry.longest_state_block or common) // step * step
+    state_block = next((block for block in range(longest, 0, -step) if common % block == 0), None)
+    return tuple(attention.get(kind, state_block) for kind in geometry.kinds) if state_block else None

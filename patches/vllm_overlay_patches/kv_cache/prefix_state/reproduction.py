@@ -1,0 +1,61 @@
+"""Sends prompts with shared prefixes through the real scheduler, and looks up the state that each hit finds."""
+
+from vllm_overlay import Case, Fault
+from vllm_overlay_patches.stand_ins import LEDGER
+from vllm_overlay_patches.stand_ins.kv_engine import Engine, Extra, takes_argument
+from vllm_overlay_patches.stand_ins.kv_models import qwen
+from vllm_overlay_patches.stand_ins.kv_traffic import Traffic
+
+# Later releases keep few of the states unless asked.
+_KEEP_EVERY_STATE = dict.fromkeys(filter(takes_argument, ["prefix_cache_retention_interval"]))
+
+
+def mixed_blocks(step: int = 2560) -> Engine:
+    """An fp8 cache with bf16 sliding windows, whose blocks are shorter than the recurrent layers'."""
+    return Engine(
+        qwen(8, 4, 48),
+        [Extra(2, 8, window=2048)],
+        kv_cache_dtype="fp8",
+        kv_cache_dtype_skip_layers=["sliding_window"],
+        max_num_batched_tokens=step,
+        **_KEEP_EVERY_STATE,
+    )
+
+
+def _judge(traffic: Traffic) -> None:
+    if not traffic.hits:
+        raise RuntimeError("no prompt hit the prefix cache")
+    if wrong := traffic.wrong_hits:
+        raise Fault(
+            f"{len(wrong)} of {len(traffic.hits)} hits are wrong: "
+            f"one resumes at token {wrong[0][0]} from the state after token {wrong[0][1]}"
+        )
+
+
+def _blocks_of_two_sizes() -> None:
+    if not takes_argument("kv_cache_dtype_skip_layers"):
+        return
+    try:
+        traffic = Traffic(mixed_blocks())
+    except AssertionError:  # this release refuses such blocks, which is `kv-page-size`'s to mend
+        return
+    _judge(traffic.run(documents=6))
+
+
+def _a_prompt_cut_inside_a_block() -> None:
+    """With a drafter, a prompt's last two blocks are cut wherever the step's budget ends."""
+    if not takes_argument("mamba_cache_mode"):
+        return
+    model = qwen(8, 4, 48) | {"num_nextn_predict_layers": 1}
+    engine = Engine(model, [Extra(1, 4, 256)], drafts=2, max_num_batched_tokens=2048, **_KEEP_EVERY_STATE)
+    traffic = Traffic(engine)
+    traffic.serve([[1] * 1500, [2] * 1500])
+    traffic.serve([[2] * 2600])
+    traffic.serve([[2] * 1700 + [3] * 100])
+    _judge(traffic)
+
+
+CASES = [
+    Case("blocks of two sizes", _blocks_of_two_sizes, LEDGER),
+    Case("a prompt cut inside a block", _a_prompt_cut_inside_a_block, LEDGER),
+]

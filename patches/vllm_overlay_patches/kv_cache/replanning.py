@@ -1,0 +1,150 @@
+"""Lets vLLM plan first, and plans anew only if it cannot, its plan is unsound, or capacity is asked for."""
+
+import importlib
+import itertools
+import logging
+import traceback
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+from vllm_overlay import NotNeeded, Target, warn_once
+from vllm_overlay.errors import describe as describe_error
+from vllm_overlay.target import Function
+from vllm_overlay_patches.kv_cache import notes, reports
+from vllm_overlay_patches.kv_cache.description import describe, resized
+from vllm_overlay_patches.kv_cache.groups import build_groups, read_plan
+from vllm_overlay_patches.kv_cache.planning.checker import first_problem
+from vllm_overlay_patches.kv_cache.planning.geometry import Geometry
+from vllm_overlay_patches.kv_cache.planning.packing import roomiest_plans
+from vllm_overlay_patches.kv_cache.planning.sizes import uniform_sizes
+
+FOR_CAPACITY = "_overlay_plans_for_capacity"
+_SEAM = "get_kv_cache_groups"
+_UNIFY = "unify_kv_cache_spec_page_size"
+_GAIN_WORTH_A_HINT = 1.25
+_PLANS_CHECKED = 32
+
+# Both patches wrap the same function, and the outer one does the work of both.
+_planning: ContextVar[bool] = ContextVar("planning", default=False)
+
+
+def wrap_planner(target: Target) -> None:
+    if not target.has(_SEAM) or target.get(_SEAM).__module__ != target.module.__name__:
+        raise NotNeeded(f"{target.module.__name__} does not plan groups in this release")
+    target.get(_UNIFY)
+
+    def replanning(stock_groups: Function) -> Function:
+        def get_kv_cache_groups(vllm_config: Any, *args: Any, **kwargs: Any) -> Any:
+            if _planning.get() or len(args) + len(kwargs) != 1:
+                return stock_groups(vllm_config, *args, **kwargs)
+            (entries,) = (*args, *kwargs.values())
+            entered = _planning.set(True)
+            try:
+                return _Planning(target.module, stock_groups, vllm_config, entries).groups()
+            finally:
+                _planning.reset(entered)
+
+        return get_kv_cache_groups
+
+    target.wrap(_SEAM, replanning, ["vllm_config"])
+
+
+def raised_while_unifying(error: BaseException) -> bool:
+    return any(frame.f_code.co_name == _UNIFY for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+@dataclass
+class _Planning:
+    module: ModuleType
+    stock_groups: Function
+    config: Any
+    entries: dict[str, Any]
+
+    def groups(self) -> Any:
+        try:
+            groups = self.stock_groups(self.config, self.entries)
+        except (NotImplementedError, AssertionError) as error:
+            if not raised_while_unifying(error):
+                raise
+            return self._after_refusal(error)
+        try:
+            return self._reviewed(groups)
+        except Exception as error:
+            warn_once(f"could not review the KV cache plan, so vLLM's own is used: {describe_error(error)}")
+            return groups
+
+    def _after_refusal(self, refusal: Exception) -> Any:
+        why = "vLLM cannot give all layers the same page size"
+        try:
+            geometry = describe(self.config, self.entries)
+            if geometry and (groups := self._repaired(geometry, why)):
+                return groups
+            advice = reports.no_plan(self.config, self.entries, geometry, why)
+        except Exception as error:
+            advice = f"could not plan the KV cache either: {describe_error(error)}"
+        raise type(refusal)(f"{refusal} vllm-overlay {advice}".strip()) from refusal
+
+    def _reviewed(self, groups: list[Any]) -> Any:
+        pages = {spec.page_size_bytes for group in groups for spec in notes.specs_in(group).values()}
+        if len(groups) < 2 or len(pages) > 1 or not (geometry := describe(self.config, self.entries)):
+            return groups
+        problem = first_problem(geometry, read_plan(self.config, groups))
+        if problem is None:
+            return self._roomier(geometry, groups) or groups
+        if repaired := self._repaired(geometry, f"in vLLM's plan {problem}"):
+            return repaired
+        warn_once(reports.no_plan(self.config, self.entries, geometry, problem))
+        return groups
+
+    def _repaired(self, geometry: Geometry, why: str) -> list[Any] | None:
+        for described, groups in self._repairs(geometry):
+            if first_problem(described, read_plan(self.config, groups)) is None:
+                return self._roomier(described, groups) or self._adopted(described, groups, why)
+        return None
+
+    def _repairs(self, geometry: Geometry) -> Iterator[tuple[Geometry, list[Any]]]:
+        """vLLM groups the layers itself, once their pages agree."""
+        for sizes in uniform_sizes(geometry)[:_PLANS_CHECKED]:
+            block_of = dict(zip(geometry.kinds, sizes.blocks, strict=True))
+            blocks = {layer: block for kind, block in block_of.items() for layer in kind.layers}
+            entries = {name: resized(entry, blocks[name], sizes.page) for name, entry in self.entries.items()}
+            yield geometry, self.stock_groups(self.config, entries)
+        if not geometry.recurrent:  # one group can mix pages, if its windows keep all their tokens
+            entries = dict(self.entries)
+            self.module.unify_hybrid_kv_cache_specs(entries)
+            if as_full_attention := describe(self.config, entries):
+                yield as_full_attention, self.stock_groups(self.config, entries)
+
+    def _roomier(self, geometry: Geometry, groups: list[Any]) -> list[Any] | None:
+        """A plan that holds more, if `kv-capacity` is on. If it is off, says when it would be worth it."""
+        single_stage = self.config.parallel_config.pipeline_parallel_size == 1
+        if not (geometry.mixed_pages and single_stage and self.config.kv_transfer_config is None):
+            return None
+        now = reports.tokens_per_gib(self.config, geometry, read_plan(self.config, groups))
+        for plan in itertools.islice(roomiest_plans(geometry, len(groups)), _PLANS_CHECKED):
+            then = reports.tokens_per_gib(self.config, geometry, plan)
+            if then <= now or first_problem(geometry, plan):
+                continue
+            figures = f"{then:,} tokens per GiB in place of {now:,}"
+            if not hasattr(self.module, FOR_CAPACITY):
+                if then > _GAIN_WORTH_A_HINT * now:
+                    self._log(f"with VLLM_OVERLAY_ENABLE=kv-capacity, the KV cache would hold {figures}")
+                return None
+            roomier = build_groups(self.entries, plan)
+            if first_problem(geometry, read_plan(self.config, roomier)) is None:
+                return self._adopted(geometry, roomier, f"kv-capacity fits {figures}")
+        return None
+
+    def _adopted(self, geometry: Geometry, groups: list[Any], why: str) -> list[Any]:
+        notes.mark_replanned(groups)
+        self._log(reports.new_plan(geometry, read_plan(self.config, groups), why))
+        return groups
+
+    def _log(self, message: str) -> None:
+        # Each worker also plans a throwaway cache to profile with, from specs that it has not reported.
+        reported = any(notes.worker_note(notes.spec_of(entry)) for entry in self.entries.values())
+        if reported or not importlib.import_module("torch.distributed").is_initialized():
+            logging.getLogger("vllm.overlay").info("vllm-overlay: %s", message)
