@@ -54,7 +54,7 @@ def _hash_block(config: Any, groups: list[Any], blocks: list[int]) -> int:
     resolve = getattr(
         importlib.import_module("vllm.v1.core.kv_cache_utils"), "resolve_kv_cache_block_sizes", None
     )
-    specs = (getattr(group, "kv_cache_spec", None) for group in groups)
+    specs = (group.kv_cache_spec for group in groups if hasattr(group, "kv_cache_spec"))
     if resolve is None or not any(
         notes.is_recurrent(spec) and spec.block_size > min(blocks) for spec in specs
     ):

@@ -34,7 +34,7 @@ def layer_views(worker: Any) -> dict[str, list[list[torch.Tensor]]]:
 def overwritten_layer(worker: Any) -> str | None:
     """Each group in turn fills one block while the other groups fill the rest, and reads it back."""
     views = layer_views(worker)
-    groups = [group.layer_names for group in worker.cache.kv_cache_groups if group.layer_names]
+    groups: list[list[str]] = [each.layer_names for each in worker.cache.kv_cache_groups if each.layer_names]
     for turn in range(len(groups)):
         owned = [(name, block) for block in range(BLOCKS) for name in groups[(turn + block) % len(groups)]]
         for mark, (layer, block) in enumerate(owned):

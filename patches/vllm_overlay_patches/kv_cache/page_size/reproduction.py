@@ -39,8 +39,10 @@ def _a_narrow_drafter_on_flashinfer() -> Engine:
 def _a_window_left_out_of_fp8() -> Engine | None:
     if not takes_argument("kv_cache_dtype_skip_layers"):
         return None
-    skipped = {"kv_cache_dtype": "fp8", "kv_cache_dtype_skip_layers": ["sliding_window"]}
-    return Engine(qwen(4, 4, 48), [Extra(1, 8, window=2048)], **skipped)
+    window = Extra(1, 8, window=2048)
+    return Engine(
+        qwen(4, 4, 48), [window], kv_cache_dtype="fp8", kv_cache_dtype_skip_layers=["sliding_window"]
+    )
 
 
 def _latent_attention_with_a_drafter() -> Engine:

@@ -1,4 +1,6 @@
-"""Sends prompts with shared prefixes through the real scheduler, and looks up the state that each hit finds."""
+"""Sends prompts with shared prefixes through the real scheduler, and checks the state that a hit finds."""
+
+from typing import Any
 
 from vllm_overlay import Case, Fault
 from vllm_overlay_patches.stand_ins import LEDGER
@@ -7,7 +9,7 @@ from vllm_overlay_patches.stand_ins.kv_models import qwen
 from vllm_overlay_patches.stand_ins.kv_traffic import Traffic
 
 # Later releases keep few of the states unless asked.
-_KEEP_EVERY_STATE = dict.fromkeys(filter(takes_argument, ["prefix_cache_retention_interval"]))
+_KEEP_EVERY_STATE: dict[str, Any] = dict.fromkeys(filter(takes_argument, ["prefix_cache_retention_interval"]))
 
 
 def mixed_blocks(step: int = 2560) -> Engine:
