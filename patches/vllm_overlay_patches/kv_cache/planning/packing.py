@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from vllm_overlay_patches.kv_cache.planning.geometry import Geometry, Group, Kind, Plan
+from vllm_overlay_patches.kv_cache.planning.geometry import Geometry, Group, Kernel, Kind, Plan
 from vllm_overlay_patches.kv_cache.planning.sizes import (
     Sizes,
     blocks_for,
@@ -69,7 +69,17 @@ def _overlaid(geometry: Geometry) -> Iterator[_Candidate]:
         least = smallest_page([lead, *(kind for kind in geometry.kinds if kind not in hosts)])
         step = math.lcm(*(kind.step for kind in hosts))
         for block in multiples_from(-(-least // lead.token_bytes), step):
-            yield from _overlays_of(geometry, hosts, block)
+            if _kernels_agree([kind.kernel for kind in hosts if kind.kernel], block):
+                yield from _overlays_of(geometry, hosts, block)
+
+
+def _kernels_agree(kernels: Sequence[Kernel], block: int) -> bool:
+    """A group has one block table, so its kernels must split a block alike."""
+    splits = [block, *(size for kernel in kernels for size in kernel.sizes if block % size == 0)]
+    return any(
+        all(size in each.sizes or any(size % base == 0 for base in each.multiples_of) for each in kernels)
+        for size in splits
+    )
 
 
 def _overlays_of(geometry: Geometry, hosts: Sequence[Kind], block: int) -> Iterator[_Candidate]:
@@ -92,13 +102,11 @@ def _overlaid_plan(host: Group, guests: Sequence[_Bucket], slots: Sequence[Seque
 
 
 def _buckets(geometry: Geometry, blocks: Sequence[int]) -> list[_Bucket]:
-    buckets: dict[tuple[int, int], _Bucket] = {}
+    buckets: dict[tuple[int, int, Kernel | None], _Bucket] = {}
     for kind, block in zip(geometry.kinds, blocks, strict=True):
-        earlier = buckets.get((kind.policy, block))
-        layers = (earlier.layers if earlier else ()) + kind.layers
-        buckets[kind.policy, block] = _Bucket(
-            layers, block, kind.blocks_per_request(block), not kind.token_bytes
-        )
+        key = kind.policy, block, kind.kernel
+        layers = (buckets[key].layers if key in buckets else ()) + kind.layers
+        buckets[key] = _Bucket(layers, block, kind.blocks_per_request(block), not kind.token_bytes)
     return list(buckets.values())
 
 

@@ -24,8 +24,10 @@ class Sizes(NamedTuple):
 
 def uniform_sizes(geometry: Geometry) -> list[Sizes]:
     """Ways to give every layer the same page, best first."""
-    pages = sorted(set(_pages(geometry)))
-    found = (Sizes(page, blocks) for page in pages for blocks in blocks_for(geometry, page))
+    found: list[Sizes] = []
+    for page in sorted(set(_pages(geometry))):
+        if not found or page <= STEPS_TRIED * found[0].page or page in _wanted_pages(geometry):
+            found += (Sizes(page, blocks) for blocks in blocks_for(geometry, page))
     merits = {sizes: _merit(geometry, sizes) for sizes in found}
     ignores_user, price = min(merits.values(), default=(False, 0.0))
     good_enough = (ignores_user, price * _AS_GOOD)
@@ -67,7 +69,7 @@ def blocks_for(
     for dividing in (False, True):
         chosen = dict(exact)
         for kind in geometry.attention:
-            if kind not in chosen:
+            if kind not in chosen and all(chosen.values()):
                 chosen[kind] = _padded_block(kind, page, list(chosen.values()) if dividing else [])
         if all(chosen.values()) and (blocks := _with_state_blocks(geometry, chosen)):
             yield blocks
@@ -80,9 +82,11 @@ def _pages(geometry: Geometry) -> Iterator[int]:
     for unpadded in (geometry.attention, *([kind, *rigid] for kind in geometry.attention)):
         unit = math.lcm(alignment, *(kind.step * kind.token_bytes for kind in unpadded))
         yield from multiples_from(least, unit)
-    if geometry.wanted_block:
-        pages = (geometry.wanted_block * kind.token_bytes for kind in geometry.attention)
-        yield from (page for page in pages if page % alignment == 0)
+    yield from (page for page in _wanted_pages(geometry) if page % alignment == 0)
+
+
+def _wanted_pages(geometry: Geometry) -> list[int]:
+    return [geometry.wanted_block * kind.token_bytes for kind in geometry.attention if geometry.wanted_block]
 
 
 def _may_pad(kind: Kind) -> bool:
@@ -93,14 +97,23 @@ def _padded_block(kind: Kind, page: int, others: Sequence[int]) -> int:
     """The longest that fits, and divides or is divided by each of the others. 0 if there is none."""
     if not _may_pad(kind):
         return 0
-    longest = page // kind.token_bytes // kind.step * kind.step
-    for block in range(longest, 0, -kind.step):
+    for block in _blocks_up_to(page // kind.token_bytes, kind.step, others):
         if all(block % other == 0 or other % block == 0 for other in others):
             pieces = _pieces(kind, block)
             allowed = pieces == 1 or (pieces and kind.padding is Padding.ALWAYS)
             if allowed and page % (pieces * _KERNEL_PAGE_ALIGNMENT) == 0:
                 return block
     return 0
+
+
+def _blocks_up_to(longest: int, step: int, others: Sequence[int]) -> Iterator[int]:
+    """Longest first: the multiples of all the others, and then the divisors of the longest of them."""
+    unit = math.lcm(step, *others)
+    yield from range(longest // unit * unit, 0, -unit)
+    if others and longest:
+        whole = max(others)
+        parts = range(-(-whole // longest), whole // step + 1)
+        yield from (whole // count for count in parts if whole % (count * step) == 0)
 
 
 def _pieces(kind: Kind, block: int) -> int:

@@ -1,0 +1,98 @@
+"""Plans through vLLM's real planner, tensor views and cache manager, over a pretend CUDA device."""
+
+import pytest
+
+from tests.support.kv_plans import assert_usable, outline, qwen, random_hybrid, stand_in, start
+from tests.support.packages import logged
+
+pytestmark = pytest.mark.with_kv_planning
+REFUSE_A_WIDER_DRAFTER = pytest.mark.releases("0.19.0", "0.20.1")
+
+
+def lines_of_ours(lines):
+    return [line for line in lines if line.startswith("vllm-overlay: ") and "KV cache" in line]
+
+
+def stock_plan(arguments):
+    """None unless stock vLLM gets as far as a cache that reads back what was written."""
+    try:
+        engine = start("stock", **arguments)
+        engine.new_scheduler()
+        sound = not any(map(stand_in("kv_views").overwritten_layer, engine.workers))
+    except (AssertionError, NotImplementedError, RuntimeError, ValueError):
+        return None
+    return outline(engine) if sound else None
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_a_generated_hybrid_gets_a_usable_plan_and_keeps_a_sound_one(seed):
+    arguments = random_hybrid(seed)
+    engine = start("default", **arguments)
+    assert_usable(engine)
+    if stock := stock_plan(arguments):
+        plan, blocks, scheduler_blocks = stock
+        assert outline(engine)[::2] == (plan, scheduler_blocks)
+        assert outline(engine)[1] == blocks or "first_stage_layers" in arguments
+
+
+@pytest.mark.parametrize(
+    "arguments", [{}, {"drafts": 4}, {"kv_cache_dtype": "fp8"}, {"enable_prefix_caching": False}], ids=str
+)
+def test_an_ordinary_hybrid_is_left_alone(arguments):
+    with logged("vllm.overlay") as lines:
+        engine = start("default", qwen(64, 4, 48), **arguments)
+    assert outline(engine) == outline(start("stock", qwen(64, 4, 48), **arguments))
+    assert not lines_of_ours(lines)
+
+
+@pytest.mark.releases("0.19.0")
+def test_35b_with_an_eagle_head_holds_over_a_million_tokens():
+    arguments = {"model": qwen(40, 2, 32), "extra": [(1, 8)], "drafts": 3}
+    with pytest.raises(NotImplementedError, match="not divisible by the maximum page size"):
+        start("stock", **arguments)
+    assert start("default", **arguments).tokens() >= 1_200_000
+
+
+@REFUSE_A_WIDER_DRAFTER
+def test_a_block_size_that_the_user_set_is_honoured():
+    with logged("vllm.overlay") as lines:
+        engine = start("default", qwen(8, 2, 32), [(1, 3)], block_size=3072)
+    assert min(group.kv_cache_spec.block_size for group in engine.cache.kv_cache_groups[-2:]) == 3072
+    (line,) = lines_of_ours(lines)
+    assert "planned the KV cache anew" in line and "--block-size" not in line
+
+
+@REFUSE_A_WIDER_DRAFTER
+def test_the_log_says_why_a_block_size_that_the_user_set_has_changed():
+    with logged("vllm.overlay") as lines:
+        start("default", qwen(8, 2, 32), [(1, 3)], block_size=2048)
+    (line,) = lines_of_ours(lines)
+    assert "because vLLM cannot give all layers the same page size" in line
+    assert "replaces the block of 2048 tokens that --block-size led to" in line
+
+
+@REFUSE_A_WIDER_DRAFTER
+def test_with_no_sound_plan_the_error_gives_the_pages_and_flags_that_work():
+    arguments = {"model": qwen(8, 2, 32), "extra": [(1, 3)], "long_prefill_token_threshold": 8}
+    with pytest.raises(NotImplementedError, match="not divisible by the maximum page size") as refusal:
+        start("default", **arguments)
+    assert "6 x MambaSpec: " in str(refusal.value) and "2 x FullAttentionSpec: " in str(refusal.value)
+    assert "--no-enable-prefix-caching; --max-num-batched-tokens 16 or more" in str(refusal.value)
+    assert start("default", **arguments, enable_prefix_caching=False).tokens()
+    assert start("default", **arguments | {"long_prefill_token_threshold": 16}).tokens()
+
+
+def test_windows_and_full_attention_with_unlike_heads_get_a_plan():
+    engine = start("default", stand_in("kv_models").llama(4, 8, 128), [(2, 3, 128, 1024)])
+    engine.new_scheduler()
+    assert stand_in("kv_views").overwritten_layer(engine.workers[0]) is None
+
+
+def test_a_fault_in_our_review_leaves_vllm_its_own_plan():
+    from vllm_overlay_patches.kv_cache import replanning
+
+    replanning.describe = lambda *_: 1 / 0
+    with logged() as warnings:
+        engine = start("default", qwen(8, 2, 32))
+    assert outline(engine) == outline(start("stock", qwen(8, 2, 32)))
+    assert sum("could not review the KV cache plan" in line for line in warnings) == 1
