@@ -1,7 +1,5 @@
 """One stock and one patched server for each configuration, shared by the tests that use it."""
 
-import subprocess
-import sys
 from typing import NamedTuple
 
 import pytest
@@ -60,7 +58,7 @@ def smollm_folder():
 @pytest.fixture(scope="session")
 def hybrid_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hybrid")
-    subprocess.run([sys.executable, models.__file__, folder], check=True)
+    models.in_subprocess(models.write_hybrid, folder)
     return folder
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -16,8 +17,8 @@ def smollm_folder():
     return Path(snapshot_download(SMOLLM, allow_patterns=wanted))
 
 
-def write_hybrid(folder):
-    """A random four-layer Qwen3.5 with an MTP head and SmolLM2's tokenizer."""
+def write_hybrid(folder, layers=4):
+    """A random Qwen3.5 with an MTP head and SmolLM2's tokenizer."""
     # Imported here, so that only the process that writes the model pays for them.
     import torch
     from safetensors.torch import save_file
@@ -33,8 +34,8 @@ def write_hybrid(folder):
             **{name: source[name] for name in ("vocab_size", "bos_token_id", "eos_token_id")},
             "hidden_size": width,
             "intermediate_size": 2 * width,
-            "num_hidden_layers": 4,
-            "layer_types": ["linear_attention", "linear_attention", "linear_attention", "full_attention"],
+            "num_hidden_layers": layers,
+            "layer_types": (["linear_attention"] * 3 + ["full_attention"]) * (layers // 4),
             "num_attention_heads": 2,
             "num_key_value_heads": 1,
             "head_dim": 64,
@@ -84,5 +85,54 @@ def write_hybrid(folder):
         shutil.copyfile(smollm / name, folder / name)
 
 
+def write_deep_hybrid(folder):
+    write_hybrid(folder, layers=8)
+
+
+def write_drafter(folder):
+    """A random one-layer Llama, whose KV cache takes 1.5 times the hybrid's bytes for a token."""
+    import torch
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    smollm = smollm_folder()
+    config = LlamaConfig(
+        vocab_size=json.loads((smollm / "config.json").read_text())["vocab_size"],
+        hidden_size=96,
+        intermediate_size=96,
+        num_hidden_layers=1,
+        num_attention_heads=3,
+        num_key_value_heads=3,
+        head_dim=32,
+    )
+    torch.manual_seed(8)
+    LlamaForCausalLM(config).bfloat16().save_pretrained(folder)
+    for name in TOKENIZER_FILES:
+        shutil.copyfile(smollm / name, folder / name)
+
+
+def score_with_transformers(folder):
+    """Reads lists of token ids, and prints the hybrid's log probability of each token after the first."""
+    import torch
+    from safetensors.torch import load_file
+    from transformers import Qwen3_5Config, Qwen3_5ForCausalLM
+
+    model = Qwen3_5ForCausalLM(Qwen3_5Config.from_pretrained(folder).text_config).float()
+    saved = load_file(folder / "model.safetensors")
+    model.load_state_dict(
+        {name.replace("language_model.", ""): saved[name] for name in saved if not name.startswith("mtp.")}
+    )
+    scores = []
+    for text in map(torch.tensor, json.load(sys.stdin)):
+        with torch.no_grad():
+            logprobs = model(text[None, :-1], use_cache=False).logits[0].log_softmax(-1)
+        scores.append(logprobs.gather(1, text[1:, None]).flatten().tolist())
+    print(json.dumps(scores))
+
+
+def in_subprocess(function, folder, given=None):
+    command = [sys.executable, __file__, function.__name__, folder]
+    return subprocess.run(command, input=json.dumps(given), stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
 if __name__ == "__main__":
-    write_hybrid(Path(sys.argv[1]))
+    globals()[sys.argv[1]](Path(sys.argv[2]))

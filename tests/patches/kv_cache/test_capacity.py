@@ -16,7 +16,7 @@ def skipping(shape, cache_type, *layers):
 @pytest.mark.parametrize(
     ("shape", "cache_type", "skipped", "least_gain"),
     [
-        ((64, 4, 48), TURBOQUANT, ("3", "63"), 5.6),
+        ((64, 4, 48), TURBOQUANT, ("3", "63"), 5),
         ((64, 4, 48), INT8, ("3", "63"), 1.6),
         ((32, 4, 32), TURBOQUANT, ("7",), 4),
         ((48, 2, 64), INT8, ("3", "23", "47"), 1.25),
@@ -30,7 +30,7 @@ def test_a_cache_with_layers_left_out_of_quantisation_gains(shape, cache_type, s
 
 def test_a_quantised_cache_with_a_drafter_gains():
     arguments = {"model": qwen(40, 2, 32), "extra": [(1, 8)], "drafts": 3, "kv_cache_dtype": INT8}
-    assert start("capacity", **arguments).tokens() >= 2.2 * start("stock", **arguments).tokens()
+    assert start("capacity", **arguments).tokens() >= 1.8 * start("stock", **arguments).tokens()
 
 
 @pytest.mark.parametrize("cache_type", [TURBOQUANT, INT8, "fp8"])

@@ -71,15 +71,15 @@ def test_the_log_says_why_a_block_size_that_the_user_set_has_changed():
     assert "replaces the block of 2048 tokens that --block-size led to" in line
 
 
-@REFUSE_A_WIDER_DRAFTER
+@pytest.mark.releases("0.20.1")
 def test_with_no_sound_plan_the_error_gives_the_pages_and_flags_that_work():
     arguments = {"model": qwen(8, 2, 32), "extra": [(1, 3)], "long_prefill_token_threshold": 8}
     with pytest.raises(NotImplementedError, match="not divisible by the maximum page size") as refusal:
         start("default", **arguments)
     assert "6 x MambaSpec: " in str(refusal.value) and "2 x FullAttentionSpec: " in str(refusal.value)
-    assert "--no-enable-prefix-caching; --max-num-batched-tokens 16 or more" in str(refusal.value)
+    assert "--no-enable-prefix-caching; --max-num-batched-tokens 32 or more" in str(refusal.value)
     assert start("default", **arguments, enable_prefix_caching=False).tokens()
-    assert start("default", **arguments | {"long_prefill_token_threshold": 16}).tokens()
+    assert start("default", **arguments | {"long_prefill_token_threshold": 32}).tokens()
 
 
 def test_windows_and_full_attention_with_unlike_heads_get_a_plan():

@@ -15,6 +15,14 @@ def install():
         runner = importlib.import_module("vllm.v1.worker.cpu_model_runner").CPUModelRunner
         runner._postprocess_triton = lambda _: None
     _prepare_language_once_per_launch()
+    _pass_booleans_as_integers()
+
+
+def _pass_booleans_as_integers():
+    """Some versions of the interpreter refuse a boolean argument."""
+    interpreter = importlib.import_module("triton.runtime.interpreter")
+    convert = interpreter._implicit_cvt
+    interpreter._implicit_cvt = lambda value: convert(int(value) if isinstance(value, bool) else value)
 
 
 def _prepare_language_once_per_launch():

@@ -18,8 +18,13 @@ class Worker(CPUWorker):
     def init_device(self):
         # A TCP store would listen on every interface.
         if self.distributed_init_method.startswith("tcp:"):
-            self.distributed_init_method = f"file://{tempfile.mkdtemp()}/rendezvous"
+            self.distributed_init_method = f"file://{tempfile.gettempdir()}/rendezvous-{self.vllm_config.instance_id}"
         super().init_device()
+
+    def initialize_from_config(self, cache):
+        super().initialize_from_config(cache)
+        blocks = f"{self.cache_config.block_size} and {self.cache_config.mamba_block_size}"
+        print(f"rank {self.rank} has blocks of {blocks} tokens", flush=True)
 
 
 def _silu_and_mul(result, gate_and_up):
