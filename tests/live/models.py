@@ -131,7 +131,9 @@ def score_with_transformers(folder):
 
 def in_subprocess(function, folder, given=None):
     command = [sys.executable, __file__, function.__name__, folder]
-    return subprocess.run(command, input=json.dumps(given), stdout=subprocess.PIPE, text=True, check=True).stdout
+    return subprocess.run(
+        command, input=json.dumps(given), stdout=subprocess.PIPE, text=True, check=True
+    ).stdout
 
 
 if __name__ == "__main__":

@@ -111,14 +111,18 @@ def takes_argument(name: str) -> bool:
     return any(field.name == name for field in dataclasses.fields(EngineArgs))
 
 
+def save_model(model: kv_models.Config) -> str:
+    folder = tempfile.mkdtemp(prefix="stand-in-model-")
+    Path(folder, "config.json").write_text(json.dumps(model))
+    return folder
+
+
 def configure(model: kv_models.Config, drafts: int = 0, **arguments: Any) -> Any:
-    folder = Path(tempfile.mkdtemp(prefix="stand-in-model-"))
-    (folder / "config.json").write_text(json.dumps(model))
     if drafts:
         method = "mtp" if model.get("num_nextn_predict_layers") else "ngram"
         arguments["speculative_config"] = {"method": method, "num_speculative_tokens": drafts}
     defaults = {name: value for name, value in _DEFAULTS.items() if takes_argument(name)}
-    return EngineArgs(model=str(folder), **defaults | arguments).create_engine_config()
+    return EngineArgs(model=save_model(model), **defaults | arguments).create_engine_config()
 
 
 @functools.cache

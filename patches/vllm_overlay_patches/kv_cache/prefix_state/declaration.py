@@ -9,6 +9,7 @@ PATCH = Patch(
     fixed_in="0.35.0",
     hooks=[
         Hook("vllm.v1.core.sched.scheduler", f"{__package__}.fix:split_on_state_blocks"),
+        Hook("vllm.v1.core.kv_cache_coordinator", f"{__package__}.hits:shorten_every_group"),
         Hook(
             "vllm.v1.worker.gpu.model_states.mamba_hybrid",
             f"{__package__}.fix:resume_from_state_block",

@@ -18,7 +18,9 @@ class Worker(CPUWorker):
     def init_device(self):
         # A TCP store would listen on every interface.
         if self.distributed_init_method.startswith("tcp:"):
-            self.distributed_init_method = f"file://{tempfile.gettempdir()}/rendezvous-{self.vllm_config.instance_id}"
+            self.distributed_init_method = (
+                f"file://{tempfile.gettempdir()}/rendezvous-{self.vllm_config.instance_id}"
+            )
         super().init_device()
 
     def initialize_from_config(self, cache):

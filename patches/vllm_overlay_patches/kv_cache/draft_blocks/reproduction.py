@@ -1,0 +1,54 @@
+"""Asks the real V1 runner which blocks a draft model should write to."""
+
+import importlib
+from typing import Any
+
+import torch
+from vllm.config import set_current_vllm_config
+
+from vllm_overlay import Case, Fault
+from vllm_overlay.modules import locate
+from vllm_overlay_patches.stand_ins import HOST_MEMORY
+from vllm_overlay_patches.stand_ins.kv_engine import Engine, Extra, save_model
+from vllm_overlay_patches.stand_ins.kv_models import llama, qwen
+
+_RUNNER = "vllm.v1.worker.gpu_model_runner"
+_TOKENS = 4
+
+
+def _runner_with_a_draft_model() -> Any:
+    """The drafter's pages are half the hybrid's, which every release can plan."""
+    drafts = {"method": "draft_model", "model": save_model(llama(1, 2, 128)), "num_speculative_tokens": 2}
+    worker = Engine(
+        qwen(4, 2, 32), [Extra(1, 2)], speculative_config=drafts, max_num_batched_tokens=8192
+    ).workers[0]
+    groups = worker.cache.kv_cache_groups
+    with set_current_vllm_config(worker.vllm_config):
+        runner = importlib.import_module(_RUNNER).GPUModelRunner(worker.vllm_config, torch.device("cpu"))
+        runner.kv_cache_config, runner.attn_groups = worker.cache, [[] for _ in groups]
+        runner.may_reinitialize_input_batch(worker.cache, [each.kv_cache_spec.block_size for each in groups])
+    runner.drafter.kv_cache_gid = len(groups) - 1  # as loading its layers would find
+    return runner
+
+
+def _drafts_beside_recurrent_layers() -> None:
+    if not locate(_RUNNER):
+        return
+    runner = _runner_with_a_draft_model()
+    groups = range(len(runner.attn_groups))
+    runner.input_batch.block_table.add_row(tuple([1 + group] for group in groups), 0)
+    runner.input_batch.block_table.commit_block_table(1)
+    _, for_drafter = runner._build_attention_metadata(
+        num_tokens=_TOKENS,
+        num_reqs=1,
+        max_query_len=_TOKENS,
+        slot_mappings={group: torch.full((_TOKENS,), 1 + group) for group in groups},
+    )
+    given = {int(for_drafter.block_table_tensor[0, 0]), int(for_drafter.slot_mapping[0])}
+    if given != {len(groups)}:
+        raise Fault(
+            f"the drafter owns block {len(groups)}, and is given block {min(given)}, a recurrent state's"
+        )
+
+
+CASES = [Case("a draft model beside recurrent layers", _drafts_beside_recurrent_layers, HOST_MEMORY)]

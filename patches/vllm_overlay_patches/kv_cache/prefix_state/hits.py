@@ -1,0 +1,32 @@
+"""A hit is as long as the shortest of its groups' hits, and every group's blocks must end there.
+
+vLLM shortens only the first kind of full attention. A second kind, such as a drafter's, keeps shared blocks
+past the hit, and the request then writes into blocks that others read.
+"""
+
+import importlib
+from typing import Any
+
+from vllm_overlay import NotNeeded, Target
+from vllm_overlay.target import Function
+
+_FIND = "HybridKVCacheCoordinator.find_longest_cache_hit"
+
+
+def shorten_every_group(target: Target) -> None:
+    managers = importlib.import_module("vllm.v1.core.single_type_kv_cache_manager")
+    if hasattr(managers.FullAttentionManager, "retains_longer_hit") or not target.has(_FIND):
+        raise NotNeeded("this release shortens the hit of every group")
+    full_attention = importlib.import_module("vllm.v1.kv_cache_interface").FullAttentionSpec
+
+    def shortening(stock_find: Function) -> Function:
+        def find_longest_cache_hit(self: Any, *args: Any, **kwargs: Any) -> Any:
+            found = stock_find(self, *args, **kwargs)
+            for manager, blocks in zip(self.single_type_managers, found[0], strict=True):
+                if isinstance(manager.kv_cache_spec, full_attention):
+                    del blocks[-(-found[1] // manager.block_size) :]
+            return found
+
+        return find_longest_cache_hit
+
+    target.wrap(_FIND, shortening, ["self", "block_hashes", "max_cache_hit_length"])
