@@ -48,6 +48,16 @@ def _free_port():
         return listener.getsockname()[1]
 
 
+@contextlib.contextmanager
+def running(*arguments, **named):
+    server = Server(*arguments, **named)
+    try:
+        server.wait_until_healthy()
+        yield server
+    finally:
+        server.stop()
+
+
 class Server:
     def __init__(self, model, options, overlay, scratch, vllm=(BIN / "vllm",), variables=None):
         port = _free_port()
@@ -101,6 +111,10 @@ class Server:
         return self.client.chat.completions.create(
             model=MODEL_NAME, messages=messages, stream=stream, extra_body=body
         )
+
+    def complete(self, prompt, **options):
+        body = {"temperature": 0, "ignore_eos": True, "return_token_ids": True, **options}
+        return self.client.completions.create(model=MODEL_NAME, prompt=prompt, extra_body=body).choices[0]
 
     def metric(self, name):
         lines = self.http.get("/metrics").text.splitlines()

@@ -1,13 +1,12 @@
 """The tiny Qwen3.5 through vLLM's XPU path: drafting, through the fallback, against not drafting."""
 
-import contextlib
 import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.live.configurations import HYBRID
-from tests.live.server import MODEL_NAME, Server
+from tests.live.server import running
 
 pytestmark = pytest.mark.releases("0.26.0")
 ON_XPU_PATH = {"CPU_SHIM_PLAYS_XPU": "1", "VLLM_OVERLAY_ENABLE": "gdn-xpu-takeover"}
@@ -17,20 +16,9 @@ NEAR_TIE = 0.05
 """In nats. The rest of the model runs in bf16, and rounds differently in another batch."""
 
 
-@contextlib.contextmanager
 def serving(folder, scratch, **options):
     options = {name: value for name, value in (HYBRID | options).items() if value is not None}
-    server = Server(folder, options, True, scratch, variables=ON_XPU_PATH)
-    try:
-        server.wait_until_healthy()
-        yield server
-    finally:
-        server.stop()
-
-
-def complete(server, prompt, **options):
-    body = {"temperature": 0, "ignore_eos": True, "return_token_ids": True, **options}
-    return server.client.completions.create(model=MODEL_NAME, prompt=prompt, extra_body=body).choices[0]
+    return running(folder, options, True, scratch, variables=ON_XPU_PATH)
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +32,7 @@ def largest_shortfall(server, answer):
     """How far below the server's own choice any of the answer's tokens is."""
     text, wanted, shortfalls = list(answer.prompt_token_ids), list(answer.token_ids), []
     while wanted:  # after a near-tie the texts part, so the server is given the answer so far
-        plain = complete(server, text, max_tokens=len(wanted), logprobs=5, return_tokens_as_token_ids=True)
+        plain = server.complete(text, max_tokens=len(wanted), logprobs=5, return_tokens_as_token_ids=True)
         for token, choices in zip(plain.token_ids, plain.logprobs.top_logprobs, strict=True):
             text.append(wanted.pop(0))
             shortfalls.append(max(choices.values()) - choices.get(f"token_id:{text[-1]}", -100))
@@ -56,7 +44,7 @@ def largest_shortfall(server, answer):
 def answers_with_drafts(folder, scratch, drafter, **sampling):
     with serving(folder, scratch, speculative_config=drafter) as server, ThreadPoolExecutor(4) as pool:
         asked = [
-            pool.submit(complete, server, each, max_tokens=32 + len(each) % 9, **sampling) for each in PROMPTS
+            pool.submit(server.complete, each, max_tokens=32 + len(each) % 9, **sampling) for each in PROMPTS
         ]
         answers = [each.result() for each in asked]
         accepted, offered = (
@@ -79,7 +67,7 @@ def test_steps_without_drafts_go_on_from_the_accepted_token(not_drafting, hybrid
     differences = []
     for answer in answers_with_drafts(hybrid_folder, tmp_path, NGRAM, **sampling):
         text = [*answer.prompt_token_ids, *answer.token_ids]
-        scores = complete(not_drafting, text, max_tokens=1, prompt_logprobs=0).prompt_logprobs[
+        scores = not_drafting.complete(text, max_tokens=1, prompt_logprobs=0).prompt_logprobs[
             -len(answer.token_ids) :
         ]
         for token, score, drafted in zip(

@@ -25,6 +25,17 @@ CLEAN_ON_STOCK = {
         "drafts, Qwen3-Next layout",
     },
     **{("gdn-xpu-takeover", release): ALL for release in ("0.19.0", "0.20.1", "0.35.0")},
+    **{("kv-capacity", release): ALL for release in ("0.19.0", "0.20.1", "0.26.0")},
+    ("kv-draft-blocks", "0.35.0"): ALL,
+    ("kv-page-size", "0.19.0"): {"a window left out of fp8", "a pipeline stage with no attention"},
+    ("kv-page-size", "0.26.0"): {"a wider drafter", "latent attention with a drafter"},
+    ("kv-page-size", "0.35.0"): {
+        "a wider drafter",
+        "a narrow drafter on FlashInfer",
+        "a window left out of fp8",
+    },
+    **{("kv-prefix-state", release): {"blocks of two sizes"} for release in ("0.20.1", "0.26.0")},
+    ("kv-prefix-state", "0.35.0"): ALL,
     ("lazy-warmups", "0.19.0"): ALL,
     ("lazy-warmups", "0.20.1"): {
         "kernel warmup",

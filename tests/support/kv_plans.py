@@ -44,7 +44,7 @@ def assert_usable(engine):
         assert stand_in("kv_views").overwritten_layer(worker) is None
     assert len({each.cache_config.mamba_block_size for each in engine.workers}) == 1
     traffic = stand_in("kv_traffic").Traffic(engine).run(documents=1)
-    assert traffic.steps and not traffic.wrong_hits
+    assert traffic.steps and not traffic.wrong_hits and not traffic.overlong_hits
 
 
 def random_hybrid(seed):

@@ -33,11 +33,15 @@ class HostPlatform(UnspecifiedPlatform):
 
 def become_the_platform() -> None:
     vllm.platforms._current_platform = HostPlatform()
-    for factory in ("full", "zeros", "empty", "tensor"):
-        setattr(torch, factory, _never_pinned(getattr(torch, factory)))
-    torch.Tensor.pin_memory = lambda tensor: tensor
+    never_pin_memory()
     # Selecting the V2 runner requires Triton, which vLLM turns off when it finds no driver.
     vars(importlib.import_module("vllm.config.vllm"))["HAS_TRITON"] = True
+
+
+def never_pin_memory() -> None:
+    for factory in ("full", "zeros", "ones", "empty", "tensor"):
+        setattr(torch, factory, _never_pinned(getattr(torch, factory)))
+    torch.Tensor.pin_memory = lambda tensor: tensor
 
 
 def keep_runner_buffers_on_host() -> None:

@@ -21,11 +21,13 @@ class Traffic:
     def __init__(self, engine: Engine) -> None:
         self.hits: list[tuple[int, int | None]] = []
         """Where each hit resumed, and after how many tokens the state that it found was saved."""
+        self.overlong_hits: list[tuple[int, int]] = []
+        """Where a request resumed, and up to which token one of its groups was given shared blocks."""
         self.steps: list[dict[str, int]] = []
         self._engine, self._scheduler = engine, engine.new_scheduler()
         specs = [notes.all_specs_of(group)[0] for group in engine.cache.kv_cache_groups]
         self._group = next(index for index, spec in enumerate(specs) if notes.is_recurrent(spec))
-        self._block = specs[self._group].block_size
+        self._blocks = [spec.block_size for spec in specs]
         self._saved_after: dict[int, int | None] = {}
         self._requests = 0
         kv_cache_utils.init_none_hash(sha256)
@@ -68,6 +70,9 @@ class Traffic:
             blocks, resumed_at, *_ = self._scheduler.kv_cache_manager.get_computed_blocks(request)
             if resumed_at:
                 self.hits.append((resumed_at, self._saved_after.get(blocks.blocks[self._group][-1].block_id)))
+            for shared, size in zip(blocks.blocks, self._blocks, strict=True):
+                if len(shared) * size >= resumed_at + size:
+                    self.overlong_hits.append((resumed_at, len(shared) * size))
             self._scheduler.add_request(request)
         for _ in range(_MOST_STEPS):
             if not self._scheduler.has_unfinished_requests():
@@ -85,7 +90,7 @@ class Traffic:
             request = self._scheduler.requests[name]
             end = request.num_computed_tokens
             table = self._scheduler.kv_cache_manager.get_blocks(name).blocks[self._group]
-            self._saved_after[table[(end - 1) // self._block].block_id] = end
+            self._saved_after[table[(end - 1) // self._blocks[self._group]].block_id] = end
             sampled.append([0] if end >= request.num_prompt_tokens else [])
         names = list(plan.num_scheduled_tokens)
         output = call_with_known(

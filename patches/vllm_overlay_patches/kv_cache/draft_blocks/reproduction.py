@@ -8,7 +8,7 @@ from vllm.config import set_current_vllm_config
 
 from vllm_overlay import Case, Fault
 from vllm_overlay.modules import locate
-from vllm_overlay_patches.stand_ins import HOST_MEMORY
+from vllm_overlay_patches.stand_ins import HOST_MEMORY, device
 from vllm_overlay_patches.stand_ins.kv_engine import Engine, Extra, save_model
 from vllm_overlay_patches.stand_ins.kv_models import llama, qwen
 
@@ -34,6 +34,7 @@ def _runner_with_a_draft_model() -> Any:
 def _drafts_beside_recurrent_layers() -> None:
     if not locate(_RUNNER):
         return
+    device.never_pin_memory()
     runner = _runner_with_a_draft_model()
     groups = range(len(runner.attn_groups))
     runner.input_batch.block_table.add_row(tuple([1 + group] for group in groups), 0)

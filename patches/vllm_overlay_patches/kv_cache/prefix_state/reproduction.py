@@ -54,10 +54,20 @@ def _a_prompt_cut_inside_a_block() -> None:
     traffic.serve([[1] * 1500, [2] * 1500])
     traffic.serve([[2] * 2600])
     traffic.serve([[2] * 1700 + [3] * 100])
-    _judge(traffic)
+    _judge(traffic.run(documents=1))
+
+
+def _two_kinds_of_full_attention() -> None:
+    try:
+        traffic = Traffic(Engine(qwen(4, 4, 48), [Extra(1, 4)], **_KEEP_EVERY_STATE))
+    except AssertionError:  # as for blocks of two sizes
+        return
+    if overlong := traffic.run(documents=2).overlong_hits:
+        raise Fault(f"a request writes from token {overlong[0][0]}, in blocks shared up to {overlong[0][1]}")
 
 
 CASES = [
+    Case("two kinds of full attention", _two_kinds_of_full_attention, LEDGER),
     Case("blocks of two sizes", _blocks_of_two_sizes, LEDGER),
     Case("a prompt cut inside a block", _a_prompt_cut_inside_a_block, LEDGER),
 ]
