@@ -35,6 +35,7 @@ def _drafts_beside_recurrent_layers() -> None:
     if not locate(_RUNNER):
         return
     device.never_pin_memory()
+    torch.accelerator.current_device_index = lambda: 0
     runner = _runner_with_a_draft_model()
     groups = range(len(runner.attn_groups))
     runner.input_batch.block_table.add_row(tuple([1 + group] for group in groups), 0)
