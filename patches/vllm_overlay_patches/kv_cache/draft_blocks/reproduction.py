@@ -9,6 +9,7 @@ from vllm.config import set_current_vllm_config
 from vllm_overlay import Case, Fault
 from vllm_overlay.modules import locate
 from vllm_overlay_patches.stand_ins import HOST_MEMORY, device
+from vllm_overlay_patches.stand_ins.engine import call_with_known
 from vllm_overlay_patches.stand_ins.kv_engine import Engine, Extra, save_model
 from vllm_overlay_patches.stand_ins.kv_models import llama, qwen
 
@@ -26,7 +27,10 @@ def _runner_with_a_draft_model() -> Any:
     with set_current_vllm_config(worker.vllm_config):
         runner = importlib.import_module(_RUNNER).GPUModelRunner(worker.vllm_config, torch.device("cpu"))
         runner.kv_cache_config, runner.attn_groups = worker.cache, [[] for _ in groups]
-        runner.may_reinitialize_input_batch(worker.cache, [each.kv_cache_spec.block_size for each in groups])
+        blocks = [group.kv_cache_spec.block_size for group in groups]
+        call_with_known(
+            runner.may_reinitialize_input_batch, kv_cache_config=worker.cache, kernel_block_sizes=blocks
+        )
     runner.drafter.kv_cache_gid = len(groups) - 1  # as loading its layers would find
     return runner
 
