@@ -110,6 +110,30 @@ def write_drafter(folder):
         shutil.copyfile(smollm / name, folder / name)
 
 
+def write_miniature(folder):
+    """A random one-layer Llama with two stop tokens, and a few more embeddings than its tokenizer has tokens."""
+    import torch
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    from vllm_overlay_patches.stand_ins import model
+
+    stops = [model.STOP, model.OTHER_STOP]
+    config = LlamaConfig(
+        vocab_size=model.VOCABULARY_SIZE + 12,
+        hidden_size=64,
+        intermediate_size=64,
+        num_hidden_layers=1,
+        num_attention_heads=1,
+        bos_token_id=model.STOP,
+        eos_token_id=stops,
+    )
+    torch.manual_seed(9)
+    LlamaForCausalLM(config).save_pretrained(folder)
+    for name in TOKENIZER_FILES[:2]:
+        shutil.copyfile(Path(model.model_folder(), name), folder / name)
+    (folder / "chat_template.jinja").write_text("{% for each in messages %}{{ each.content }}:{% endfor %}")
+
+
 def score_with_transformers(folder):
     """Reads lists of token ids, and prints the hybrid's log probability of each token after the first."""
     import torch

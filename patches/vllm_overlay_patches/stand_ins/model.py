@@ -14,11 +14,13 @@ from vllm.model_executor.models.registry import ModelRegistry
 
 _ARCHITECTURE = "OverlayStandInForCausalLM"
 _STOP_TEXT = "<|stop|>"
+_SPECIAL = ["<|other stop|>", "<think>", "</think>"]
 # The pairs are never produced; they make the vocabulary larger than any of the sampler's tables.
 _PAIRS = ("".join(pair) for pair in itertools.product(string.ascii_letters, repeat=2))
-_VOCABULARY = [_STOP_TEXT, *sorted(pre_tokenizers.ByteLevel.alphabet()), *_PAIRS]
+_VOCABULARY = [_STOP_TEXT, *sorted(pre_tokenizers.ByteLevel.alphabet()), *_PAIRS, *_SPECIAL]
 
 STOP = _VOCABULARY.index(_STOP_TEXT)
+OTHER_STOP, THINK, END_OF_THOUGHT = map(_VOCABULARY.index, _SPECIAL)
 VOCABULARY_SIZE = len(_VOCABULARY)
 CONTEXT_LENGTH = 512
 
@@ -41,7 +43,7 @@ def _tokenizer() -> Any:
     tokenizer = Tokenizer(models.BPE({text: index for index, text in enumerate(_VOCABULARY)}, merges=[]))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.add_special_tokens([_STOP_TEXT])
+    tokenizer.add_special_tokens([_STOP_TEXT, *_SPECIAL])
     return tokenizer
 
 

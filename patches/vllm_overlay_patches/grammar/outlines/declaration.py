@@ -1,0 +1,18 @@
+from vllm_overlay import Hook, Patch
+
+PATCH = Patch(
+    name="grammar-outlines",
+    family="grammar",
+    summary="the outlines backend masks until the end-of-sequence token, and accepts that token",
+    upstream=("https://github.com/vllm-project/vllm/issues/57723",),
+    fixed_in="0.32.0",
+    hooks=[
+        Hook(
+            "vllm.v1.structured_output.backend_outlines",
+            f"{__package__}.fix:end_on_the_stop_token",
+            optional=True,
+        )
+    ],
+    reproduction=f"{__package__}.reproduction:CASES",
+    preload="vllm_overlay_patches.stand_ins:prepare",
+)

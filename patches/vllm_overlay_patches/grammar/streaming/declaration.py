@@ -1,0 +1,13 @@
+from vllm_overlay import Hook, Patch
+
+PATCH = Patch(
+    name="grammar-streaming",
+    family="grammar",
+    summary="each turn of a streaming-input request gets a fresh grammar",
+    hooks=[
+        Hook("vllm.v1.core.sched.scheduler", f"{__package__}.fix:renew_each_turn"),
+        Hook("vllm.v1.structured_output", f"{__package__}.fix:compile_before_the_turn"),
+    ],
+    reproduction=f"{__package__}.reproduction:CASES",
+    preload="vllm_overlay_patches.stand_ins:prepare",
+)

@@ -1,0 +1,84 @@
+"""In the front end: a request whose output cannot be built ends, and the others get theirs."""
+
+import importlib
+import inspect
+from typing import Any
+
+from vllm_overlay import Target, Unrecognised
+from vllm_overlay.target import Function
+from vllm_overlay_patches.requests.containment import blame
+
+_PROCESS = "OutputProcessor.process_outputs"
+# What the loop had done when it raised is read from its frame, so that the usual case costs nothing.
+_PROGRESS = ("engine_core_output", "request_outputs", "reqs_to_abort")
+
+
+def guard_outputs(target: Target) -> None:
+    code = inspect.unwrap(target.get(_PROCESS)).__code__
+    if missing := set(_PROGRESS) - set(code.co_varnames):
+        raise Unrecognised(f"{_PROCESS} has no variable {min(missing)}")
+
+    def guarded(stock_process: Function) -> Function:
+        def process_outputs(self: Any, engine_core_outputs: list[Any], *args: Any, **kwargs: Any) -> Any:
+            done: list[Any] = []
+            to_abort: list[str] = []
+            for output in engine_core_outputs:
+                if output.stop_reason:
+                    to_abort += _pass_on_refusal(self, output)
+            while True:
+                try:
+                    result = stock_process(self, engine_core_outputs, *args, **kwargs)
+                    break
+                except BaseException as error:
+                    frames = (each.f_locals for each in blame.frames_inside_out(error) if each.f_code is code)
+                    if _PROGRESS[0] not in (progress := next(frames, {})) or not blame.is_one_requests(error):
+                        raise
+                    culprit, built, stopped = (progress[name] for name in _PROGRESS)
+                    done += built
+                    to_abort += stopped + _end(self, culprit.request_id, error, done)
+                    index = next(index for index, each in enumerate(engine_core_outputs) if each is culprit)
+                    engine_core_outputs = engine_core_outputs[index + 1 :]
+            result.request_outputs[:0] = done
+            result.reqs_to_abort[:0] = to_abort
+            return result
+
+        return process_outputs
+
+    target.wrap(_PROCESS, guarded, ["self", "engine_core_outputs"])
+
+
+def _pass_on_refusal(processor: Any, output: Any) -> list[str]:
+    """vLLM would answer 500 to any request that the engine ends in an error."""
+    state, reason = processor.request_states.get(output.request_id), str(output.stop_reason)
+    if state is None or state.queue is None or not reason.startswith(blame.CLIENTS_FAULT):
+        return []
+    refusal = importlib.import_module("vllm.exceptions").VLLMValidationError
+    state.queue.put(refusal(reason.removeprefix(blame.CLIENTS_FAULT), parameter="structured_outputs"))
+    return _forget(processor, state)
+
+
+def _end(processor: Any, request_id: str, error: BaseException, done: list[Any]) -> list[str]:
+    reason = blame.report(request_id, "building its output", error)
+    if (state := processor.request_states.get(request_id)) is None:  # its last output has gone out
+        return [request_id]
+    if state.queue is not None:
+        state.queue.put(RuntimeError(reason))
+    else:
+        done.append(_failed_output(state, reason))
+    return _forget(processor, state)
+
+
+def _forget(processor: Any, state: Any) -> list[str]:
+    """The request and its sibling samples, with no last output, since building one may raise again."""
+    parent = state.parent_req
+    names = {state.request_id, *(parent.child_requests if parent else ())} & processor.request_states.keys()
+    for name in names:
+        processor.request_states[name].queue = None
+    return list(processor.abort_requests([*names, *([parent.request_id] if parent else [])], internal=True))
+
+
+def _failed_output(state: Any, reason: str) -> Any:
+    outputs = importlib.import_module("vllm.outputs")
+    empty = outputs.CompletionOutput(0, "", [], None, None, finish_reason="error", stop_reason=reason)
+    name = (state.parent_req or state).external_req_id
+    return outputs.RequestOutput(name, state.prompt, state.prompt_token_ids, None, [empty], finished=True)

@@ -1,0 +1,39 @@
+"""Hunts for requests that end the engine, hang it, get a 500 or break their grammar. Exits 1 on finding one.
+
+It starts its own server, on loopback and on the CPU, and talks to no other.
+"""
+
+import argparse
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from tests.hunt import offline, online
+from tests.hunt.requests import generate
+from tests.live import models
+from tests.support import RELEASE
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.hunt", description=__doc__)
+    parser.add_argument("--requests", type=int, default=2000)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--deaths", type=int, default=5, help="give up after so many")
+    parser.add_argument("--offline", action="store_true", help="use the offline API in place of HTTP")
+    parser.add_argument("--stock", action="store_true", help="switch the overlay off")
+    options = parser.parse_args()
+    scratch = Path(tempfile.mkdtemp(prefix="hunt-"))
+    models.in_subprocess(models.write_miniature, scratch / "model")
+    seeds = range(options.first_seed, options.first_seed + options.requests)
+    hunt, outcomes, last = (offline if options.offline else online).hunt, Counter(), None
+    for last, outcome, detail in hunt(scratch / "model", scratch, seeds, not options.stock, options.deaths):
+        outcomes[outcome] += 1
+        if outcome not in online.FINE:
+            print(f"{outcome}: {detail!a}\n  {generate(last, not options.offline)!a:.400}", flush=True)
+    print(f"vLLM {RELEASE}, to seed {last}: {dict(outcomes)}. Server logs are in {scratch}")
+    return int(bool(outcomes.keys() - online.FINE))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

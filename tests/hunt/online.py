@@ -1,0 +1,92 @@
+"""Sends generated requests, four at a time, to a test server of our own on loopback."""
+
+import json
+import re
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+
+from tests.hunt.requests import CONTEXT, breaks_its_grammar, generate
+from tests.live.server import MODEL_NAME, running
+
+AT_ONCE = 4
+SECONDS_TO_ANSWER = 60
+OPTIONS = {"dtype": "float32", "max_model_len": CONTEXT, "max_num_seqs": AT_ONCE}
+FINE = ("served", "structured and valid", "refused", "hung up")
+
+
+def hunt(model, scratch, seeds, overlay, most_deaths=1):
+    """Yields (seed, outcome, detail). After a death it starts another server, and goes on."""
+    rounds = (seeds[first : first + AT_ONCE] for first in range(0, len(seeds), AT_ONCE))
+    for _ in range(most_deaths):
+        with running(model, OPTIONS, overlay, scratch) as server, ThreadPoolExecutor(AT_ONCE) as pool:
+            for batch in rounds:
+                results = list(pool.map(lambda seed: (seed, *_ask(server, generate(seed))), batch))
+                hung = any(outcome == "hang" for _, outcome, _ in results)
+                if hung or not server.healthy():
+                    errors = re.findall(r"\(EngineCore.*?(\w*(?:Error|Exception)\b.*)", server.log())
+                    yield batch[0], "hang" if hung else "death", f"seeds to {batch[-1]}: {errors[-1:]}"
+                    break
+                yield from results
+            else:
+                if leaked := _cache_in_use(server):
+                    yield seeds[-1], "leak", f"{leaked:.2%} of the KV cache is still in use"
+                return
+
+
+def _cache_in_use(server):
+    for _ in range(100):  # requests that were hung up on take a step to end
+        if not (used := server.metric("kv_cache_usage_perc")):
+            break
+        time.sleep(0.1)
+    return used
+
+
+def _body(request):
+    body = {"model": MODEL_NAME, "stream": request.stream, **request.options}
+    if not request.chat:
+        return "/v1/completions", body | {"prompt": request.prompt}
+    if "logprobs" in body:
+        body |= {"logprobs": True, "top_logprobs": body["logprobs"]}
+    return "/v1/chat/completions", body | {"messages": [{"role": "user", "content": request.prompt}]}
+
+
+def _ask(server, request):
+    path, body = _body(request)
+    patience = 0.05 if request.hang_up else SECONDS_TO_ANSWER
+    try:
+        reply = server.http.post(
+            path, content=json.dumps(body), headers={"Content-Type": "application/json"}, timeout=patience
+        )
+    except httpx.TimeoutException:
+        return "hung up" if request.hang_up else "hang", ""
+    except httpx.TransportError as error:
+        return "500", f"the connection broke: {error}"
+    if reply.status_code != 200:
+        return "500" if reply.status_code >= 500 else "refused", reply.text[:200]
+    events = re.findall(r"^data: (\{.*)", reply.text, re.MULTILINE) if request.stream else [reply.text]
+    return _judge(request, map(json.loads, events))
+
+
+def _judge(request, events):
+    texts, endings = defaultdict(str), {}
+    for event in events:
+        if error := event.get("error"):
+            return "500" if error["code"] >= 500 else "refused", error["message"][:200]
+        for choice in event["choices"]:
+            message = choice.get("message") or choice.get("delta") or {}
+            texts[choice["index"]] += choice.get("text") or message.get("content") or ""
+            if choice.get("finish_reason"):
+                endings[choice["index"]] = choice["finish_reason"], choice.get("stop_reason")
+    return judge_answers(request, [(texts[index], *ending) for index, ending in endings.items()])
+
+
+def judge_answers(request, answers):
+    if not answers or any(reason in ("error", "abort") for _, reason, _ in answers):
+        return "500", f"it ended as {answers}"
+    if broken := [answer for answer in answers if breaks_its_grammar(request, *answer)]:
+        return "invalid", repr(broken[0])
+    finished = "structured_outputs" in request.options and any(reason == "stop" for _, reason, _ in answers)
+    return "structured and valid" if finished else "served", ""
