@@ -111,7 +111,7 @@ def write_drafter(folder):
 
 
 def write_miniature(folder):
-    """A random one-layer Llama with two stop tokens, and a few more embeddings than its tokenizer has tokens."""
+    """A random one-layer Llama with two stop tokens, and more embeddings than its tokenizer has tokens."""
     import torch
     from transformers import LlamaConfig, LlamaForCausalLM
 

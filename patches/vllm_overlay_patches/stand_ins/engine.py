@@ -12,6 +12,7 @@ import torch
 from vllm import config as configs
 from vllm.v1 import kv_cache_interface as kv
 from vllm.v1.core import single_type_kv_cache_manager as kv_managers
+from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine.input_processor import InputProcessor
 from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
@@ -42,7 +43,7 @@ def _model_config() -> Any:
     return configs.ModelConfig(model=model_folder(), dtype="float32", enforce_eager=True)
 
 
-def engine_config(drafts: int = 0, batch_size: int = 4) -> Any:
+def engine_config(drafts: int = 0, batch_size: int = 4, backend: str = "xgrammar", parser: str = "") -> Any:
     config = configs.VllmConfig(
         model_config=_model_config(),
         device_config=configs.DeviceConfig("cpu"),
@@ -54,7 +55,7 @@ def engine_config(drafts: int = 0, batch_size: int = 4) -> Any:
             max_num_batched_tokens=CONTEXT_LENGTH * batch_size,
             async_scheduling=False,
         ),
-        structured_outputs_config=configs.StructuredOutputsConfig(backend="xgrammar"),
+        structured_outputs_config=configs.StructuredOutputsConfig(backend=backend, reasoning_parser=parser),
     )
     config.cache_config.num_gpu_blocks = 1 + batch_size * CONTEXT_LENGTH // _BLOCK_SIZE
     if drafts:  # set afterwards, since the checks on drafting ask about the device
@@ -81,13 +82,29 @@ def warm_up() -> None:
 class ScriptedEngine:
     """The model writes its script wherever the grammar lets it, and drafts the script's next tokens."""
 
-    def __init__(self, drafts: int = 0, batch_size: int = 4) -> None:
-        self._drafts = drafts
-        config = engine_config(drafts, batch_size)
-        self._processor = InputProcessor(config)
+    def __init__(
+        self,
+        drafts: int = 0,
+        batch_size: int = 4,
+        overlapped: bool = False,
+        connector: Any = None,
+        **grammars: str,
+    ) -> None:
+        """`overlapped` schedules a step before the last one's output is read, as async scheduling does."""
+        self._drafts, self._overlapped = drafts, overlapped
+        config = engine_config(drafts, batch_size, **grammars)
+        config.scheduler_config.async_scheduling = overlapped
+        config.kv_transfer_config = connector
+        self.processor = InputProcessor(config)
         self._grammars = StructuredOutputManager(config)
-        self.scheduler = Scheduler(config, _kv_cache_config(config), self._grammars, block_size=_BLOCK_SIZE)
+        self.scheduler = (AsyncScheduler if overlapped else Scheduler)(
+            config, _kv_cache_config(config), self._grammars, block_size=_BLOCK_SIZE
+        )
+        self.outputs: list[Any] = []
+        """What the front end would have been sent."""
+        self.alter_draft: Callable[[list[int]], list[int]] = list
         self._scripts: dict[str, Sequence[int]] = {}
+        self._in_flight: tuple[Any, Any] | None = None
         self._log = io.StringIO()
         logging.getLogger(Scheduler.__module__).addHandler(logging.StreamHandler(self._log))
 
@@ -98,32 +115,51 @@ class ScriptedEngine:
     def compile_grammar(self, params: Any, resumable: bool = False) -> Any:
         return self._new_request(params, resumable).structured_output_request.grammar
 
-    def add(self, params: Any, script: Sequence[int]) -> Any:
-        request = self._new_request(params)
+    def add(self, params: Any, script: Sequence[int], session: str | None = None) -> Any:
+        """Requests with the same `session` are turns of one streaming input."""
+        request = self._new_request(params, resumable=session is not None)
+        request.request_id = session or request.request_id
         self._scripts[request.request_id] = script
         self.scheduler.add_request(request)
         return request
 
     def generate(self, params: Any, script: Sequence[int]) -> Any:
         request = self.add(params, script)
+        self.run()
+        return request
+
+    def run(self) -> None:
+        """Until every request has finished, or waits for its next turn."""
         for _ in range(CONTEXT_LENGTH):
-            if request.is_finished():
-                return request
+            if not self.scheduler.has_unfinished_requests():
+                return
             self.step()
-        raise RuntimeError("the request never finished")
+        raise RuntimeError("a request never finished")
 
     def step(self) -> None:
         plan = self.scheduler.schedule()
-        sampled = self.sample(plan, self.scheduler.get_grammar_bitmask(plan))
-        self.scheduler.update_from_output(plan, sampled)
-        if self._drafts:
-            self.scheduler.update_draft_token_ids(self.draft())
+        if not self._overlapped:
+            self._read(plan, self.sample(plan, self.scheduler.get_grammar_bitmask(plan)))
+            if self._drafts:
+                self.scheduler.update_draft_token_ids(self.draft())
+            return
+        if self._in_flight:
+            self._read(*self._in_flight)
+        own = self.draft()  # the runner verifies these, whatever the scheduler makes of its copy
+        self.scheduler.update_draft_token_ids_in_output(self.draft(), plan)
+        masks = self.scheduler.get_grammar_bitmask(plan)
+        self._in_flight = (
+            plan,
+            self.sample(plan, masks, dict(zip(own.req_ids, own.draft_token_ids, strict=True))),
+        )
 
-    def sample(self, plan: Any, masks: Any) -> Any:
+    def sample(self, plan: Any, masks: Any, own_drafts: dict[str, list[int]] | None = None) -> Any:
         """The runner's output for a step: each draft is kept up to its first wrong token."""
         drafted = plan.scheduled_spec_decode_tokens
         rows_of = self._rows_by_request(masks, drafted) if masks else {}
-        names = list(plan.num_scheduled_tokens)
+        if own_drafts:
+            drafted = {name: own_drafts.get(name, [])[: len(tokens)] for name, tokens in drafted.items()}
+        names = [name for name in plan.num_scheduled_tokens if name in self.scheduler.requests]
         sampled = []
         for name in names:
             tokens: list[int] = []
@@ -145,9 +181,12 @@ class ScriptedEngine:
 
     def draft(self) -> Any:
         names = [request.request_id for request in self.scheduler.running]
-        return DraftTokenIds(
-            names, [[self._scripted(name, i) for i in range(self._drafts)] for name in names]
-        )
+        drafts = ([self._scripted(name, ahead) for ahead in range(self._drafts)] for name in names)
+        return DraftTokenIds(names, list(map(self.alter_draft, drafts)))
+
+    def _read(self, plan: Any, sampled: Any) -> None:
+        for for_client in self.scheduler.update_from_output(plan, sampled).values():
+            self.outputs += for_client.outputs
 
     def _rows_by_request(self, masks: Any, drafted: dict[str, list[int]]) -> dict[str, list[Any]]:
         """Later releases give each request rows for a full draft; earlier ones only for the one it has."""
@@ -163,13 +202,13 @@ class ScriptedEngine:
         return script[position] if position < len(script) else _FILLER
 
     def _new_request(self, params: Any, resumable: bool = False) -> Any:
-        request = Request.from_engine_core_request(admit(self._processor, params), None)
+        request = Request.from_engine_core_request(admit(self.processor, params), None)
         request.resumable = resumable
         self._grammars.grammar_init(request)
         if request.structured_output_request and hasattr(
             request.structured_output_request._grammar, "result"
         ):
-            request.structured_output_request._grammar.result()
+            request.structured_output_request._grammar.exception()
         return request
 
 

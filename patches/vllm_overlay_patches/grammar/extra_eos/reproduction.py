@@ -1,1 +1,22 @@
-CASES: list[object] = []
+"""A model with two end-of-sequence tokens tries to write the second inside a JSON string."""
+
+import json
+
+from vllm_overlay import Case, Fault
+from vllm_overlay_patches.grammar.samples import asking_for, require_stop
+from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
+from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+from vllm_overlay_patches.stand_ins.model import OTHER_STOP, STOP, encode
+
+
+def _inside_a_string() -> None:
+    params = asking_for(json={"type": "string"})
+    params.update_from_generation_config({"eos_token_id": [STOP, OTHER_STOP]}, STOP)
+    text = require_stop(ScriptedEngine().generate(params, [*encode('"ebb'), OTHER_STOP, *encode('"'), STOP]))
+    try:
+        json.loads(text)
+    except ValueError:
+        raise Fault(f"the answer is {text!r}, with finish reason stop") from None
+
+
+CASES = [Case("a second stop token inside a string", _inside_a_string, SCRIPTED_MODEL)]

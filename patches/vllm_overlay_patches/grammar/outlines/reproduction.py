@@ -1,1 +1,22 @@
-CASES: list[object] = []
+"""Lets the outlines backend finish an answer, and offers it text after a point where it could have."""
+
+from vllm_overlay import Case, Fault
+from vllm_overlay_patches.grammar.samples import asking_for, require_stop
+from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
+from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+from vllm_overlay_patches.stand_ins.model import STOP, encode
+
+
+def _digits(wish: str) -> None:
+    engine = ScriptedEngine(backend="outlines")
+    text = require_stop(engine.generate(asking_for(regex="[0-9]+"), [*encode(wish), STOP]))
+    if not text.isdigit():
+        raise Fault(f"[0-9]+ gives {text!r}")
+    if "grammar rejected tokens" in engine.log():
+        raise Fault("the grammar rejects its own stop token")
+
+
+CASES = [
+    Case("a finished answer", lambda: _digits("1"), SCRIPTED_MODEL),
+    Case("text after a possible end", lambda: _digits("12 apples"), SCRIPTED_MODEL),
+]

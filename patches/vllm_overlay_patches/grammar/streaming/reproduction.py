@@ -1,1 +1,31 @@
-CASES: list[object] = []
+"""Two turns of one streaming input, in the second of which the model would rather chat."""
+
+from functools import partial
+
+from vllm_overlay import Case, Fault
+from vllm_overlay_patches.grammar.samples import ANSWER, CHATTER, answer_in, asking_for, require_a_tide
+from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
+from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+from vllm_overlay_patches.stand_ins.model import STOP
+
+_SESSION = "session"
+
+
+def _two_turns(queued: bool) -> None:
+    engine = ScriptedEngine()
+    engine.add(asking_for(), [*ANSWER, STOP], _SESSION)
+    if not queued:
+        engine.run()
+    engine.add(asking_for(), [*CHATTER, STOP], _SESSION)
+    engine.run()
+    outputs = [each for each in engine.outputs if each.request_id == _SESSION]
+    if (endings := [str(each.finish_reason) for each in outputs if each.finished]) != ["stop", "stop"]:
+        raise Fault(f"the turns end as {' and '.join(endings)}")
+    tokens = [token for each in outputs for token in each.new_token_ids]
+    require_a_tide(answer_in(tokens[tokens.index(STOP) :]))
+
+
+CASES = [
+    Case("a turn arrives after the last has ended", partial(_two_turns, queued=False), SCRIPTED_MODEL),
+    Case("a turn arrives during the last", partial(_two_turns, queued=True), SCRIPTED_MODEL),
+]

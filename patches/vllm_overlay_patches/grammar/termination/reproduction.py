@@ -1,7 +1,6 @@
 """Drives vLLM's real scheduler, grammar manager and xgrammar past the end of an answer."""
 
 import contextlib
-import json
 import os
 import sys
 import tempfile
@@ -13,18 +12,11 @@ from typing import Any
 from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 
 from vllm_overlay import Case, Fault
+from vllm_overlay_patches.grammar.samples import ANSWER, CHATTER, SCHEMA
 from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
 from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-from vllm_overlay_patches.stand_ins.model import STOP, encode
+from vllm_overlay_patches.stand_ins.model import STOP
 
-SCHEMA = {
-    "type": "object",
-    "properties": {"tide": {"enum": ["high", "low"]}},
-    "required": ["tide"],
-    "additionalProperties": False,
-}
-ANSWER = encode(json.dumps({"tide": "low"}))
-CHATTER = encode("and so on")
 LONG_DRAFT = len(ANSWER) + 2  # the first draft reaches past the stop token
 _FINISHED_MATCHER = "matcher has terminated"
 

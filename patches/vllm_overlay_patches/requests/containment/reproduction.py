@@ -1,1 +1,117 @@
-CASES: list[object] = []
+"""Breaks one request at each stage of its life, beside another that must get its answer."""
+
+from functools import partial
+from typing import Any
+
+import msgspec
+import numpy as np
+from vllm.sampling_params import SamplingParams
+from vllm.v1.engine import EngineCoreOutput, EngineCoreRequest
+from vllm.v1.outputs import LogprobsLists
+from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
+
+from vllm_overlay import Case, Fault
+from vllm_overlay.errors import describe
+from vllm_overlay_patches.grammar.samples import ANSWER, asking_for, death_is_a_fault
+from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL, front_end
+from vllm_overlay_patches.stand_ins.engine import ScriptedEngine, admit
+from vllm_overlay_patches.stand_ins.model import STOP
+
+SCRIPT = [*ANSWER, STOP]
+
+
+class Injected(Exception):
+    pass
+
+
+class BrokenMatcher:
+    """xgrammar's matcher, but for one method."""
+
+    def __init__(self, matcher: Any, method: str, error: BaseException) -> None:
+        self._matcher, self._method, self._error = matcher, method, error
+
+    def __getattr__(self, name: str) -> Any:
+        if name == self._method:
+            raise self._error
+        return getattr(self._matcher, name)
+
+
+def break_matcher(request: Any, method: str, error: BaseException) -> None:
+    grammar = request.structured_output_request.grammar
+    grammar.matcher = BrokenMatcher(grammar.matcher, method, error)
+
+
+def ends_alone(engine: ScriptedEngine, victim: Any, bystanders: list[Any]) -> None:
+    with death_is_a_fault(Injected):
+        engine.run()
+    endings = [str(each.finish_reason) for each in engine.outputs if each.request_id == victim.request_id]
+    if endings[-1:] != ["error"] or endings.count("error") > 1:
+        raise Fault(f"the broken request's outputs end with {endings[-2:]}")
+    if any(list(each.output_token_ids) != SCRIPT for each in bystanders):
+        raise Fault("another request's answer has changed")
+    if engine.scheduler.kv_cache_manager.usage:
+        raise Fault("blocks are never freed")
+
+
+def _matcher_raises(method: str, drafts: int = 0) -> None:
+    engine = ScriptedEngine(drafts)
+    first, victim, last = (engine.add(asking_for(), SCRIPT) for _ in range(3))
+    engine.step()
+    break_matcher(victim, method, Injected())
+    ends_alone(engine, victim, [first, last])
+
+
+def _compiler_raises() -> None:
+    def fail(*_: Any, **__: Any) -> None:
+        raise Injected
+
+    engine = ScriptedEngine()
+    bystander = engine.add(asking_for(), SCRIPT)
+    type(bystander.structured_output_request.grammar).__init__ = fail  # type: ignore[method-assign]
+    ends_alone(engine, engine.add(asking_for(), SCRIPT), [bystander])
+
+
+def _a_logprob_of_no_token() -> None:
+    engine = ScriptedEngine()
+    processor = front_end.output_processor(engine)
+    first, victim, last = (
+        front_end.expect(engine, processor, SamplingParams(logprobs=n)) for n in (None, 1, None)
+    )
+    logprobs = LogprobsLists(np.array([[9, -1]]), np.array([[-1.0, -2.0]]), np.array([1]))
+    outputs = [
+        EngineCoreOutput(first, [9]),
+        EngineCoreOutput(victim, [9], logprobs),
+        EngineCoreOutput(last, [9]),
+    ]
+    try:
+        result = processor.process_outputs(outputs)
+    except (OverflowError, TypeError) as error:
+        raise Fault(f"every request's output is lost: {describe(error)}") from error
+    if [each.request_id for each in result.request_outputs] != [first, victim, last]:
+        raise Fault("some requests get no output")
+
+
+def _a_request_that_does_not_decode() -> None:
+    request = admit(ScriptedEngine().processor, SamplingParams())
+    request.sampling_params.min_tokens = -1
+    try:
+        decoded = MsgpackDecoder(EngineCoreRequest).decode(MsgpackEncoder().encode(request))
+    except Exception as error:
+        if not isinstance(error, msgspec.ValidationError) and "min_tokens" not in str(error):
+            raise
+        raise Fault(f"the engine's input thread dies: {describe(error)}") from error
+    if decoded.request_id != request.request_id:
+        raise Fault("the error cannot reach its client")
+
+
+CASES = [
+    Case(name, case, SCRIPTED_MODEL)
+    for name, case in {
+        "compiling a grammar raises": _compiler_raises,
+        "filling a mask raises": partial(_matcher_raises, "fill_next_token_bitmask"),
+        "advancing a grammar raises": partial(_matcher_raises, "accept_token"),
+        "checking a draft raises": partial(_matcher_raises, "rollback", drafts=2),
+        "a logprob names no token": _a_logprob_of_no_token,
+        "a request does not decode": _a_request_that_does_not_decode,
+    }.items()
+]

@@ -1,1 +1,24 @@
-CASES: list[object] = []
+"""Counts an event where the scheduler runs, and looks for it among the front end's metrics."""
+
+from prometheus_client import REGISTRY
+from vllm.sampling_params import SamplingParams
+from vllm.v1.metrics.loggers import PrometheusStatLogger
+
+from vllm_overlay import Case, Fault
+from vllm_overlay_patches.requests import tally
+from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL, front_end
+from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+
+
+def _an_event_in_the_engine_core() -> None:
+    engine = ScriptedEngine()
+    tally.count("example", tally.CONTAINED)
+    engine.generate(SamplingParams(max_tokens=1), [])
+    PrometheusStatLogger(engine.scheduler.vllm_config)
+    front_end.output_processor(engine).process_outputs(engine.outputs)
+    labels = {"patch": "example", "outcome": tally.CONTAINED}
+    if REGISTRY.get_sample_value("vllm:overlay_requests_total", labels) != 1:
+        raise Fault("/metrics does not show it")
+
+
+CASES = [Case("an event in the engine core", _an_event_in_the_engine_core, SCRIPTED_MODEL)]

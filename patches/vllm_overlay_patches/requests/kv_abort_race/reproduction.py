@@ -1,1 +1,66 @@
-CASES: list[object] = []
+"""Aborts a request whose cache is being loaded, under a connector that then also wants to save it."""
+
+import dataclasses
+from functools import partial
+from typing import Any
+
+from vllm.config import KVTransferConfig
+from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorBase_V1, KVConnectorMetadata
+from vllm.sampling_params import SamplingParams
+from vllm.v1.outputs import KVConnectorOutput
+from vllm.v1.request import RequestStatus
+
+from vllm_overlay import Case, Fault
+from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+
+_STAND_IN = "a script plays the KV connector, on the CPU"
+LOAD, SAVE = "finished_recving", "finished_sending"
+
+
+class SlowConnector(KVConnectorBase_V1):
+    saves = True
+
+    def get_num_new_matched_tokens(self, *_: Any) -> tuple[int, bool]:
+        return 4, True
+
+    def request_finished(self, *_: Any) -> tuple[bool, None]:
+        return self.saves, None
+
+    def build_connector_meta(self, *_: Any) -> Any:
+        return KVConnectorMetadata()
+
+    def _nothing(self, *_: Any, **__: Any) -> None: ...
+
+    update_state_after_alloc = start_load_kv = wait_for_layer_load = save_kv_layer = wait_for_save = _nothing
+
+
+def abort_then(*steps: tuple[str, ...]) -> None:
+    """Each step reports the end of some transfers."""
+    connector = KVTransferConfig(
+        kv_connector="SlowConnector", kv_connector_module_path=__name__, kv_role="kv_both"
+    )
+    engine = ScriptedEngine(connector=connector)
+    scheduler, pool = engine.scheduler, engine.scheduler.kv_cache_manager.block_pool
+    all_blocks, name = pool.get_num_free_blocks(), engine.add(SamplingParams(), []).request_id
+    engine.step()
+    scheduler.finish_requests(name, RequestStatus.FINISHED_ABORTED)
+    for ended in steps:
+        if pool.get_num_free_blocks() == all_blocks:
+            raise Fault("the blocks are freed while a transfer still uses them")
+        plan = scheduler.schedule()
+        report = KVConnectorOutput(**{kind: {name} for kind in ended})
+        try:
+            scheduler.update_from_output(
+                plan, dataclasses.replace(engine.sample(plan, None), kv_connector_output=report)
+            )
+        except AssertionError as error:
+            raise Fault("the engine dies of an assertion when the second transfer ends") from error
+    if pool.get_num_free_blocks() != all_blocks or name in scheduler.requests:
+        raise Fault("the blocks are never freed")
+
+
+CASES = [
+    Case("the load ends first", partial(abort_then, (LOAD,), (SAVE,)), _STAND_IN),
+    Case("the save ends first", partial(abort_then, (SAVE,), (LOAD,)), _STAND_IN),
+    Case("both end in one step", partial(abort_then, (LOAD, SAVE)), _STAND_IN),
+]

@@ -8,6 +8,7 @@ from typing import Any
 
 from vllm_overlay import warn_once
 from vllm_overlay.errors import describe
+from vllm_overlay_patches.requests import tally
 from vllm_overlay_patches.requests.sampler_limits.limits import Excess, Limits, first_excess
 from vllm_overlay_patches.requests.sampler_limits.runners import limits_for
 
@@ -35,6 +36,7 @@ def _refuse(find_excess: Callable[[], Excess | None]) -> None:
         warn_once(f"sampler-limits could not check a request: {describe(error)}")
         return
     if excess:
+        tally.count("sampler-limits", tally.REFUSED)
         refusal = importlib.import_module("vllm.exceptions").VLLMValidationError
         raise refusal(excess.message, parameter=excess.parameter)
 

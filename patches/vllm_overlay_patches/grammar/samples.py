@@ -1,0 +1,52 @@
+"""What the reproductions of this family ask for, and how they judge an answer."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from vllm.sampling_params import SamplingParams, StructuredOutputsParams
+
+from vllm_overlay import Fault
+from vllm_overlay.errors import describe
+from vllm_overlay_patches.stand_ins.model import END_OF_THOUGHT, STOP, decode, encode
+
+SCHEMA = {
+    "type": "object",
+    "properties": {"tide": {"enum": ["high", "low"]}},
+    "required": ["tide"],
+    "additionalProperties": False,
+}
+ANSWER = encode(json.dumps({"tide": "low"}))
+CHATTER = encode("and so on")
+
+
+def asking_for(max_tokens: int = 60, **constraint: Any) -> SamplingParams:
+    structured = StructuredOutputsParams(**constraint or {"json": SCHEMA})
+    return SamplingParams(structured_outputs=structured, max_tokens=max_tokens)
+
+
+def answer_in(tokens: list[int]) -> str:
+    """The text after any reasoning."""
+    start = tokens.index(END_OF_THOUGHT) + 1 if END_OF_THOUGHT in tokens else 0
+    return decode([token for token in tokens[start:] if token != STOP])
+
+
+def require_stop(request: Any) -> str:
+    if request.status.name != "FINISHED_STOPPED":
+        raise Fault(f"the request ends as {request.status.name}")
+    return answer_in(list(request.output_token_ids))
+
+
+def require_a_tide(text: str) -> None:
+    if "".join(text.split()) not in ('{"tide":"high"}', '{"tide":"low"}'):
+        raise Fault(f"the answer is {text!r}, which the schema forbids")
+
+
+@contextlib.contextmanager
+def death_is_a_fault(*kinds: type[Exception]) -> Iterator[None]:
+    """An exception that leaves the scheduler ends the engine."""
+    try:
+        yield
+    except kinds as error:
+        raise Fault(f"the engine dies: {describe(error)[:200]}") from error
