@@ -1,25 +1,20 @@
 from vllm_overlay import Hook, Patch
 
+_GRAMMARS, _GUARDS = "vllm.v1.structured_output", f"{__package__}.grammars"
+
 PATCH = Patch(
     name="request-containment",
     family="requests",
     summary="an exception that belongs to one request ends that request, and not the engine",
-    symptoms=("AsyncLLM output_handler failed", "in get_grammar_bitmask", "in _create_grammar"),
-    upstream=(
-        "https://github.com/vllm-project/vllm/issues/47312",
-        "https://github.com/vllm-project/vllm/issues/48567",
-    ),
+    symptoms=("in get_grammar_bitmask", "in _create_grammar", "in _update_sample_logprobs"),
+    upstream=tuple(f"https://github.com/vllm-project/vllm/issues/{number}" for number in (47312, 48567)),
     hooks=[
         Hook("vllm.v1.core.sched.scheduler", f"{__package__}.scheduling:end_failed_requests"),
-        Hook("vllm.v1.structured_output", f"{__package__}.grammars:guard_manager"),
-        *(
-            Hook(
-                f"vllm.v1.structured_output.backend_{name}",
-                f"{__package__}.grammars:guard_backend",
-                optional=name in ("outlines", "lm_format_enforcer"),
-            )
-            for name in ("xgrammar", "guidance", "outlines", "lm_format_enforcer")
-        ),
+        Hook(_GRAMMARS, f"{_GUARDS}:guard_manager"),
+        Hook(f"{_GRAMMARS}.backend_xgrammar", f"{_GUARDS}:guard_backend"),
+        Hook(f"{_GRAMMARS}.backend_guidance", f"{_GUARDS}:guard_guidance"),
+        Hook(f"{_GRAMMARS}.backend_outlines", f"{_GUARDS}:guard_backend", optional=True),
+        Hook(f"{_GRAMMARS}.backend_lm_format_enforcer", f"{_GUARDS}:guard_backend", optional=True),
         Hook("vllm.v1.engine.output_processor", f"{__package__}.outputs:guard_outputs"),
         Hook("vllm.v1.serial_utils", f"{__package__}.decoding:guard_decoding"),
     ],

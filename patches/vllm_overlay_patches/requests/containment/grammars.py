@@ -1,5 +1,6 @@
 """Catches what goes wrong in compiling or advancing a grammar, for the scheduler to end that request."""
 
+import contextlib
 import importlib
 from typing import Any
 
@@ -13,8 +14,8 @@ refused: set[str] = set()
 """The requests whose grammar has turned down a token."""
 
 
-class DoesNotCompile(Exception):
-    pass
+class Unusable(Exception):
+    """The client's grammar is at fault."""
 
 
 class Uncompiled:
@@ -24,7 +25,7 @@ class Uncompiled:
         self._error = error
 
     def _fail(self, *_: Any) -> Any:
-        raise DoesNotCompile(" ".join(str(self._error).split())) from self._error
+        raise Unusable(" ".join(str(self._error).split())) from self._error
 
     accept_tokens = validate_tokens = fill_bitmask = is_terminated = rollback = _fail
 
@@ -51,12 +52,29 @@ def guard_backend(target: Target) -> None:
             target.wrap(f"{name}.accept_tokens", guarded_accept, ["self", "request_id", "tokens"])
 
 
+def guard_guidance(target: Target) -> None:
+    """A matcher that has failed allows only the stop token, and so would end a broken text with "stop"."""
+
+    def raising(stock_fill: Function) -> Function:
+        def fill_bitmask(self: Any, bitmask: Any, idx: int) -> None:
+            stock_fill(self, bitmask, idx)
+            if self.printed_error:
+                raise Unusable(self.ll_matcher.get_error().partition("\n")[0])
+
+        return fill_bitmask
+
+    target.get("GuidanceGrammar.printed_error")
+    target.wrap("GuidanceGrammar.fill_bitmask", raising, ["self", "bitmask", "idx"])
+    with contextlib.suppress(NotNeeded):
+        guard_backend(target)
+
+
 def note_failure(request_id: str, doing: str, error: BaseException) -> None:
     if not blame.is_one_requests(error):
         raise error
     reason = blame.report(request_id, doing, error)
-    if isinstance(error, DoesNotCompile):
-        reason = f"{blame.CLIENTS_FAULT}the grammar does not compile: {error}"
+    if isinstance(error, Unusable):
+        reason = f"{blame.CLIENTS_FAULT}the grammar cannot be used: {error}"
     failed.setdefault(request_id, reason)
 
 

@@ -67,7 +67,7 @@ def _compiler_raises() -> None:
 
     engine = ScriptedEngine()
     bystander = engine.add(asking_for(), SCRIPT)
-    type(bystander.structured_output_request.grammar).__init__ = fail  # type: ignore[method-assign]
+    type(bystander.structured_output_request.grammar).__init__ = fail
     ends_alone(engine, engine.add(asking_for(), SCRIPT), [bystander])
 
 
@@ -105,13 +105,10 @@ def _a_request_that_does_not_decode() -> None:
 
 
 CASES = [
-    Case(name, case, SCRIPTED_MODEL)
-    for name, case in {
-        "compiling a grammar raises": _compiler_raises,
-        "filling a mask raises": partial(_matcher_raises, "fill_next_token_bitmask"),
-        "advancing a grammar raises": partial(_matcher_raises, "accept_token"),
-        "checking a draft raises": partial(_matcher_raises, "rollback", drafts=2),
-        "a logprob names no token": _a_logprob_of_no_token,
-        "a request does not decode": _a_request_that_does_not_decode,
-    }.items()
+    Case("compiling a grammar raises", _compiler_raises, SCRIPTED_MODEL),
+    Case("filling a mask raises", partial(_matcher_raises, "fill_next_token_bitmask"), SCRIPTED_MODEL),
+    Case("advancing a grammar raises", partial(_matcher_raises, "accept_token"), SCRIPTED_MODEL),
+    Case("checking a draft raises", partial(_matcher_raises, "rollback", drafts=2), SCRIPTED_MODEL),
+    Case("a logprob names no token", _a_logprob_of_no_token, SCRIPTED_MODEL),
+    Case("a request does not decode", _a_request_that_does_not_decode, SCRIPTED_MODEL),
 ]

@@ -104,8 +104,8 @@ def _explain_refusals(requests: dict[str, Any]) -> None:
     """A sampled token is outside the grammar. Old releases would let the request go on without it."""
     for name in refused.intersection(requests).difference(failed):
         params, structured = requests[name].sampling_params, requests[name].structured_output_request
-        if structured is None or structured.grammar.is_terminated():
-            continue
+        if structured is None or (structured.grammar.is_terminated() and not requests[name].is_finished()):
+            continue  # it writes on after its stop token, as `ignore_eos` asks
         if restrictions := [each for each in _RESTRICTIONS if getattr(params, each)]:
             failed[name] = (
                 f"{blame.CLIENTS_FAULT}no token fits both the grammar and {' and '.join(restrictions)}"

@@ -1,0 +1,14 @@
+from vllm_overlay import Hook, Patch
+
+PATCH = Patch(
+    name="request-checks",
+    family="requests",
+    summary="a request with a value that the engine cannot take is refused, with the parameter's name",
+    symptoms=("index out of range in self", "can't serialize ints", "surrogates not allowed"),
+    hooks=[
+        Hook("vllm.v1.engine.input_processor", f"{__package__}.fix:check_at_admission"),
+        Hook("vllm.v1.engine.async_llm", f"{__package__}.fix:note_the_engine_is_remote"),
+    ],
+    reproduction=f"{__package__}.reproduction:CASES",
+    preload="vllm_overlay_patches.stand_ins:prepare",
+)

@@ -1,0 +1,72 @@
+"""Runs the checks where every Python route, and `LLM.generate`, admits a request."""
+
+import importlib
+from collections.abc import Iterator
+from typing import Any
+
+from vllm_overlay import Target, warn_once
+from vllm_overlay.errors import describe
+from vllm_overlay.target import Function
+from vllm_overlay_patches.requests import tally
+from vllm_overlay_patches.requests.checks import rules
+
+_REMOTE = "_overlay_engine_is_remote"
+
+
+def check_at_admission(target: Target) -> None:
+    target.wrap("InputProcessor._validate_params", _checked_as_given, ["self", "params"])
+    target.wrap(
+        "InputProcessor.process_inputs", _checked_when_final, ["self", "request_id", "prompt", "params"]
+    )
+
+
+def note_the_engine_is_remote(target: Target) -> None:
+    def noting(stock_init: Function) -> Function:
+        def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+            stock_init(self, *args, **kwargs)
+            if processor := getattr(self, "input_processor", None):
+                setattr(processor, _REMOTE, True)
+
+        return __init__
+
+    target.wrap("AsyncLLM.__init__", noting, ["self"])
+
+
+def _checked_as_given(stock_validate: Function) -> Function:
+    def _validate_params(self: Any, params: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            validated = stock_validate(self, params, *args, **kwargs)
+        except (KeyError, IndexError, AttributeError, RuntimeError) as error:
+            # A backend that trips over a malformed grammar raises these, which routes answer with 500.
+            if getattr(params, "structured_outputs", None) is not None:
+                _refuse(iter([("structured_outputs", f"cannot be read: {describe(error)}")]))
+            raise
+        if hasattr(params, "bad_words"):
+            _refuse(rules.in_bad_words(params, self.tokenizer))
+        return validated
+
+    return _validate_params
+
+
+def _checked_when_final(stock_process: Function) -> Function:
+    def process_inputs(self: Any, *args: Any, **kwargs: Any) -> Any:
+        request = stock_process(self, *args, **kwargs)
+        _refuse(rules.in_values(request, self.vllm_config))
+        if hasattr(self, _REMOTE) or importlib.import_module("vllm.envs").VLLM_ENABLE_V1_MULTIPROCESSING:
+            _refuse(rules.in_transport(request))
+        return request
+
+    return process_inputs
+
+
+def _refuse(problems: Iterator[rules.Problem]) -> None:
+    try:
+        problem = next(problems, None)
+    except Exception as error:
+        warn_once(f"request-checks could not check a request: {describe(error)}")
+        return
+    if problem:
+        tally.count("request-checks", tally.REFUSED)
+        parameter, complaint = problem
+        refusal = importlib.import_module("vllm.exceptions").VLLMValidationError
+        raise refusal(f"{parameter} {complaint}.", parameter=parameter)
