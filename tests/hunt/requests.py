@@ -121,6 +121,8 @@ def generate(seed, over_http=True):
         options |= {"max_tokens": 12, "structured_outputs": rng.choice(CONSTRAINTS)}
     fields = SAMPLING | ONLY_OVER_HTTP if over_http else SAMPLING
     options |= {name: fields[name](rng) for name in rng.sample(list(fields), rng.choice((0, 1, 1, 2, 2, 3)))}
+    if "stop_token_ids" in options and rng.random() < 0.5:  # only then does the sampler look them up
+        options.setdefault("min_tokens", 1)
     chat = over_http and rng.random() < 0.4
     prompt = "Say it"
     if rng.random() < 0.25:

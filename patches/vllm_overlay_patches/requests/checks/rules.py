@@ -1,6 +1,6 @@
 """What the engine assumes of a request, and admission leaves unchecked in some release."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -9,6 +9,8 @@ Problem = tuple[str, str]
 """A parameter, and what is wrong with it."""
 
 _SENT_BESIDE_PARAMS = ("request_id", "cache_salt", "priority", "trace_headers")
+# Logits are scaled by these in float32, and must stay finite.
+_LARGEST_FACTOR = 1e35
 
 
 def in_bad_words(params: Any, tokenizer: Any) -> Iterator[Problem]:
@@ -20,7 +22,30 @@ def in_bad_words(params: Any, tokenizer: Any) -> Iterator[Problem]:
 
 
 def in_values(request: Any, config: Any) -> Iterator[Problem]:
-    yield from ()
+    """Each of these indexes outside a tensor, which on a GPU ends the engine, or turns the logits to NaN."""
+    size = config.model_config.get_vocab_size()
+    if prompt := request.prompt_token_ids:
+        # An image's placeholders may lie beyond the embeddings, and so may a LoRA's own tokens.
+        may_exceed = config.model_config.is_multimodal_model or request.lora_request
+        if min(prompt) < 0 or (not may_exceed and max(prompt) >= size):
+            yield from _outside("prompt", prompt, size)
+    if (params := request.sampling_params) is None:
+        return
+    if params.min_tokens:  # only then are they looked up
+        yield from _outside("stop_token_ids", params.all_stop_token_ids, size)
+    for name in ("allowed_token_ids", "logprob_token_ids"):
+        yield from _outside(name, getattr(params, name, None) or (), size)
+    for name, least in (("temperature", 0), ("repetition_penalty", 1 / _LARGEST_FACTOR)):
+        if not least <= (value := getattr(params, name)) <= _LARGEST_FACTOR:
+            yield name, f"is {value}, and must be between {least:g} and {_LARGEST_FACTOR:g}"
+    if any(bias != bias or bias > _LARGEST_FACTOR for bias in (params.logit_bias or {}).values()):
+        yield "logit_bias", f"holds a bias that is not a number, or is over {_LARGEST_FACTOR:g}"
+
+
+def _outside(name: str, tokens: Iterable[int], size: int) -> Iterator[Problem]:
+    for token in tokens:
+        if not 0 <= token < size:
+            yield name, f"holds the token id {token}, and the model's ids are 0 to {size - 1}"
 
 
 def in_transport(request: Any) -> Iterator[Problem]:
