@@ -17,23 +17,35 @@ OPTIONS = {"dtype": "float32", "max_model_len": CONTEXT, "max_num_seqs": AT_ONCE
 FINE = ("served", "structured and valid", "refused", "hung up")
 
 
+def in_rounds(seeds):
+    return (seeds[first : first + AT_ONCE] for first in range(0, len(seeds), AT_ONCE))
+
+
 def hunt(model, scratch, seeds, overlay, most_deaths=1):
     """Yields (seed, outcome, detail). After a death it starts another server, and goes on."""
-    rounds = (seeds[first : first + AT_ONCE] for first in range(0, len(seeds), AT_ONCE))
+    rounds = in_rounds(seeds)
     for _ in range(most_deaths):
-        with running(model, OPTIONS, overlay, scratch) as server, ThreadPoolExecutor(AT_ONCE) as pool:
-            for batch in rounds:
-                results = list(pool.map(lambda seed: (seed, *_ask(server, generate(seed))), batch))
-                hung = any(outcome == "hang" for _, outcome, _ in results)
-                if hung or not server.healthy():
-                    errors = re.findall(r"\(EngineCore.*?(\w*(?:Error|Exception)\b.*)", server.log())
-                    yield batch[0], "hang" if hung else "death", f"seeds to {batch[-1]}: {errors[-1:]}"
-                    break
-                yield from results
-            else:
-                if leaked := _cache_in_use(server):
-                    yield seeds[-1], "leak", f"{leaked:.2%} of the KV cache is still in use"
-                return
+        with running(model, OPTIONS, overlay, scratch) as server:
+            survived = yield from hunt_one(server, rounds)
+        if survived:
+            return
+
+
+def hunt_one(server, rounds):
+    """Returns whether the server lived through every round."""
+    batch = [None]
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        for batch in rounds:
+            results = list(pool.map(lambda seed: (seed, *_ask(server, generate(seed))), batch))
+            hung = any(outcome == "hang" for _, outcome, _ in results)
+            if hung or not server.healthy():
+                errors = re.findall(r"\(EngineCore.*?(\w*(?:Error|Exception)\b.*)", server.log())
+                yield batch[0], "hang" if hung else "death", f"seeds to {batch[-1]}: {errors[-1:]}"
+                return False
+            yield from results
+    if leaked := _cache_in_use(server):
+        yield batch[-1], "leak", f"{leaked:.2%} of the KV cache is still in use"
+    return True
 
 
 def _cache_in_use(server):

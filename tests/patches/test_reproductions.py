@@ -16,6 +16,9 @@ ALL = object()
 # Every case that is not listed here must fail on stock.
 CLEAN_ON_STOCK = {
     ("grammar-termination", "0.35.0"): ALL,
+    **{(f"grammar-{name}", "0.35.0"): ALL for name in ("backends", "drafts", "extra-eos", "outlines")},
+    **{("stale-stop-ids", release): ALL for release in ("0.19.0", "0.20.1", "0.26.0")},
+    **{("request-containment", release): {"compiling a grammar raises"} for release in ("0.26.0", "0.35.0")},
     ("gdn-draftless-state", "0.35.0"): ALL,
     ("gdn-gate-order", "0.35.0"): ALL,
     **{("gdn-xpu-drafts", release): ALL for release in ("0.19.0", "0.35.0")},

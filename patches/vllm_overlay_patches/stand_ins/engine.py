@@ -65,9 +65,9 @@ def engine_config(drafts: int = 0, batch_size: int = 4, backend: str = "xgrammar
     return config
 
 
-def admit(processor: Any, params: Any) -> Any:
+def admit(processor: Any, params: Any, tokens: Sequence[int] = PROMPT) -> Any:
     """The request that the engine core would get. Raises if a server would refuse it."""
-    prompt = {"type": "token", "prompt_token_ids": list(PROMPT)}
+    prompt = {"type": "token", "prompt_token_ids": list(tokens)}
     return processor.process_inputs(
         f"request-{next(_request_numbers)}", prompt, params, supported_tasks=("generate",)
     )

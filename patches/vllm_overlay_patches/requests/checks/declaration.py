@@ -8,6 +8,11 @@ PATCH = Patch(
     hooks=[
         Hook("vllm.v1.engine.input_processor", f"{__package__}.fix:check_at_admission"),
         Hook("vllm.v1.engine.async_llm", f"{__package__}.fix:note_the_engine_is_remote"),
+        Hook(
+            "vllm.entrypoints.openai.completion.serving",
+            f"{__package__}.fix:default_null_max_tokens",
+            optional=True,
+        ),
     ],
     reproduction=f"{__package__}.reproduction:CASES",
     preload="vllm_overlay_patches.stand_ins:prepare",

@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Iterator
 from typing import Any
 
-from vllm_overlay import Target, warn_once
+from vllm_overlay import NotNeeded, Target, warn_once
 from vllm_overlay.errors import describe
 from vllm_overlay.target import Function
 from vllm_overlay_patches.requests import tally
@@ -30,6 +30,23 @@ def note_the_engine_is_remote(target: Target) -> None:
         return __init__
 
     target.wrap("AsyncLLM.__init__", noting, ["self"])
+
+
+def default_null_max_tokens(target: Target) -> None:
+    """OpenAI's API allows null. These releases generate the whole answer, and then assert that it is not."""
+    if target.has("CompletionRequest.normalize_null_max_tokens"):
+        raise NotNeeded("this release takes a null max_tokens")
+    default = target.get("CompletionRequest.model_fields")["max_tokens"].default
+
+    def defaulting(stock_create: Function) -> Function:
+        async def create_completion(self: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
+            if request.max_tokens is None:
+                request.max_tokens = default
+            return await stock_create(self, request, *args, **kwargs)
+
+        return create_completion
+
+    target.wrap("OpenAIServingCompletion.create_completion", defaulting, ["self", "request"])
 
 
 def _checked_as_given(stock_validate: Function) -> Function:

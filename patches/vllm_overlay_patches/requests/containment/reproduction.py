@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Any
 
-import msgspec
 import numpy as np
 from vllm.sampling_params import SamplingParams
 from vllm.v1.engine import EngineCoreOutput, EngineCoreRequest
@@ -93,11 +92,12 @@ def _a_logprob_of_no_token() -> None:
 
 def _a_request_that_does_not_decode() -> None:
     request = admit(ScriptedEngine().processor, SamplingParams())
+    request.prompt_token_ids = None  # releases pack these in different ways
     request.sampling_params.min_tokens = -1
     try:
         decoded = MsgpackDecoder(EngineCoreRequest).decode(MsgpackEncoder().encode(request))
     except Exception as error:
-        if not isinstance(error, msgspec.ValidationError) and "min_tokens" not in str(error):
+        if "min_tokens" not in str(error):
             raise
         raise Fault(f"the engine's input thread dies: {describe(error)}") from error
     if decoded.request_id != request.request_id:

@@ -1,6 +1,7 @@
 """The engine core serves no metrics, so its counts travel as outputs of requests that do not exist."""
 
 import importlib
+import re
 from typing import Any
 
 from vllm_overlay import Target
@@ -9,6 +10,7 @@ from vllm_overlay_patches.requests import tally
 
 METRIC = "vllm:overlay_requests"
 _PREFIX = "vllm-overlay count "
+_COUNT = re.compile(rf"{_PREFIX}(?P<patch>\S+) (?P<outcome>\S+) (?P<events>[0-9]+)")
 
 
 def register_counter(target: Target) -> None:
@@ -47,12 +49,11 @@ def receive_from_engine_core(target: Target) -> None:
     def receiving(stock_process: Function) -> Function:
         def process_outputs(self: Any, engine_core_outputs: list[Any], *args: Any, **kwargs: Any) -> Any:
             for output in reversed(engine_core_outputs):  # counts come last
-                if tally.counter is None or not output.request_id.startswith(_PREFIX):
+                # A real request's output has tokens or an ending, whatever id its client chose.
+                if tally.counter is None or output.new_token_ids or output.finished:
                     break
-                # A client can choose its request's id.
-                if not (output.request_id in self.request_states or output.new_token_ids or output.finished):
-                    patch, outcome, count = output.request_id.removeprefix(_PREFIX).split()
-                    tally.counter.labels(patch, outcome).inc(int(count))
+                if count := _COUNT.fullmatch(output.request_id):
+                    tally.counter.labels(count["patch"], count["outcome"]).inc(int(count["events"]))
             return stock_process(self, engine_core_outputs, *args, **kwargs)
 
         return process_outputs

@@ -1,0 +1,119 @@
+"""Whatever the scripted model wishes to write, an answer that ends with "stop" keeps to its grammar."""
+
+import json
+import os
+import random
+
+import pytest
+
+from vllm_overlay import runtime
+
+pytestmark = pytest.mark.with_stand_ins
+BACKENDS = pytest.mark.parametrize("backend", ["xgrammar", "guidance", "outlines"])
+
+
+def noisy(rng, tokens):
+    from vllm_overlay_patches.grammar.samples import CHATTER
+    from vllm_overlay_patches.stand_ins.model import END_OF_THOUGHT, OTHER_STOP, STOP
+
+    noise = [*CHATTER, STOP, OTHER_STOP, END_OF_THOUGHT]
+    return [rng.choice(noise) if rng.random() < 0.15 else token for token in tokens]
+
+
+@BACKENDS
+@pytest.mark.parametrize("overlapped", [False, True])
+@pytest.mark.parametrize("drafts", [0, 2, 5])
+def test_with_reasoning_noisy_drafts_and_padding(backend, overlapped, drafts):
+    from vllm_overlay_patches.grammar.samples import ANSWER, asking_for, require_a_tide, require_stop
+    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+    from vllm_overlay_patches.stand_ins.model import END_OF_THOUGHT, OTHER_STOP, STOP, encode
+
+    rng = random.Random(drafts)
+    engine = ScriptedEngine(drafts, overlapped=overlapped, backend=backend, parser="deepseek_r1")
+    engine.processor.generation_config_fields = {"eos_token_id": [STOP, OTHER_STOP]}
+    engine.alter_draft = lambda draft: [*noisy(rng, draft)[: rng.randint(1, 8)], *[-1] * drafts][:drafts]
+    scripts = (
+        [*encode("m" * rng.randrange(7)), END_OF_THOUGHT, *noisy(rng, ANSWER), STOP] for _ in range(20)
+    )
+    requests = [engine.add(asking_for(), script) for script in scripts]
+    engine.run()
+    for request in requests:
+        require_a_tide(require_stop(request))
+    assert "grammar rejected" not in engine.log()
+
+
+@pytest.mark.parametrize("drafts", [0, 3])
+def test_valid_wishes_are_written_as_on_stock(drafts):
+    from vllm_overlay_patches.grammar.samples import asking_for
+    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+    from vllm_overlay_patches.stand_ins.model import STOP, encode
+
+    short = {"type": "string", "minLength": 1, "maxLength": 6}
+    schema = {"type": "object", "properties": {"a": short, "b": {"type": "array", "items": short}}}
+    answers = [{"a": "é 𝄞"}, {"a": "sixsix", "b": ["x", "y/z"]}, {}]
+    scripts = [[*encode(json.dumps(answer, ensure_ascii=False)), STOP] for answer in answers]
+    for switch in ("1", "0"):
+        os.environ["VLLM_OVERLAY"] = switch
+        runtime.load_as_plugin()
+        engine = ScriptedEngine(drafts)
+        written = [list(engine.generate(asking_for(json=schema), each).output_token_ids) for each in scripts]
+        assert written == scripts
+
+
+def test_a_string_keeps_its_limit_and_takes_no_control_character():
+    from vllm_overlay_patches.grammar.samples import asking_for
+    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+    from vllm_overlay_patches.stand_ins.model import encode
+
+    grammar = ScriptedEngine().compile_grammar(asking_for(json={"type": "string", "maxLength": 3}))
+    assert grammar.validate_tokens(encode('"abcd"')) == encode('"abc')
+    assert all(grammar.validate_tokens(encode(f'"{code:c}')) == encode('"') for code in range(32))
+
+
+@pytest.mark.releases("0.19.0", "0.20.1", "0.26.0")
+def test_a_stop_token_that_is_text_still_stops_where_the_client_wants():
+    from vllm_overlay_patches.grammar.samples import ANSWER, asking_for, require_stop
+    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+    from vllm_overlay_patches.stand_ins.model import encode
+
+    params = asking_for()
+    params.stop_token_ids = encode(":")
+    assert require_stop(ScriptedEngine().generate(params, ANSWER)) == '{"tide":'
+
+
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize(
+    "missing_embeddings", [0, pytest.param(200, marks=pytest.mark.releases("0.19.0", "0.26.0"))]
+)
+def test_two_backends_serve_one_batch(first, missing_embeddings):
+    from vllm.config import ModelConfig
+
+    from vllm_overlay_patches.grammar.samples import asking_for, require_stop
+    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+    from vllm_overlay_patches.stand_ins.model import STOP, VOCABULARY_SIZE, encode
+
+    ModelConfig.get_vocab_size = lambda _: VOCABULARY_SIZE - missing_embeddings
+    schemas = [{"type": "integer"}, {"type": "integer", "multipleOf": 5, "minimum": 70, "maximum": 74}]
+    engine = ScriptedEngine(backend="auto")
+    requests = {
+        each: engine.add(asking_for(json=schemas[each]), [*encode("77"), STOP]) for each in (first, 1 - first)
+    }
+    engine.run()
+    assert [require_stop(requests[each]) for each in (0, 1)] == ["77", "70"]
+
+
+@BACKENDS
+def test_each_turn_of_a_streaming_input_has_its_own_constraint(backend):
+    from vllm.sampling_params import SamplingParams
+
+    from vllm_overlay_patches.grammar.samples import answer_in, asking_for
+    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+    from vllm_overlay_patches.stand_ins.model import STOP, encode
+
+    engine, answers = ScriptedEngine(backend=backend), []
+    for params in (asking_for(regex="a"), SamplingParams(max_tokens=9), asking_for(regex="[0-9]{2}")):
+        engine.outputs.clear()
+        engine.add(params, [*encode("x1"), STOP], "session")
+        engine.run()
+        answers.append(answer_in([token for each in engine.outputs for token in each.new_token_ids]))
+    assert answers == ["a", "x1", "01"]

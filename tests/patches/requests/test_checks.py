@@ -1,0 +1,65 @@
+"""What admission refuses, and what it must go on taking."""
+
+import math
+import os
+
+import pytest
+
+pytestmark = pytest.mark.with_stand_ins
+
+
+def admit(prompt=(5,), remote=True, **options):
+    from vllm.sampling_params import SamplingParams
+
+    from vllm_overlay_patches.stand_ins import engine
+
+    os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = str(int(remote))
+    processor = engine.ScriptedEngine().processor
+    processor.generation_config_fields = {"eos_token_id": [0, 2961]}
+    return engine.admit(processor, SamplingParams(**options), prompt)
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"prompt": [5, -1]}, "-1"),
+        ({"min_tokens": 1, "stop_token_ids": [-1]}, "stop_token_ids"),
+        ({"temperature": math.nan}, "temperature"),
+        ({"temperature": 1e39}, "temperature"),
+        ({"repetition_penalty": math.inf}, "repetition_penalty"),
+        ({"logit_bias": {5: math.nan}}, "logit_bias"),
+        ({"bad_words": ["\n"]}, "bad_words"),
+        ({"top_k": 2**64}, "top_k"),
+        ({"extra_args": {"a": ["\ud800"]}}, "extra_args"),
+    ],
+    ids=ascii,
+)
+def test_the_refusal_names_the_cause(options, named):
+    from vllm.exceptions import VLLMValidationError
+
+    with pytest.raises((VLLMValidationError, ValueError), match=named):
+        admit(**options)
+
+
+@pytest.mark.releases("0.35.0")
+def test_stop_ids_that_outgrow_their_limit_with_the_models_own_are_refused():
+    from vllm.exceptions import VLLMValidationError
+
+    with pytest.raises(VLLMValidationError, match="Too many stop_token_ids"):
+        admit(stop_token_ids=list(range(1, 1025)))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"prompt": [0, 2963]},
+        {"temperature": 0, "repetition_penalty": 1e-3},
+        {"logit_bias": {5: -math.inf, 6: 100}},
+        {"bad_words": [" a", "é𝄞"], "stop": ["\0", "\n"]},
+        {"top_k": 2**63 - 1, "extra_args": {"a": [2**63, "text"]}},
+        {"stop": ["\ud800"], "remote": False},
+    ],
+    ids=ascii,
+)
+def test_unusual_requests_that_work_are_admitted(options):
+    assert admit(**options).sampling_params.max_tokens == 16

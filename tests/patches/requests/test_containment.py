@@ -1,0 +1,174 @@
+"""One request fails among others, in the real scheduler and output processor."""
+
+import asyncio
+import os
+
+import pytest
+
+from tests.support.packages import logged
+
+pytestmark = pytest.mark.with_stand_ins
+
+
+def batch(size=3, **options):
+    from vllm_overlay_patches.grammar.samples import asking_for
+    from vllm_overlay_patches.requests.containment.reproduction import SCRIPT
+    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+
+    engine = ScriptedEngine(batch_size=size + 1, **options)
+    requests = [engine.add(asking_for(), SCRIPT) for _ in range(size)]
+    engine.step()
+    return engine, requests
+
+
+def reason_given(engine, request):
+    return [each.stop_reason for each in engine.outputs if each.request_id == request.request_id][-1]
+
+
+@pytest.mark.parametrize("method", ["fill_next_token_bitmask", "accept_token"])
+@pytest.mark.parametrize(("drafts", "overlapped"), [(0, False), (0, True), (3, False), (3, True)])
+def test_a_broken_matcher_ends_its_request_alone(method, drafts, overlapped):
+    from vllm_overlay_patches.requests.containment import reproduction
+
+    engine, (first, victim, last) = batch(drafts=drafts, overlapped=overlapped)
+    reproduction.break_matcher(victim, method, reproduction.Injected("a detail of the server"))
+    with logged("vllm.overlay") as lines:
+        reproduction.ends_alone(engine, victim, [first, last])
+    assert sum(victim.request_id in line for line in lines) == 1
+    assert reason_given(engine, victim).startswith("vllm-overlay contained: Injected while")
+    sent = [
+        token
+        for each in engine.outputs
+        if each.request_id == victim.request_id
+        for token in each.new_token_ids
+    ]
+    assert sent == reproduction.SCRIPT[: len(sent)] and len(sent) < 5
+
+
+def test_masks_that_are_filled_in_threads_are_contained_too():
+    from vllm_overlay_patches.requests.containment import reproduction
+
+    engine, requests = batch(140)
+    victims = [requests.pop(100), requests.pop(20)]
+    for victim in victims:
+        reproduction.break_matcher(victim, "fill_next_token_bitmask", reproduction.Injected())
+    for victim in victims:
+        reproduction.ends_alone(engine, victim, requests)
+
+
+@pytest.mark.parametrize("method", ["fill_next_token_bitmask", "accept_token"])
+@pytest.mark.parametrize(
+    "kind", ["memory", "device memory", "device", "collective", "caused by memory", "interrupt"]
+)
+def test_what_is_not_one_requests_still_ends_the_engine(method, kind):
+    import torch
+
+    from vllm_overlay_patches.requests.containment.reproduction import break_matcher
+
+    error = {
+        "memory": MemoryError(),
+        "device memory": torch.OutOfMemoryError(),
+        "device": RuntimeError("CUDA error: an illegal memory access was encountered"),
+        "collective": torch.distributed.DistBackendError(),
+        "caused by memory": ValueError(),
+        "interrupt": KeyboardInterrupt(),
+    }[kind]
+    error.__cause__ = MemoryError() if kind == "caused by memory" else None
+    engine, requests = batch()
+    break_matcher(requests[1], method, error)
+    with pytest.raises(type(error)):
+        engine.run()
+
+
+def test_an_error_that_belongs_to_no_request_is_raised():
+    engine, _ = batch()
+    engine.scheduler.structured_output_manager.grammar_bitmask = lambda *_: 1 / 0
+    with pytest.raises(ZeroDivisionError):
+        engine.run()
+
+
+@pytest.mark.parametrize("drafts", [0, 3])
+def test_a_broken_reasoning_parser_ends_its_request_alone(drafts):
+    from vllm.reasoning.deepseek_r1_reasoning_parser import DeepSeekR1ReasoningParser as Parser
+
+    from vllm_overlay_patches.grammar.samples import asking_for
+    from vllm_overlay_patches.requests.containment import reproduction
+    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+    from vllm_overlay_patches.stand_ins.model import END_OF_THOUGHT, encode
+
+    (poison,) = encode("#")
+
+    def failing_on_poison(stock):
+        def search(self, *tokens):
+            tokens = [list(each) for each in tokens]
+            if poison in tokens[-1]:
+                raise reproduction.Injected
+            return stock(self, *tokens)
+
+        return search
+
+    for name in {"is_reasoning_end_streaming", "find_reasoning_end"} & set(dir(Parser)):
+        setattr(Parser, name, failing_on_poison(getattr(Parser, name)))
+    engine = ScriptedEngine(drafts, parser="deepseek_r1")
+    thoughtful = [END_OF_THOUGHT, *reproduction.SCRIPT]
+    bystander, victim = (engine.add(asking_for(), each) for each in (thoughtful, encode("hm#####")))
+    reproduction.ends_alone(engine, victim, [])
+    assert list(bystander.output_token_ids) == thoughtful
+
+
+@pytest.mark.parametrize("backend", ["xgrammar", "guidance", "outlines"])
+@pytest.mark.parametrize(("options", "reason"), [({}, "contained"), ({"allowed_token_ids": [9]}, "refused")])
+def test_a_token_outside_the_grammar_ends_the_request(backend, options, reason):
+    """A sampler that is left with no token returns one all the same."""
+    from vllm_overlay_patches.grammar.samples import asking_for
+    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+    from vllm_overlay_patches.stand_ins.model import encode
+
+    engine, params = ScriptedEngine(backend=backend), asking_for(regex="[0-9]+")
+    for name, value in options.items():
+        setattr(params, name, value)
+    sample = engine.sample
+    engine.sample = lambda plan, _masks: sample(plan, None)
+    request = engine.generate(params, encode("1x1"))
+    assert [token for each in engine.outputs for token in each.new_token_ids] == encode("1")
+    assert reason_given(engine, request).startswith(f"vllm-overlay {reason}")
+
+
+def outputs_with_a_bad_logprob(victim, bystander):
+    import numpy as np
+    from vllm.v1.engine import EngineCoreOutput
+    from vllm.v1.outputs import LogprobsLists
+
+    logprobs = LogprobsLists(np.array([[9, -1]]), np.array([[-1.0, -2.0]]), np.array([1]))
+    return [EngineCoreOutput(victim, [9], logprobs), EngineCoreOutput(bystander, [9])]
+
+
+def test_a_client_that_waits_is_given_the_error_and_the_engine_is_told():
+    from vllm.sampling_params import SamplingParams
+    from vllm.v1.engine.output_processor import RequestOutputCollector
+
+    from vllm_overlay_patches.stand_ins import front_end
+    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+
+    engine, params = ScriptedEngine(), SamplingParams(logprobs=1)
+    processor = front_end.output_processor(engine)
+    queues = [RequestOutputCollector(params.output_kind, name) for name in "ab"]
+    victim, bystander = (front_end.expect(engine, processor, params, queue) for queue in queues)
+    result = processor.process_outputs(outputs_with_a_bad_logprob(victim, bystander))
+    assert result.reqs_to_abort == [victim] and list(processor.request_states) == [bystander]
+    assert asyncio.run(queues[1].get()).outputs[0].token_ids == [9]
+    with pytest.raises(RuntimeError, match="while building its output"):
+        queues[0].get_nowait()
+
+
+def test_a_load_alone_still_frees_its_blocks_when_it_ends():
+    from vllm_overlay import runtime
+    from vllm_overlay_patches.requests import tally
+    from vllm_overlay_patches.requests.kv_abort_race import reproduction
+
+    os.environ["VLLM_OVERLAY_DISABLE"] = "request-counts"  # which would take the tally
+    runtime.load_as_plugin()
+    reproduction.abort_then((reproduction.LOAD,), (reproduction.SAVE,))
+    reproduction.SlowConnector.saves = False
+    reproduction.abort_then((), (reproduction.LOAD,))
+    assert tally.unsent == {("kv-abort-race", "contained"): 1}
