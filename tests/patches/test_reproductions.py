@@ -19,6 +19,13 @@ CLEAN_ON_STOCK = {
     **{(f"grammar-{name}", "0.35.0"): ALL for name in ("backends", "drafts", "extra-eos", "outlines")},
     **{("stale-stop-ids", release): ALL for release in ("0.19.0", "0.20.1", "0.26.0")},
     **{("request-containment", release): {"compiling a grammar raises"} for release in ("0.26.0", "0.35.0")},
+    ("request-checks", "0.35.0"): {
+        "a negative token id",
+        "min_tokens with a stop id of no token",
+        "a blank bad word",
+        "an integer of 70 bits",
+        "a malformed structural tag",
+    },
     ("gdn-draftless-state", "0.35.0"): ALL,
     ("gdn-gate-order", "0.35.0"): ALL,
     **{("gdn-xpu-drafts", release): ALL for release in ("0.19.0", "0.35.0")},

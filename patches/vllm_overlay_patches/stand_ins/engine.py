@@ -1,5 +1,6 @@
 """vLLM's real admission, scheduler and grammar manager, with a script in place of the model."""
 
+import copy
 import functools
 import inspect
 import io
@@ -146,7 +147,7 @@ class ScriptedEngine:
         if self._in_flight:
             self._read(*self._in_flight)
         own = self.draft()  # the runner verifies these, whatever the scheduler makes of its copy
-        self.scheduler.update_draft_token_ids_in_output(self.draft(), plan)
+        self.scheduler.update_draft_token_ids_in_output(copy.deepcopy(own), plan)
         masks = self.scheduler.get_grammar_bitmask(plan)
         self._in_flight = (
             plan,

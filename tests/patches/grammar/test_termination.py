@@ -1,6 +1,7 @@
 """vLLM is imported inside the tests, which run in processes of their own."""
 
 import functools
+import inspect
 import json
 import os
 import random
@@ -191,7 +192,10 @@ def test_a_method_that_someone_else_has_extended_is_never_bypassed(method):
     setattr(XgrammarGrammar, method, extended)
     os.environ["VLLM_OVERLAY"] = "1"
     runtime.load_as_plugin()
-    assert getattr(XgrammarGrammar, method).__wrapped__ is extended
+    assert (
+        inspect.unwrap(getattr(XgrammarGrammar, method).__wrapped__, stop=lambda each: each is extended)
+        is extended
+    )
     calls.clear()
     grammar = ScriptedEngine().compile_grammar(params({"regex": "ab"}))
     assert grammar.accept_tokens("r", encode("a"))

@@ -46,7 +46,7 @@ def test_stop_ids_that_outgrow_their_limit_with_the_models_own_are_refused():
     from vllm.exceptions import VLLMValidationError
 
     with pytest.raises(VLLMValidationError, match="Too many stop_token_ids"):
-        admit(stop_token_ids=list(range(1, 1025)))
+        admit(stop_token_ids=list(range(1, 129)))
 
 
 @pytest.mark.parametrize(

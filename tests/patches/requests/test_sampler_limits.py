@@ -21,6 +21,7 @@ def processor_for(runner):
     from vllm_overlay_patches.stand_ins.engine import engine_config
 
     os.environ["VLLM_USE_V2_MODEL_RUNNER"] = str(int(runner == "V2"))
+    os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # sending a request has limits of its own
     return InputProcessor(engine_config())
 
 

@@ -67,7 +67,10 @@ def in_transport(request: Any) -> Iterator[Problem]:
         msgspec.msgpack.decode(sent, type=type(params))
     except Exception as error:
         if isinstance(error, msgspec.ValidationError) or hasattr(error, "parameter"):
-            yield getattr(error, "parameter", None) or "sampling_params", f"is refused by the engine: {error}"
+            yield (
+                getattr(error, "parameter", None) or "sampling_params",
+                f"is refused by the engine: {str(error.args[0]).rstrip('.'):.200}",
+            )
 
 
 def _unsendable(value: object) -> str | None:
