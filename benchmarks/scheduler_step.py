@@ -59,13 +59,14 @@ def median_step(engine, drafts: int, overlay: bool) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=int, default=300)
+    parser.add_argument("--drafts", type=int, nargs="+", default=[0, 3])
     options = parser.parse_args()
     os.environ.update(QUIET_AND_LOCAL, VLLM_LOGGING_LEVEL="ERROR")
     with tempfile.TemporaryDirectory() as tempfile.tempdir:
         stand_ins.prepare()
         from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 
-        for drafts in (0, 3):
+        for drafts in options.drafts:
             engine = ScriptedEngine(drafts, batch_size=REQUESTS)
             compare(f"{drafts} draft tokens", partial(median_step, engine, drafts), options.pairs)
 

@@ -12,6 +12,12 @@ failed: dict[str, str] = {}
 """Why each of these requests must end."""
 refused: set[str] = set()
 """The requests whose grammar has turned down a token."""
+# With any other, a vendor or a later release has given the manager's `accept_tokens` more to do.
+_NAMES_IN_STOCK_ADVANCE = {
+    *("use_structured_output", "structured_output_request", "grammar", "reasoning_ended", "request_id"),
+    *("_get_constraint_bounds", "_get_constraint_start", "accept_tokens", "len"),
+    *("TYPE_CHECKING", "isinstance", "StructuredOutputGrammar"),
+}
 
 
 class Unusable(Exception):
@@ -104,9 +110,19 @@ def guarded_accept(stock_accept: Function) -> Function:
 
 
 def _guarded_advance(stock_accept: Function) -> Function:
+    """One more call for each request would cost the scheduler 2%, so the ordinary case skips vLLM's."""
+    code = getattr(stock_accept, "__code__", None)
+    may_skip = code is not None and not code.co_freevars and set(code.co_names) <= _NAMES_IN_STOCK_ADVANCE
+
     def accept_tokens(self: Any, request: Any, new_token_ids: list[int]) -> bool:
         try:
-            if stock_accept(self, request, new_token_ids):
+            structured = request.structured_output_request
+            if may_skip and structured is None:
+                return True
+            if may_skip and structured.reasoning_ended and new_token_ids:
+                if structured.grammar.accept_tokens(request.request_id, new_token_ids):
+                    return True
+            elif stock_accept(self, request, new_token_ids):
                 return True
         except BaseException as error:
             note_failure(request.request_id, "advancing its grammar", error)
