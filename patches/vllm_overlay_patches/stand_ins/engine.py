@@ -170,15 +170,7 @@ class ScriptedEngine:
                 if tokens[-1] != draft:
                     break
             sampled.append(tokens)
-        return call_with_known(
-            ModelRunnerOutput,
-            req_ids=names,
-            req_id_to_index={name: index for index, name in enumerate(names)},
-            sampled_token_ids=sampled,
-            logprobs=None,
-            prompt_logprobs_dict={},
-            pooler_output=[],
-        )
+        return runner_output(names, sampled)
 
     def draft(self) -> Any:
         names = [request.request_id for request in self.scheduler.running]
@@ -211,6 +203,18 @@ class ScriptedEngine:
         ):
             request.structured_output_request._grammar.exception()
         return request
+
+
+def runner_output(names: list[str], sampled: list[list[int]]) -> Any:
+    return call_with_known(
+        ModelRunnerOutput,
+        req_ids=names,
+        req_id_to_index={name: index for index, name in enumerate(names)},
+        sampled_token_ids=sampled,
+        logprobs=None,
+        prompt_logprobs_dict={},
+        pooler_output=[],
+    )
 
 
 def allows(mask: Any, token: int) -> bool:

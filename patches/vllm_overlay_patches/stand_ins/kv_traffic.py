@@ -5,11 +5,10 @@ import random
 from vllm.sampling_params import SamplingParams
 from vllm.utils.hashing import sha256
 from vllm.v1.core import kv_cache_utils
-from vllm.v1.outputs import ModelRunnerOutput
 from vllm.v1.request import Request
 
 from vllm_overlay_patches.kv_cache import notes
-from vllm_overlay_patches.stand_ins.engine import call_with_known
+from vllm_overlay_patches.stand_ins.engine import call_with_known, runner_output
 from vllm_overlay_patches.stand_ins.kv_engine import Engine
 
 _MOST_STEPS = 20_000
@@ -93,13 +92,5 @@ class Traffic:
             self._saved_after[table[(end - 1) // self._blocks[self._group]].block_id] = end
             sampled.append([0] if end >= request.num_prompt_tokens else [])
         names = list(plan.num_scheduled_tokens)
-        output = call_with_known(
-            ModelRunnerOutput,
-            req_ids=names,
-            req_id_to_index={name: index for index, name in enumerate(names)},
-            sampled_token_ids=sampled,
-            logprobs=None,
-            prompt_logprobs_dict={},
-            pooler_output=[],
-        )
+        output = runner_output(names, sampled)
         self._scheduler.update_from_output(plan, output)

@@ -42,7 +42,7 @@ def _by_backend(stock_init: Function) -> Function:
         others = vars(self).setdefault("_overlay_others", {})
         if wanted not in others:
             others[wanted] = other = copy.copy(self)
-            other.backend, other._overlay_first_backend = None, self.backend
+            vars(other).update(backend=None, backend_name=None, _overlay_first_backend=self.backend)
         return stock_init(others[wanted], request)
 
     return grammar_init

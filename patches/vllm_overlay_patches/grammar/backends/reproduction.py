@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from vllm.exceptions import VLLMValidationError
+
 from vllm_overlay import Case, Fault
 from vllm_overlay_patches.grammar.samples import ANSWER, asking_for, death_is_a_fault, require_stop
 from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
@@ -12,8 +14,13 @@ from vllm_overlay_patches.stand_ins.model import STOP, encode
 def _second_answer(schema: dict[str, Any], wish: str) -> str:
     engine = ScriptedEngine(backend="auto")
     engine.generate(asking_for(), [*ANSWER, STOP])
-    with death_is_a_fault(RuntimeError):
-        return require_stop(engine.generate(asking_for(json=schema), [*encode(wish), STOP]))
+    try:
+        with death_is_a_fault(RuntimeError):
+            return require_stop(engine.generate(asking_for(json=schema), [*encode(wish), STOP]))
+    except VLLMValidationError as error:
+        if "one backend" not in str(error):
+            raise
+        raise Fault("the request is refused, since another came first") from error
 
 
 def _a_tuple_schema() -> None:
