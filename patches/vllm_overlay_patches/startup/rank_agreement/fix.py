@@ -1,0 +1,97 @@
+"""Compares the ranks' overlays. It adds no collective: a rank without the overlay would not join it."""
+
+import contextlib
+import importlib
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from vllm_overlay import StrictModeError, Target, warn_once
+from vllm_overlay.errors import describe
+from vllm_overlay.settings import STRICT, read_settings
+from vllm_overlay.target import Function
+from vllm_overlay_patches.startup.rank_agreement import identity
+
+_KEY = "vllm_overlay/rank/{}"
+# Forming the group has waited for every rank, unless gloo is set to connect lazily.
+_SECONDS_FOR_LATECOMERS = 3.0
+
+
+def compare_ranks(target: Target) -> None:
+    target.wrap("init_world_group", _through_the_store, ["ranks"])
+
+
+def compare_actors_with_engine(target: Target) -> None:
+    target.wrap("Executor.__init__", _then_asking_actors, ["self"])
+
+
+def _through_the_store(stock_init: Function) -> Function:
+    def init_world_group(ranks: list[int], *args: Any, **kwargs: Any) -> Any:
+        if len(ranks) < 2:
+            return stock_init(ranks, *args, **kwargs)
+        store = None
+        with _never_fatal():
+            distributed = importlib.import_module("torch.distributed.distributed_c10d")
+            rank, store = distributed.get_rank(), distributed._get_default_store()
+            store.set(_KEY.format(rank), identity.own())
+        group = stock_init(ranks, *args, **kwargs)
+        if store is not None:
+            with _never_fatal():
+                stated = _read(store, ranks)
+                _report(identity.disagreement(stated), speak=rank == min(filter(stated.get, stated)))
+        return group
+
+    return init_world_group
+
+
+def _read(store: Any, ranks: list[int]) -> dict[int, identity.Identity | None]:
+    keys = {rank: _KEY.format(rank) for rank in ranks}
+    deadline = time.monotonic() + _SECONDS_FOR_LATECOMERS
+    while not store.check(list(keys.values())):
+        if time.monotonic() > deadline:
+            keys = {rank: key for rank, key in keys.items() if store.check([key])}
+        time.sleep(0.05)
+    stated = map(identity.parse, store.multi_get(list(keys.values())))
+    return dict.fromkeys(ranks) | dict(zip(keys, stated, strict=True))
+
+
+def _then_asking_actors(stock_init: Function) -> Function:
+    # Only on Ray can the engine be on a machine of its own, where the ranks' comparison leaves it out.
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        stock_init(self, *args, **kwargs)
+        if getattr(self, "uses_ray", False):
+            with _never_fatal():
+                answers = self.collective_rpc(_question(identity.__name__))
+                stated = {rank: said and identity.parse(said) for rank, said in answers}
+                _report(identity.disagreement(stated, engine=identity.parse(identity.own())), speak=True)
+
+    return __init__
+
+
+def _question(module: str) -> Function:
+    """A nested function travels by value, so an actor without the overlay can run it."""
+
+    def ask(worker: Any) -> tuple[int, str | None]:
+        import sys
+
+        found = sys.modules.get(module)
+        return worker.rank, found.own() if found else None
+
+    return ask
+
+
+def _report(disagreement: str | None, speak: bool) -> None:
+    if disagreement and read_settings().strict:
+        raise StrictModeError(f"{STRICT} is set and {disagreement}")
+    if disagreement and speak:
+        warn_once(disagreement)
+
+
+@contextlib.contextmanager
+def _never_fatal() -> Iterator[None]:
+    try:
+        yield
+    except StrictModeError:
+        raise
+    except Exception as error:
+        warn_once(f"rank-agreement could not compare the ranks: {describe(error)}")
