@@ -28,7 +28,7 @@ def tested_releases() -> dict[str, str]:
 def tool(name: str) -> str:
     """A program from build/tools.txt, installed on first use."""
     folder, wanted = CACHE / "tools", PROJECT / "build/tools.txt"
-    with _locked(folder):
+    with locked(folder):
         installed = folder / "tools.txt"
         if not installed.exists() or installed.read_text() != wanted.read_text():
             _run(sys.executable, "-m", "venv", "--clear", folder)
@@ -51,17 +51,17 @@ def environment(release: str, python_version: str, wheel: Path) -> Iterator[Path
     requirements = (f"vllm=={release}", *_TEST_REQUIREMENTS)
     recipe = " ".join((python_version, *requirements))
     install = (tool("uv"), "pip", "install", "--quiet", "--python", python)
-    with _locked(folder):
+    with locked(folder):
         if not (python.exists() and ready.exists() and ready.read_text() == recipe):
             print(f"Installing vLLM {release} in {folder}", flush=True)
-            _run(tool("uv"), "venv", "--quiet", "--clear", "--python", _find_python(python_version), folder)
+            _run(tool("uv"), "venv", "--quiet", "--clear", "--python", find_python(python_version), folder)
             _run(*install, *requirements)
             ready.write_text(recipe)
         _run(*install, "--no-deps", "--reinstall", wheel)
         yield python
 
 
-def _find_python(version: str) -> str:
+def find_python(version: str) -> str:
     """One that is installed already; else conda-forge's, given micromamba; else uv downloads one."""
     lookup = [tool("uv"), "python", "find", "--system", "--no-project", version]
     found = subprocess.run(lookup, capture_output=True, text=True, check=False)
@@ -70,7 +70,7 @@ def _find_python(version: str) -> str:
     if not shutil.which("micromamba"):
         return version
     folder = CACHE / f"python-{version}"
-    with _locked(CACHE / "micromamba"):
+    with locked(CACHE / "micromamba"):
         if not (folder / "bin/python").exists():
             channel = ("--override-channels", "--channel", "conda-forge")
             _run(
@@ -80,7 +80,7 @@ def _find_python(version: str) -> str:
 
 
 @contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path) -> Iterator[None]:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with Path(f"{folder}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

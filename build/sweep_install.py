@@ -1,0 +1,45 @@
+"""Installs one release for as long as it is measured, and keeps the downloads to one release's worth."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from environments import CACHE, find_python, locked, tool
+
+_FOLDER = CACHE / "sweep"
+
+
+@contextlib.contextmanager
+def installed(release: str, python_version: str, wheel: Path) -> Iterator[Path]:
+    environment = _FOLDER / "environment"
+    python, pins = environment / "bin/python", _FOLDER / "pins.txt"
+    with locked(environment):
+        try:
+            _uv("venv", "--clear", "--python", find_python(python_version), environment)
+            bare = ("--no-header", "--no-annotate")
+            wanted = _uv("pip", "compile", *bare, "--python", python, "-", given=f"vllm=={release}")
+            if pins.exists() and "UV_CACHE_DIR" not in os.environ:
+                _drop_downloads(set(pins.read_text().split()) - set(wanted.split()))
+            pins.write_text(wanted)
+            _uv("pip", "install", "--python", python, "--no-deps", "--requirement", pins, wheel)
+            yield python
+        finally:
+            shutil.rmtree(environment, ignore_errors=True)
+
+
+def _drop_downloads(pins: set[str]) -> None:
+    if pins:
+        _uv("cache", "clean", *(pin.partition("==")[0] for pin in pins))
+
+
+def _uv(*arguments: str | Path, given: str = "") -> str:
+    variables = {"UV_CACHE_DIR": str(_FOLDER / "downloads"), **os.environ}
+    run = subprocess.run(
+        [tool("uv"), *arguments], input=given, env=variables, capture_output=True, text=True, check=False
+    )
+    if run.returncode:
+        raise RuntimeError(f"uv {arguments[0]} {arguments[1]} failed: {run.stderr[-1000:]}")
+    return run.stdout

@@ -1,0 +1,72 @@
+"""What `status --check` and `verify` say in one environment."""
+
+import json
+import os
+import subprocess
+import time
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+_SECONDS_PER_COMMAND = 1800
+_LIST_PATCHES = "import vllm_overlay; print(*(each.name for each in vllm_overlay.patch_statuses()))"
+_QUIET = {"VLLM_HOST_IP": "127.0.0.1", "VLLM_NO_USAGE_STATS": "1", "RAY_USAGE_STATS_ENABLED": "0"}
+
+
+@dataclass
+class Measurement:
+    release: str
+    python: str = ""
+    statuses: dict[str, Any] = field(default_factory=dict)
+    proofs: dict[str, Any] = field(default_factory=dict)
+    seconds_to_verify: float = 0
+    error: str | None = None
+
+    def save(self, file: Path) -> None:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        unfinished = file.with_suffix(".part")
+        unfinished.write_text(json.dumps(asdict(self)))
+        unfinished.replace(file)
+
+    @classmethod
+    def load(cls, file: Path) -> "Measurement":
+        return cls(**json.loads(file.read_text()))
+
+
+def measure(release: str, python: Path, only: list[str]) -> Measurement:
+    # With every patch named, the opt-in ones are also judged against their targets.
+    names = subprocess.check_output([python, "-c", _LIST_PATCHES], text=True)
+    status = _report(python, "status", "--check", VLLM_OVERLAY_ENABLE=names)
+    if not status["active"]:
+        raise RuntimeError("the overlay is not active")
+    began = time.monotonic()
+    proof = _report(python, "verify", *only)
+    return Measurement(release, status["python"], _by_name(status), _by_name(proof), time.monotonic() - began)
+
+
+def _by_name(report: dict[str, Any]) -> dict[str, Any]:
+    return {patch["name"]: patch for patch in report["patches"]}
+
+
+def _report(python: Path, *arguments: str, **settings: str) -> dict[str, Any]:
+    unwanted = ("VLLM_OVERLAY", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}
+    try:
+        run = subprocess.run(
+            [python, "-m", "vllm_overlay", *arguments, "--json"],
+            env=inherited | _QUIET | settings,
+            cwd=python.parent,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_SECONDS_PER_COMMAND,
+            check=False,
+        )
+        report: dict[str, Any] = json.loads(run.stdout)
+    except subprocess.TimeoutExpired as error:
+        raise RuntimeError(f"{arguments[0]} took over {_SECONDS_PER_COMMAND} s") from error
+    except ValueError as error:
+        raise RuntimeError(f"{arguments[0]} printed no report: {run.stderr[-1000:]}") from error
+    if "error" in report:
+        raise RuntimeError(report["error"])
+    return report

@@ -1,0 +1,84 @@
+"""Judges measurements, and lays them out as the table in the docs."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from sweep_measure import Measurement
+from sweep_releases import FIRST_SUPPORTED, order
+
+# Whether these are needed depends on the Python, which a declaration cannot say.
+_ONLY_ON_PYTHON = {"triton-source": lambda python: python < (3, 10, 10) or (3, 11) <= python < (3, 11, 2)}
+_MARKS = {"fixed": "●", "not affected": "·", "could not run": "?", "STILL BROKEN": "✗"}
+_PAGE = """\
+# Patches by release
+
+`python3 build/sweep.py` [writes this page](development.md#the-release-sweep), from `status --check` and
+`verify` on each official release. It ran on a CPU, with stand-ins for the device.
+
+● stock has the fault, and the patch fixes it; · stock does not have it; ? the reproduction cannot run;
+✗ stock has the fault, and so does the overlay; ! the patch does not recognise this release, and steps aside.
+
+{table}
+
+Before {first}, the only promise is that no case is worse than on stock.
+`triton-source` depends on the Python.
+"""
+
+
+def problems(result: Measurement) -> list[str]:
+    if result.error:
+        return [result.error]
+    judge = _faults if order(result.release) >= order(FIRST_SUPPORTED) else _regressions
+    found = []
+    for name, status in result.statuses.items():
+        if proof := result.proofs.get(name):
+            found += [f"{name}: {each}" for each in (*judge(status, proof), *_misdeclared(result, name))]
+        else:
+            found.append(f"{name}: not verified")
+    return found
+
+
+def _faults(status: dict[str, Any], proof: dict[str, Any]) -> Iterator[str]:
+    if status["state"] in ("unrecognised", "failed"):
+        yield f"{status['state']}: {status['reason']}"
+    if proof["result"] not in ("fixed", "not affected"):
+        yield f"{proof['result']}: {proof['reason']}"
+
+
+def _regressions(status: dict[str, Any], proof: dict[str, Any]) -> Iterator[str]:
+    if status["state"] == "failed":
+        yield f"failed: {status['reason']}"
+    patched = {each["case"]: each for each in proof["patched"]}
+    for stock in proof["stock"]:
+        seen = patched.get(stock["case"], {"outcome": "error", "detail": "it did not run"})
+        if stock["outcome"] == "clean" and seen["outcome"] != "clean":
+            yield f"worse than stock: {stock['case']}: {seen['detail']}"
+
+
+def _misdeclared(result: Measurement, name: str) -> Iterator[str]:
+    status, verdict, release = result.statuses[name], result.proofs[name]["result"], order(result.release)
+    declared = order(status["since"] or "0") <= release
+    declared &= not status["fixed_in"] or release < order(status["fixed_in"])
+    if name in _ONLY_ON_PYTHON:
+        declared &= _ONLY_ON_PYTHON[name](order(result.python))
+    if verdict == "fixed" and not declared:
+        yield "stock has the fault outside the declared releases"
+    if verdict == "not affected" and declared:
+        yield "stock does not have the fault: narrow `since` or `fixed_in`, or retire the patch"
+
+
+def render(results: Sequence[Measurement]) -> str:
+    names = list(dict.fromkeys(name for result in reversed(results) for name in result.statuses))
+    rows = [
+        ["Patch", *(result.release for result in results)],
+        ["---", *(":-:" for _ in results)],
+        ["*Python*", *(result.python for result in results)],
+        *([f"`{name}`", *(_mark(result, name) for result in results)] for name in names),
+    ]
+    return _PAGE.format(table="\n".join(f"| {' | '.join(row)} |" for row in rows), first=FIRST_SUPPORTED)
+
+
+def _mark(result: Measurement, name: str) -> str:
+    if result.statuses.get(name, {}).get("state") in ("unrecognised", "failed"):
+        return "!"
+    return _MARKS[result.proofs.get(name, {}).get("result", "could not run")]
