@@ -82,6 +82,12 @@ class Patch:
         first, end = parse_release(self.since or ""), parse_release(self.fixed_in or "")
         return (first is None or first <= release) and (end is None or release < end)
 
+    @property
+    def releases(self) -> str:
+        """The declared releases, in words."""
+        bounds = (self.since and f"from {self.since}", self.fixed_in and f"before {self.fixed_in}")
+        return ", ".join(filter(None, bounds)) or "all"
+
 
 def resolve(reference: object) -> Any:
     """What a "module:attribute" string names. Anything else stands for itself."""

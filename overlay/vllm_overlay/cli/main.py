@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from vllm_overlay import __version__
-from vllm_overlay.cli import status, verify
+from vllm_overlay.cli import explain, status, verify
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -17,6 +17,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if options.command == "verify":
             exit_code = verify.run(options.names, as_json=options.json)
+        elif options.command == "explain":
+            exit_code = explain.run(options.file, as_json=options.json)
         else:
             exit_code = status.run(as_json=options.json, check=options.check)
         sys.stdout.flush()
@@ -30,7 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="vllm-overlay", description="Show and prove what the overlay does to the installed vLLM."
+        prog="vllm-overlay",
+        description="Show and prove what the overlay does to vLLM, and explain crash logs.",
     )
     parser.add_argument("--version", action="version", version=f"vllm-overlay {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -43,6 +46,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     verify_command = commands.add_parser("verify", help="run each fault's reproduction, stock and patched")
     verify_command.add_argument("names", nargs="*", metavar="NAME", help="patches or families (default: all)")
-    for command in (status_command, verify_command):
+    explain_command = commands.add_parser("explain", help="say which known fault a crash log shows")
+    explain_command.add_argument(
+        "file", nargs="?", metavar="FILE", help="a log, or - for stdin (the default)"
+    )
+    for command in (status_command, verify_command, explain_command):
         command.add_argument("--json", action="store_true", help="print one JSON object")
     return parser

@@ -49,7 +49,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     for heading in headings:
         table.add_column(heading, no_wrap=heading != headings[-1], overflow="fold")
     for row in rows:
-        cells = [Text(_printable(cell)) for cell in row]
+        cells = [Text(printable(cell)) for cell in row]
         cells[1].stylize(_COLOURS.get(row[1], ""))
         table.add_row(*cells)
     console = Console(width=None if sys.stdout.isatty() else 10_000)
@@ -58,6 +58,6 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     print("\n".join(line.rstrip() for line in rendered.get().splitlines()))
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
     return shown.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding)

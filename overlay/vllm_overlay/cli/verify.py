@@ -74,7 +74,7 @@ def _print_text(result: Verification) -> None:
 def _as_json(proof: Proof) -> dict[str, object]:
     def cases(report: SideReport) -> list[dict[str, str]]:
         return [
-            {"case": each.case, "outcome": each.outcome.value, "detail": each.detail}
+            {"case": each.case, "outcome": each.outcome.value, "detail": each.detail, "log": each.log}
             for each in report.observations
         ]
 

@@ -25,6 +25,8 @@ class Observation:
     stand_in: str | None = None
     patch_state: str = ""
     """The patch's state and reason in the case's process, unless it was applied."""
+    log: str = ""
+    """The end of what a case that was not clean printed, and the traceback behind it."""
 
 
 @dataclass

@@ -8,9 +8,12 @@ import importlib
 import json
 import os
 import sys
+import tempfile
+import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
+from typing import IO
 
 from vllm_overlay import runtime
 from vllm_overlay.errors import CONTAINED, describe
@@ -22,6 +25,7 @@ from vllm_overlay.state import State
 from vllm_overlay.versions import vllm_version
 
 _DETAIL_LENGTH = 400
+_LOG_LENGTH = 8000
 
 
 @dataclass(frozen=True)
@@ -60,16 +64,14 @@ class Side:
         self._send(patch=patch.name, finished=True, error=None)
 
     def _run_case(self, patch: Patch, case: Case) -> None:
-        try:
-            case.run()
-            outcome, detail = Outcome.CLEAN, ""
-        except Fault as fault:
-            outcome, detail = Outcome.FAULT, " ".join(str(fault).split())
-        except CONTAINED as error:
-            outcome, detail = Outcome.ERROR, describe(error)
+        with tempfile.TemporaryFile() as output:
+            for stream in (1, 2):
+                os.dup2(output.fileno(), stream)
+            outcome, detail, cause = _observe(case)
+            log = "" if outcome is Outcome.CLEAN else _log(output, cause)
         status = next(status for status in runtime.patch_statuses() if status.name == patch.name)
         state = "" if status.state is State.APPLIED else f"{status.state}: {status.reason}"
-        seen = Observation(case.name, outcome, detail[:_DETAIL_LENGTH], case.stand_in, state)
+        seen = Observation(case.name, outcome, detail[:_DETAIL_LENGTH], case.stand_in, state, log)
         self._send(patch=patch.name, observation=asdict(seen))
 
     def _in_child(self, step: Callable[[], None], patches: Sequence[Patch]) -> None:
@@ -88,6 +90,24 @@ class Side:
 
     def _send(self, **event: object) -> None:
         os.write(self.events, json.dumps(event).encode() + b"\n")
+
+
+def _observe(case: Case) -> tuple[Outcome, str, BaseException | None]:
+    try:
+        case.run()
+    except Fault as fault:
+        return Outcome.FAULT, " ".join(str(fault).split()), fault.__cause__ or fault.__context__
+    except CONTAINED as error:
+        return Outcome.ERROR, describe(error), error
+    return Outcome.CLEAN, "", None
+
+
+def _log(output: IO[bytes], cause: BaseException | None) -> str:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    output.seek(max(0, output.tell() - _LOG_LENGTH))
+    printed = output.read().decode(errors="replace")
+    return "".join([printed, *(traceback.format_exception(cause) if cause else ())])[-_LOG_LENGTH:]
 
 
 if __name__ == "__main__":

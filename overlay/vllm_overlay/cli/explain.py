@@ -1,0 +1,113 @@
+"""`vllm-overlay explain`: says which known fault a log shows. It needs neither vLLM nor rich."""
+
+import contextlib
+import sys
+from dataclasses import asdict
+from typing import Any
+
+from vllm_overlay import __version__, runtime
+from vllm_overlay.cli import output
+from vllm_overlay.logs.diagnosis import Diagnosis, diagnose, foreign_faults
+from vllm_overlay.logs.reading import LogReader, UnreadableLog
+from vllm_overlay.logs.scan import Findings, scan
+from vllm_overlay.logs.tracebacks import Quote
+from vllm_overlay.patch import Patch
+from vllm_overlay.settings import ENABLE
+
+_SHOWN_LENGTH = 1000
+
+
+def run(file: str | None, as_json: bool) -> int:
+    if file is None and sys.stdin.isatty():
+        return _refuse("name a log file, or pipe a log in", as_json)
+    with output.stdout_to_stderr():
+        patches, foreign = list(runtime.load_catalogue().patches.values()), foreign_faults()
+    symptoms = {each for patch in patches for each in patch.symptoms}
+    symptoms.update(each for fault in foreign for each in fault.symptoms)
+    try:
+        with _open(file) as stream:
+            reader = LogReader(stream)
+            findings = scan(reader.blocks(), symptoms)
+    except (OSError, UnreadableLog) as error:
+        return _refuse(f"cannot read {file or '-'}: {getattr(error, 'strerror', None) or error}", as_json)
+    diagnoses = diagnose(findings, patches, foreign)
+    if as_json:
+        output.print_json(_as_json(diagnoses, findings, reader.damage))
+    else:
+        print(*map(output.printable, _as_text(diagnoses, findings, reader.damage)), sep="\n")
+    return 0 if diagnoses else 1
+
+
+def _open(file: str | None) -> Any:
+    return contextlib.nullcontext(sys.stdin.buffer) if file is None or file == "-" else open(file, "rb")
+
+
+def _refuse(why: str, as_json: bool) -> int:
+    print(f"vllm-overlay: {output.printable(why)}", file=sys.stderr)
+    if as_json:
+        output.print_json({"overlay": __version__, "vllm": None, "error": why, "faults": []})
+    return 2
+
+
+def _as_text(diagnoses: list[Diagnosis], findings: Findings, damage: str | None) -> list[str]:
+    lines = [] if diagnoses else ["No known fault is in this log.", ""]
+    for each in diagnoses:
+        fault = each.fault
+        lines += [f"Known fault: {fault.name}", f"  {_quoted(each.quote)}"]
+        if isinstance(fault, Patch):
+            lines += [f"  With the patch {fault.name}, {fault.summary}.", f"  {_advice(each)}"]
+            lines += [f"  {link}" for link in fault.upstream]
+        else:
+            lines += [f"  Cause: {fault.summary}.", f"  {_advice(each)}"]
+        lines.append("")
+    if findings.innermost_error:
+        lines += ["Innermost error:", f"  {_quoted(findings.innermost_error)}"]
+    else:
+        lines.append("The log shows no traceback or fatal error.")
+    return [*lines, f"Only part was read: {damage}."] if damage else lines
+
+
+def _advice(diagnosis: Diagnosis) -> str:
+    fault, vllm = diagnosis.fault, diagnosis.vllm
+    if not isinstance(fault, Patch):
+        return f"No patch can reach it: {fault.remedy}."
+    if diagnosis.applies:
+        verdict = f"It applies to the log's vLLM {vllm}."
+    elif diagnosis.applies is False:
+        verdict = f"It does not apply to the log's vLLM {vllm} (releases with the fault: {fault.releases})."
+    else:
+        doubt = f"vLLM {vllm} is no official release" if vllm else "The log names no vLLM version"
+        verdict = f"{doubt} (releases with the fault: {fault.releases})."
+    opt_in = f" It is opt-in: set {ENABLE}={fault.name}." if fault.opt_in else ""
+    return f"{verdict}{opt_in} Check with: vllm-overlay verify {fault.name}"
+
+
+def _quoted(quote: Quote) -> str:
+    return f"line {quote.line}: {_shortened(quote).text}"
+
+
+def _shortened(quote: Quote) -> Quote:
+    return Quote(quote.line, quote.text[:_SHOWN_LENGTH] + "..." * (len(quote.text) > _SHOWN_LENGTH))
+
+
+def _as_json(diagnoses: list[Diagnosis], findings: Findings, damage: str | None) -> dict[str, object]:
+    faults = [
+        {
+            "name": each.fault.name,
+            "summary": each.fault.summary,
+            **asdict(_shortened(each.quote)),
+            "patch": each.fault.name if isinstance(each.fault, Patch) else None,
+            "vllm": each.vllm,
+            "applies": each.applies,
+            "advice": _advice(each),
+        }
+        for each in diagnoses
+    ]
+    error = findings.innermost_error
+    return {
+        "overlay": __version__,
+        "vllm": findings.vllm,
+        "faults": faults,
+        "innermost_error": asdict(_shortened(error)) if error else None,
+        "incomplete": damage,
+    }

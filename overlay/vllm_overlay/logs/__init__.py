@@ -1,0 +1,1 @@
+"""Reads a crash log, and recognises the faults in it."""

@@ -1,0 +1,109 @@
+"""Turns a saved log, however it is compressed or encoded, into UTF-8 blocks of whole lines."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+BLOCK_BYTES = 1 << 20
+_OVERLAP_BYTES = 1024  # of a line too long for a block, so that no symptom is cut in two
+_HEAD_BYTES = 512
+_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+_NOT_READ = {b"\x28\xb5\x2f\xfd": "zstd", b"PK\x03\x04": "zip", b"LPKSHHRH": "journald's own"}
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
+
+
+class UnreadableLog(Exception):
+    """The input is not a log in any form that can be read."""
+
+
+@dataclass(frozen=True)
+class Block:
+    first_line: int
+    data: bytes
+
+
+class LogReader:
+    def __init__(self, stream: io.BufferedIOBase) -> None:
+        self._stream = stream
+        self.damage: str | None = None
+        """Why reading stopped early. What came before it has been read."""
+
+    def blocks(self) -> Iterator[Block]:
+        line, pending = 1, bytearray()
+        for piece in _as_utf8(self._decompressed()):
+            pending += piece
+            if len(pending) >= BLOCK_BYTES:
+                end = pending.rfind(b"\n") + 1
+                data = bytes(pending[:end] if end else pending)
+                del pending[: end or -_OVERLAP_BYTES]
+                yield Block(line, data)
+                line += data.count(b"\n")
+        yield Block(line, bytes(pending))
+
+    def _decompressed(self) -> Iterator[bytes]:
+        head = self._stream.read(_HEAD_BYTES)
+        if kind := next((name for magic, name in _NOT_READ.items() if head.startswith(magic)), None):
+            raise UnreadableLog(f"it is in {kind} format: unpack it, or pipe its text in")
+        stream: Any = io.BufferedReader(_Rejoined(head, self._stream))
+        opener = next((each for magic, each in _DECOMPRESSORS.items() if head.startswith(magic)), None)
+        if opener is None:
+            yield from iter(lambda: stream.read(BLOCK_BYTES), b"")
+            return
+        stream = opener(stream)
+        try:
+            # Unlike read, read1 hands over what it has before it meets a cut-off end.
+            yield from iter(lambda: stream.read1(BLOCK_BYTES // 4), b"")
+        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+            self.damage = f"the compressed log is cut off or damaged ({error})"
+
+
+class _Rejoined(io.RawIOBase):
+    """A stream with its first bytes put back, since a pipe cannot be rewound."""
+
+    def __init__(self, head: bytes, rest: io.BufferedIOBase) -> None:
+        self._head, self._rest = io.BytesIO(head), rest
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return self._head.readinto(buffer) or self._rest.readinto(buffer)
+
+
+def _as_utf8(pieces: Iterator[bytes]) -> Iterable[bytes]:
+    head = b""
+    while len(head) < _HEAD_BYTES and (piece := next(pieces, None)):
+        head += piece
+    encoding = _encoding(head[:_HEAD_BYTES])
+    if encoding is None:
+        return chain([head], pieces)
+    decoder = codecs.getincrementaldecoder(encoding)("replace")
+    return (decoder.decode(piece).encode() for piece in chain([head], pieces))
+
+
+def _encoding(head: bytes) -> str | None:
+    """None for UTF-8, and for code pages, in which every symptom has the same bytes."""
+    for mark, encoding in _BYTE_ORDER_MARKS.items():
+        if head.startswith(mark):
+            return encoding
+    even, odd = head[0::2].count(0), head[1::2].count(0)
+    if abs(even - odd) > len(head) // 4:
+        return "utf-16-be" if even > odd else "utf-16-le"
+    return None

@@ -1,0 +1,88 @@
+"""One pass over a log: where each symptom is, and which vLLM wrote it.
+
+Blocks are searched whole, and only the lines that match are taken apart. That is what makes it fast.
+"""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+from vllm_overlay.logs.lines import unwrap, without_colour
+from vllm_overlay.logs.reading import Block
+from vllm_overlay.logs.tracebacks import ErrorFinder, Quote
+
+_VERSION = rb"(\d+\.\d+(?:[\w.+-]*\w)?)"
+_VERSION_LEADS = {
+    b"LLM engine (v": b"",
+    b"vLLM API server version ": b"",
+    b"vLLM server version ": b"",
+    "▀▄▀ █  version ".encode(): b"",
+    b"u2588  version ": b"",  # the same logo, in JSON
+    b"vLLM Version": rb" *: *",  # collect_env
+}
+_VERSIONS = {lead: re.compile(re.escape(lead) + gap + _VERSION) for lead, gap in _VERSION_LEADS.items()}
+
+
+@dataclass(frozen=True)
+class Sighting:
+    quote: Quote
+    vllm: str | None
+    """The version that the log had last named by then."""
+
+
+@dataclass
+class Findings:
+    first_line: dict[str, int] = field(default_factory=dict)
+    last: dict[str, Sighting] = field(default_factory=dict)
+    vllm: str | None = None
+    innermost_error: Quote | None = None
+
+
+def scan(blocks: Iterable[Block], symptoms: Collection[str]) -> Findings:
+    findings, errors = Findings(), ErrorFinder()
+    needles = {symptom: _searchable(symptom.encode()) for symptom in symptoms if symptom.strip()}
+    for saved in blocks:
+        block = Block(saved.first_line, without_colour(saved.data))
+        errors.add(block)
+        text = _searchable(block.data)
+        for symptom, needle in needles.items():
+            if (position := text.rfind(needle)) >= 0:
+                if symptom not in findings.first_line:
+                    findings.first_line[symptom] = block.first_line + text.count(b"\n", 0, text.find(needle))
+                quote = _quote(block, text.count(b"\n", position), symptom)
+                findings.last[symptom] = Sighting(quote, _version(text, position) or findings.vllm)
+        findings.vllm = _version(text, len(text)) or findings.vllm
+    findings.innermost_error = errors.innermost()
+    return findings
+
+
+def _searchable(data: bytes) -> bytes:
+    """The same whether or not it was saved as a JSON string. Every line stays a line."""
+    return data.replace(b"\\u0027", b"'").replace(b"\\", b"") if b"\\" in data else data
+
+
+def _quote(block: Block, lines_from_end: int, symptom: str) -> Quote:
+    end = len(block.data)
+    for _ in range(lines_from_end):
+        end = block.data.rfind(b"\n", 0, end)
+    physical = block.data[block.data.rfind(b"\n", 0, end) + 1 : end]
+    # A file with carriage returns alone is one line, of which only a part is needed.
+    physical = next((part for part in physical.split(b"\r") if symptom.encode() in part), physical)
+    found = (line.text for line in unwrap(physical) if symptom in line.text)
+    text = next(found, physical.decode(errors="replace"))
+    return Quote(block.first_line + block.data.count(b"\n", 0, end), _around(symptom, text.strip()))
+
+
+def _around(symptom: str, text: str, margin: int = 200) -> str:
+    start = max(0, text.find(symptom) - margin)
+    end = start + len(symptom) + 2 * margin
+    return "..." * (start > 0) + text[start:end] + "..." * (end < len(text))
+
+
+def _version(text: bytes, end: int) -> str | None:
+    mentions = [
+        found
+        for lead, pattern in _VERSIONS.items()
+        if (position := text.rfind(lead, 0, end)) >= 0 and (found := pattern.match(text, position))
+    ]
+    return max(mentions, key=lambda mention: mention.start())[1].decode() if mentions else None
