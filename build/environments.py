@@ -18,10 +18,12 @@ _TEST_REQUIREMENTS = ("pytest", "pip")
 
 def tested_releases() -> dict[str, str]:
     """The Python version for each release, oldest release first."""
-    rows = (
-        line.partition("#")[0].split() for line in (PROJECT / "build/releases.txt").read_text().splitlines()
-    )
-    return {row[0]: row[1] for row in rows if row}
+    return {release: columns[0] for release, columns in _release_rows().items()}
+
+
+def _release_rows() -> dict[str, list[str]]:
+    lines = (PROJECT / "build/releases.txt").read_text().splitlines()
+    return {row[0]: row[1:] for line in lines if (row := line.partition("#")[0].split())}
 
 
 @functools.cache
@@ -48,7 +50,7 @@ def environment(release: str, python_version: str, wheel: Path) -> Iterator[Path
     """The Python of an environment with that release and the wheel. No other run uses it meanwhile."""
     folder = CACHE / "envs" / release
     python, ready = folder / "bin/python", folder / "made-from.txt"
-    requirements = (f"vllm=={release}", *_TEST_REQUIREMENTS)
+    requirements = (f"vllm=={release}", *_TEST_REQUIREMENTS, *_release_rows().get(release, [])[1:])
     recipe = " ".join((python_version, *requirements))
     install = (tool("uv"), "pip", "install", "--quiet", "--python", python)
     with locked(folder):

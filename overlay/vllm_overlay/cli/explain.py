@@ -53,7 +53,9 @@ def _as_text(diagnoses: list[Diagnosis], findings: Findings, damage: str | None)
     lines = [] if diagnoses else ["No known fault is in this log.", ""]
     for each in diagnoses:
         fault = each.fault
-        lines += [f"Known fault: {fault.name}", f"  {_quoted(each.quote)}"]
+        sharing = sum(other.quote == each.quote for other in diagnoses)
+        doubt = f" (one of {sharing} that leave this line)" if sharing > 1 else ""
+        lines += [f"Known fault: {fault.name}{doubt}", f"  {_quoted(each.quote)}"]
         if isinstance(fault, Patch):
             lines += [f"  With the patch {fault.name}, {fault.summary}.", f"  {_advice(each)}"]
             lines += [f"  {link}" for link in fault.upstream]

@@ -59,7 +59,10 @@ def diagnose(
         ]
         if seen:
             diagnoses.append(_of_patch(patch, max(seen, key=lambda each: each.quote.line), findings))
-    return sorted(diagnoses, key=lambda each: -each.quote.line)
+    # Faults can share a symptom, and then the version may tell them apart.
+    explained = {each.quote for each in diagnoses if each.applies}
+    likely = [each for each in diagnoses if each.applies is not False or each.quote not in explained]
+    return sorted(likely, key=lambda each: -each.quote.line)
 
 
 def _shows(findings: Findings, fault: ForeignFault) -> bool:

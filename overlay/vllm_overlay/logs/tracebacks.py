@@ -18,11 +18,18 @@ _NATIVE_DEATH = re.compile(
     r"^(?:free|malloc|realloc)\(\): |^LLVM ERROR|^Bus error|^Illegal instruction|^Killed$"
 )
 # What other processes say when the one with the real error has gone.
-_ECHO = re.compile(
-    r"EngineDeadError|Engine core initialization failed|WorkerProc (?:initialization )?failed|"
-    r"Worker failed with error|Executor failed|died unexpectedly|RuntimeError: cancelled|"
-    r"Connection (?:closed|reset) by peer|^(?:[\w.]+\.)?(?:CancelledError|KeyboardInterrupt|SystemExit)\b"
+_ECHOES = (
+    "vllm.v1.engine.exceptions.EngineDeadError",
+    "RuntimeError: Engine core initialization failed",
+    "Exception: WorkerProc initialization failed",
+    "RuntimeError: Worker failed with error",
+    "RuntimeError: Executor failed",
+    "RuntimeError: cancelled",
+    "asyncio.exceptions.CancelledError",
+    "KeyboardInterrupt",
+    "SystemExit",
 )
+_PEER_GONE = re.compile("died unexpectedly|Connection (?:closed|reset) by peer")
 
 
 @dataclass(frozen=True)
@@ -82,7 +89,7 @@ class _Chains:
             self._open_frames[line.writer] = quote
         elif line.writer in self._open_frames and _EXCEPTION.fullmatch(line.text):
             del self._open_frames[line.writer]
-            if _ECHO.search(line.text):
+            if _is_echo(line.text):
                 self.echo = quote
             elif line.writer not in self._linked or self.cause is None:
                 self.cause = quote
@@ -96,3 +103,8 @@ class _Chains:
             return None
         frame = max(self._open_frames.values(), key=lambda quote: quote.line)
         return Quote(frame.line, f"(the traceback is cut off after) {frame.text}")
+
+
+def _is_echo(error: str) -> bool:
+    """Even one that the log's end has cut short."""
+    return any(echo.startswith(error[: len(echo)]) for echo in _ECHOES) or bool(_PEER_GONE.search(error))

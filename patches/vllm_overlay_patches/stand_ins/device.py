@@ -48,7 +48,8 @@ def keep_runner_buffers_on_host() -> None:
     """The V2 runner keeps its request tables in host memory that the GPU maps."""
     buffers = vars(importlib.import_module("vllm.v1.worker.gpu.buffer_utils"))
     buffers["is_uva_available"] = lambda: True
-    buffers["get_accelerator_view_from_cpu_tensor"] = lambda tensor: tensor
+    for device in ("accelerator", "cuda"):
+        buffers[f"get_{device}_view_from_cpu_tensor"] = lambda tensor: tensor
 
 
 def _never_pinned(factory: Any) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from vllm import config as configs
+from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.v1 import kv_cache_interface as kv
 from vllm.v1.core import single_type_kv_cache_manager as kv_managers
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
@@ -66,17 +67,26 @@ def engine_config(drafts: int = 0, batch_size: int = 4, backend: str = "xgrammar
     return config
 
 
+def input_processor(config: Any) -> Any:
+    if "tokenizer" in _parameter_names(InputProcessor):
+        return InputProcessor(config, cached_tokenizer_from_config(config.model_config))
+    return InputProcessor(config)
+
+
 def admit(processor: Any, params: Any, tokens: Sequence[int] = PROMPT) -> Any:
     """The request that the engine core would get. Raises if a server would refuse it."""
     prompt = {"type": "token", "prompt_token_ids": list(tokens)}
-    return processor.process_inputs(
-        f"request-{next(_request_numbers)}", prompt, params, supported_tasks=("generate",)
-    )
+    tasks = {"supported_tasks": ("generate",)} if _takes_tasks() else {}
+    return processor.process_inputs(f"request-{next(_request_numbers)}", prompt, params, **tasks)
+
+
+def _takes_tasks() -> bool:
+    return "supported_tasks" in _parameter_names(InputProcessor.process_inputs)
 
 
 def warm_up() -> None:
     """Does the slow, lazy parts once, before a process forks. Starts no thread."""
-    InputProcessor(engine_config())
+    input_processor(engine_config())
     __import__("xgrammar")
 
 
@@ -96,7 +106,7 @@ class ScriptedEngine:
         config = engine_config(drafts, batch_size, **grammars)
         config.scheduler_config.async_scheduling = overlapped
         config.kv_transfer_config = connector
-        self.processor = InputProcessor(config)
+        self.processor = input_processor(config)
         self._grammars = StructuredOutputManager(config)
         self.scheduler = (AsyncScheduler if overlapped else Scheduler)(
             config, _kv_cache_config(config), self._grammars, block_size=_BLOCK_SIZE

@@ -81,7 +81,9 @@ class Engine:
         core = EngineCore.__new__(EngineCore)
         core.model_executor = _Executor(self.config, self.workers)
         core.vllm_config = self.config
-        self.cache = core._initialize_kv_caches(self.config)
+        planned = core._initialize_kv_caches(self.config)
+        self.cache = planned[-1] if isinstance(planned, tuple) else planned
+        self.config.cache_config.num_gpu_blocks = self.cache.num_blocks
 
     def tokens(self) -> int:
         """How many fit, by vLLM's own reckoning."""
@@ -155,7 +157,8 @@ class _Worker(WorkerBase):
         dtype = config.model_config.dtype
         with set_current_vllm_config(self.vllm_config), set_default_torch_dtype(dtype), _NoMemory():
             kv_layers.load(self.vllm_config, layers, extra)
-            current_platform.update_block_size_for_backend(self.vllm_config)
+            if hasattr(type(current_platform), "update_block_size_for_backend"):
+                current_platform.update_block_size_for_backend(self.vllm_config)
 
     def get_kv_cache_spec(self) -> Any:
         return attn_utils.get_kv_cache_spec(self.vllm_config)

@@ -1,10 +1,11 @@
 """The layers of a model that own a KV cache, made without the model around them."""
 
+import importlib
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from vllm.model_executor.layers.attention import Attention
+from vllm.model_executor.layers import attention
 from vllm.model_executor.layers.mamba.abstract import MambaBase
 from vllm.model_executor.model_loader.utils import get_model_architecture, initialize_model
 
@@ -51,7 +52,8 @@ def load(config: Any, layers: range, extra: Sequence[Any]) -> None:
 
 
 def _attention(config: Any, index: int, kv_heads: int, head_size: int, window: int | None) -> None:
-    Attention(
+    home = attention if hasattr(attention, "Attention") else importlib.import_module("vllm.attention.layer")
+    home.Attention(
         4 * kv_heads,
         head_size,
         head_size**-0.5,

@@ -22,7 +22,7 @@ def layer_views(worker: Any) -> dict[str, list[list[torch.Tensor]]]:
     config, cache = worker.vllm_config, _small(worker)
     with set_current_vllm_config(config):
         groups = [_by_backend(config, index, group) for index, group in enumerate(cache.kv_cache_groups)]
-        kernel_blocks = utils.prepare_kernel_block_sizes(cache, groups)
+        kernel_blocks = _kernel_blocks(cache, groups)
         if hasattr(utils, "allocate_kv_cache"):
             layout = config.cache_config.get_resolved_kv_cache_layout()
             views = utils.allocate_kv_cache(cache, torch.device("cpu"), layout, kernel_blocks)
@@ -44,6 +44,15 @@ def overwritten_layer(worker: Any) -> str | None:
             if any(_as_integers(part).ne(1 + mark % 127).any() for part in views[layer][block]):
                 return layer
     return None
+
+
+def _kernel_blocks(cache: Any, groups: list[list[Any]]) -> Any:
+    if hasattr(utils, "prepare_kernel_block_sizes"):
+        return utils.prepare_kernel_block_sizes(cache, groups)
+    runner_class = importlib.import_module("vllm.v1.worker.gpu_model_runner").GPUModelRunner
+    runner = runner_class.__new__(runner_class)
+    runner.attn_groups = groups
+    return runner._prepare_kernel_block_sizes(cache)
 
 
 def _small(worker: Any) -> Any:

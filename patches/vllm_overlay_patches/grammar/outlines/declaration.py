@@ -4,6 +4,7 @@ PATCH = Patch(
     name="grammar-outlines",
     family="grammar",
     summary="the outlines backend masks until the end-of-sequence token, and accepts that token",
+    symptoms=("Unexpected: grammar rejected tokens",),
     upstream=("https://github.com/vllm-project/vllm/issues/57723",),
     fixed_in="0.32.0",
     hooks=[

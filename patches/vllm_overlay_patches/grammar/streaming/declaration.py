@@ -4,6 +4,8 @@ PATCH = Patch(
     name="grammar-streaming",
     family="grammar",
     summary="each turn of a streaming-input request gets a fresh grammar",
+    symptoms=("Unexpected: grammar rejected tokens",),
+    since="0.15.0",
     hooks=[
         Hook("vllm.v1.core.sched.scheduler", f"{__package__}.fix:renew_each_turn"),
         Hook("vllm.v1.structured_output", f"{__package__}.fix:compile_before_the_turn"),

@@ -36,7 +36,7 @@ def _runner_with_a_draft_model() -> Any:
 
 
 def _drafts_beside_recurrent_layers() -> None:
-    if not locate(_RUNNER):
+    if not (locate(_RUNNER) and locate("vllm.v1.spec_decode.draft_model")):
         return
     device.never_pin_memory()
     torch.accelerator.current_device_index = lambda: 0

@@ -45,9 +45,14 @@ def _a_window_left_out_of_fp8() -> Engine | None:
     )
 
 
-def _latent_attention_with_a_drafter() -> Engine:
+def _latent_attention_with_a_drafter() -> Engine | None:
     cuda.set_capability(9, 0)
-    return Engine(kimi_linear(layers=4), [Extra(1, 8)], drafts=3)
+    try:
+        return Engine(kimi_linear(layers=4), [Extra(1, 8)], drafts=3)
+    except NotImplementedError as error:
+        if "Mamba with speculative decoding is not supported" in str(error):
+            return None
+        raise
 
 
 def _a_stage_with_no_attention() -> Engine:

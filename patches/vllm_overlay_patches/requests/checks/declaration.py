@@ -4,7 +4,12 @@ PATCH = Patch(
     name="request-checks",
     family="requests",
     summary="a request with a value that the engine cannot take is refused, with the parameter's name",
-    symptoms=("index out of range in self", "can't serialize ints", "surrogates not allowed"),
+    symptoms=(
+        "index out of range in self",
+        "can't serialize ints",
+        "surrogates not allowed",
+        "KeyError: 'triggers'",
+    ),
     hooks=[
         Hook("vllm.v1.engine.input_processor", f"{__package__}.fix:check_at_admission"),
         Hook("vllm.v1.engine.async_llm", f"{__package__}.fix:note_the_engine_is_remote"),

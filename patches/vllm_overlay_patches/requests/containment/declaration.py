@@ -6,7 +6,13 @@ PATCH = Patch(
     name="request-containment",
     family="requests",
     summary="an exception that belongs to one request ends that request, and not the engine",
-    symptoms=("in get_grammar_bitmask", "in _create_grammar", "in _update_sample_logprobs"),
+    symptoms=(
+        "in get_grammar_bitmask",
+        "in _create_grammar",
+        "in _update_sample_logprobs",
+        "in process_input_sockets",
+        "Unexpected: grammar rejected tokens",
+    ),
     upstream=tuple(f"https://github.com/vllm-project/vllm/issues/{number}" for number in (47312, 48567)),
     hooks=[
         Hook("vllm.v1.core.sched.scheduler", f"{__package__}.scheduling:end_failed_requests"),

@@ -1,8 +1,9 @@
 """The scheduler frees an aborted request's blocks when either transfer ends, though two may be pending."""
 
+import inspect
 from typing import Any
 
-from vllm_overlay import Target
+from vllm_overlay import NotNeeded, Target
 from vllm_overlay.target import Function
 from vllm_overlay_patches.requests import tally
 
@@ -10,6 +11,8 @@ _SAVING, _TWO_PENDING = "_overlay_saving", "_overlay_two_transfers"
 
 
 def wait_for_both_transfers(target: Target) -> None:
+    if list(inspect.signature(target.get("Scheduler._free_request")).parameters) == ["self", "request"]:
+        raise NotNeeded("this release never waits for an aborted request's load, so it cannot free twice")
     target.wrap("Scheduler._connector_finished", _noting_the_save, ["self", "request"])
     target.wrap("Scheduler._free_request", _noting_both, ["self", "request", "delay_free_blocks"])
     target.wrap("Scheduler._free_blocks", _after_the_second, ["self", "request"])

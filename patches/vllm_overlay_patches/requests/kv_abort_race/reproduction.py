@@ -44,9 +44,9 @@ def abort_then(*steps: tuple[str, ...]) -> None:
     all_blocks, name = pool.get_num_free_blocks(), engine.add(SamplingParams(), []).request_id
     engine.step()
     scheduler.finish_requests(name, RequestStatus.FINISHED_ABORTED)
+    freed_early = False
     for ended in steps:
-        if pool.get_num_free_blocks() == all_blocks:
-            raise Fault("the blocks are freed while a transfer still uses them")
+        freed_early |= pool.get_num_free_blocks() == all_blocks
         plan = scheduler.schedule()
         report = KVConnectorOutput(**{kind: {name} for kind in ended})
         try:
@@ -55,6 +55,8 @@ def abort_then(*steps: tuple[str, ...]) -> None:
             )
         except AssertionError as error:
             raise Fault("the engine dies of an assertion when the second transfer ends") from error
+    if freed_early:
+        raise Fault("the blocks are freed while a transfer still uses them")
     if pool.get_num_free_blocks() != all_blocks or name in scheduler.requests:
         raise Fault("the blocks are never freed")
 

@@ -1,5 +1,6 @@
 """Takes requests through vLLM's real admission and into the V2 runner's real request and sampler state."""
 
+import importlib
 import os
 from collections.abc import Callable
 from functools import partial
@@ -9,20 +10,26 @@ import torch
 from vllm import envs
 from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import SamplingParams
-from vllm.v1.engine.input_processor import InputProcessor
 from vllm.v1.engine.parallel_sampling import ParentRequest
-from vllm.v1.worker.gpu.sample import bad_words, logit_bias
+from vllm.v1.worker.gpu.sample import logit_bias
 from vllm.v1.worker.gpu.sample.sampler import Sampler
 from vllm.v1.worker.gpu.states import RequestState
 
 from vllm_overlay import Case, Fault
 from vllm_overlay_patches.stand_ins import HOST_MEMORY
 from vllm_overlay_patches.stand_ins.device import keep_runner_buffers_on_host
-from vllm_overlay_patches.stand_ins.engine import PROMPT, admit, call_with_known, engine_config
+from vllm_overlay_patches.stand_ins.engine import (
+    PROMPT,
+    admit,
+    call_with_known,
+    engine_config,
+    input_processor,
+)
 from vllm_overlay_patches.stand_ins.model import STOP, VOCABULARY_SIZE
 
 _INT32_MAX = 2**31 - 1
 _INT64_MAX = 2**63 - 1
+_SAMPLER_HAS_TABLES = hasattr(Sampler, "add_request")
 
 
 def _ids(count: int) -> list[int]:
@@ -30,6 +37,7 @@ def _ids(count: int) -> list[int]:
 
 
 def _bad_words_limit(name: str) -> int:
+    bad_words = importlib.import_module("vllm.v1.worker.gpu.sample.bad_words")
     return int(getattr(bad_words, name, None) or getattr(envs, f"VLLM_{name}"))
 
 
@@ -58,15 +66,17 @@ def _hand_to_runner(config: Any, request: Any) -> None:
         completions = list(map(ParentRequest(request).get_child_info, range(request.sampling_params.n)))
     for name, params in completions:
         new = {"prompt_len": len(PROMPT), "sampling_params": params, "max_tokens": params.max_tokens}
-        call_with_known(requests.add_request, req_id=name, all_token_ids=PROMPT, num_computed_tokens=0, **new)
-        call_with_known(sampler.add_request, req_idx=requests.req_id_to_index[name], **new)
+        new |= {"all_token_ids": PROMPT, "prefill_token_ids": PROMPT, "lora_request": None}
+        call_with_known(requests.add_request, req_id=name, num_computed_tokens=0, **new)
+        if _SAMPLER_HAS_TABLES:
+            call_with_known(sampler.add_request, req_idx=requests.req_id_to_index[name], **new)
 
 
 def _at_and_over(parameter: str, limit: int, options: Callable[[int], dict[str, Any]]) -> None:
     os.environ["VLLM_USE_V2_MODEL_RUNNER"] = "1"  # not the default on older releases
     keep_runner_buffers_on_host()
     config = engine_config()
-    processor = InputProcessor(config)
+    processor = input_processor(config)
     try:
         _hand_to_runner(config, admit(processor, SamplingParams(**options(limit))))
     except VLLMValidationError as refusal:
@@ -92,26 +102,36 @@ def _case(name: str, limit: int, options: Callable[[int], dict[str, Any]]) -> Ca
     return Case(f"{name}, V2 runner", partial(_at_and_over, parameter, limit, options), HOST_MEMORY)
 
 
+def _table_cases() -> list[Case]:
+    return [
+        _case(
+            "logit_bias",
+            logit_bias.MAX_NUM_LOGIT_BIAS_TOKENS,
+            lambda n: {"logit_bias": dict.fromkeys(_ids(n), 1.0)},
+        ),
+        _case(
+            "allowed_token_ids",
+            logit_bias.MAX_NUM_ALLOWED_TOKEN_IDS,
+            lambda n: {"allowed_token_ids": _ids(n)},
+        ),
+        _case(
+            "stop_token_ids with min_tokens",
+            logit_bias.MAX_NUM_STOP_TOKEN_IDS,
+            lambda n: {"stop_token_ids": _ids(n - 1), "min_tokens": 1},  # vLLM adds the model's own
+        ),
+        _case(
+            "bad_words by count", _bad_words_limit("MAX_NUM_BAD_WORDS"), lambda n: {"bad_words": _words(n)}
+        ),
+        _case(
+            "bad_words by length",
+            _bad_words_limit("MAX_BAD_WORDS_TOTAL_TOKENS"),
+            lambda n: {"bad_words": ["x" * n]},
+        ),
+    ]
+
+
 CASES = [
-    _case(
-        "logit_bias",
-        logit_bias.MAX_NUM_LOGIT_BIAS_TOKENS,
-        lambda n: {"logit_bias": dict.fromkeys(_ids(n), 1.0)},
-    ),
-    _case(
-        "allowed_token_ids", logit_bias.MAX_NUM_ALLOWED_TOKEN_IDS, lambda n: {"allowed_token_ids": _ids(n)}
-    ),
-    _case(
-        "stop_token_ids with min_tokens",
-        logit_bias.MAX_NUM_STOP_TOKEN_IDS,
-        lambda n: {"stop_token_ids": _ids(n - 1), "min_tokens": 1},  # vLLM adds the model's own
-    ),
-    _case("bad_words by count", _bad_words_limit("MAX_NUM_BAD_WORDS"), lambda n: {"bad_words": _words(n)}),
-    _case(
-        "bad_words by length",
-        _bad_words_limit("MAX_BAD_WORDS_TOTAL_TOKENS"),
-        lambda n: {"bad_words": ["x" * n]},
-    ),
+    *(_table_cases() if _SAMPLER_HAS_TABLES else ()),
     _case("max_tokens", _INT32_MAX, lambda n: {"max_tokens": n - len(PROMPT)}),
     _case("seed", _INT64_MAX, lambda n: {"seed": n}),
     _case("seed with n=2", _INT64_MAX, lambda n: {"seed": n - 1, "n": 2}),

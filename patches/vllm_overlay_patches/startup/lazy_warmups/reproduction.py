@@ -35,8 +35,8 @@ class _OtherModelsAreBroken:
 
 
 def warm_up(worker: Any) -> None:
-    for switch, on in (("enable_jit_warmup", True), ("enable_flashinfer_autotune", False)):
-        setattr(worker.vllm_config.kernel_config, switch, on)
+    if kernels := getattr(worker.vllm_config, "kernel_config", None):
+        kernels.enable_jit_warmup, kernels.enable_flashinfer_autotune = True, False
     with set_current_vllm_config(worker.vllm_config):
         warmups.kernel_warmup(worker)
 

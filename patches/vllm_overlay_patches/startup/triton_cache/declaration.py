@@ -9,6 +9,7 @@ PATCH = Patch(
         "grp_data = json.load(f)",
         'timings = json.load(cached_configs)["configs_timings"]',
         "KeyError: 'cubin'",
+        "Unknown key: 'cubin'",
     ),
     hooks=(
         Hook("triton.runtime.cache", f"{__package__}.fix:rebuild_damaged_entries", optional=True),

@@ -6,7 +6,12 @@ PATCH = Patch(
     name="triton-crash",
     family="startup",
     summary="LLVM's code generator runs in a process of its own, so its crash does not end the engine",
-    symptoms=("translateLLVMIRToASM", "LLVM ERROR:", "realloc(): invalid pointer"),
+    symptoms=(
+        "translateLLVMIRToASM",
+        "LLVM ERROR:",
+        "error: couldn't allocate output register",
+        "realloc(): invalid pointer",
+    ),
     upstream=("https://github.com/datalab-to/surya/issues/543",),
     hooks=(
         Hook("triton._C.libtriton", f"{__package__}.fix:generate_code_elsewhere", optional=True),

@@ -30,6 +30,7 @@ def _survive(kernel: str, target: str) -> None:
         ending = run_forked(compile_both)
         lines = Path(said.name).read_text(errors="replace").splitlines()
     if ending:
+        print(*lines, sep="\n")
         if last_words := [line for line in lines if line.startswith(("LLVM ERROR", "error:"))]:
             raise Fault(f"{ending}: {last_words[0]}")
         raise RuntimeError(f"{ending}: {lines[-1:]}")

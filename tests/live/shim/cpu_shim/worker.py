@@ -1,6 +1,7 @@
 """The worker for `--worker-cls`: vLLM's CPU worker, with torch in place of the ops that the wheel lacks."""
 
 import importlib.util
+import json
 import os
 import tempfile
 
@@ -17,7 +18,7 @@ class Worker(CPUWorker):
 
     def init_device(self):
         # A TCP store would listen on every interface.
-        if self.distributed_init_method.startswith("tcp:"):
+        if self.distributed_init_method.startswith("tcp:") and not os.environ.get("CPU_SHIM_ON_RAY"):
             self.distributed_init_method = (
                 f"file://{tempfile.gettempdir()}/rendezvous-{self.vllm_config.instance_id}"
             )
@@ -27,6 +28,9 @@ class Worker(CPUWorker):
         super().initialize_from_config(cache)
         blocks = f"{self.cache_config.block_size} and {self.cache_config.mamba_block_size}"
         print(f"rank {self.rank} has blocks of {blocks} tokens", flush=True)
+        if os.environ.get("CPU_SHIM_ON_RAY"):
+            statuses = importlib.import_module("vllm_overlay").patch_statuses()
+            print(f"rank {self.rank} has patches {json.dumps({each.name: each.state for each in statuses})}")
 
 
 def _silu_and_mul(result, gate_and_up):
