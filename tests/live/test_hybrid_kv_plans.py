@@ -8,6 +8,7 @@ import pytest
 
 from tests.live import models
 from tests.live.server import running
+from tests.support.logs import explain
 
 OPTIONS = {
     "dtype": "bfloat16",
@@ -47,7 +48,10 @@ def test_a_hybrid_that_stock_refuses_is_served(hybrid_folder, with_a_drafter, tm
     refusal = pytest.raises(RuntimeError, match="did not start")
     with refusal, running(hybrid_folder, with_a_drafter, False, tmp_path):
         pass
-    assert "page size is not divisible by the maximum" in next(tmp_path.glob("*.log")).read_text()
+    _, report = explain(next(tmp_path.glob("*.log")).read_bytes())
+    [fault] = report["faults"]
+    assert (fault["patch"], fault["vllm"], fault["applies"]) == ("kv-page-size", "0.26.0", True)
+    assert "page size is not divisible by the maximum" in report["innermost_error"]["text"]
     with running(hybrid_folder, with_a_drafter, True, tmp_path) as server:
         assert server.log().count("planned the KV cache anew") == 1
         assert_matches_transformers(server, hybrid_folder)

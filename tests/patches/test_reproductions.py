@@ -9,6 +9,7 @@ import pytest
 
 from tests.support import BIN, RELEASE
 from tests.support.installs import run
+from tests.support.logs import names
 from vllm_overlay.discovery import discover
 
 PATCHES = discover().patches
@@ -86,6 +87,12 @@ def test_the_declared_releases_are_the_affected_ones(proofs, name):
     spared_by_python = name == "triton-source" and platform.python_version() != "3.10.9"
     affected = PATCHES[name].affects(RELEASE) and not spared_by_python
     assert proofs[name]["result"] == ("fixed" if affected else "not affected")
+
+
+@pytest.mark.parametrize("name", [name for name, patch in PATCHES.items() if patch.symptoms])
+def test_explain_knows_the_log_of_a_reproduction(proofs, name):
+    logs = [each["log"] for each in proofs[name]["stock"] if each["outcome"] == "fault"]
+    assert (name in names("".join(logs))) == (proofs[name]["result"] == "fixed")
 
 
 @pytest.mark.before_vllm
