@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 from tests.support import PROJECT, QUIET_AND_LOCAL
@@ -12,7 +11,11 @@ from tests.support.installs import SITE_PACKAGES, UV, run
 DEBIAN_PACKAGES = "/usr/local/lib/python3.11/dist-packages"
 USER = "1000:1000"
 ENTRYPOINT = ["vllm", "serve"]
-_PATH = "/opt/venv/bin:/usr/local/bin:/usr/bin:/bin"
+# Copying vLLM into a layer takes 35 GB and several minutes, so by default the base links to a mount.
+_COPY_VLLM = os.environ.get("OVERLAY_TEST_FULL_BASE") == "1"
+_MOUNT = () if _COPY_VLLM else ("--volume", f"{SITE_PACKAGES}:/mnt:ro")
+_PATH = "/opt/venv/bin:/usr/local/bin:/usr/sbin:/usr/bin"
+_CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 
 
 class Store:
@@ -35,13 +38,13 @@ class Store:
         self("commit", "--rm", "--disable-compression", container, image)
 
     def build(self, image, base, check=True):
-        options = ("--pull-never", "--build-arg", f"BASE={base}", "-t", image)
+        options = ("--pull-never", "--build-arg", f"BASE={base}", "-t", image, *_MOUNT)
         return self("build", "-f", "build/Containerfile", *options, ".", check=check)
 
     def run(self, image, *command, options=(), user=USER):
         container = self.container(image)
         try:
-            return self("run", "--user", user, *options, container, "--", *command).stdout
+            return self("run", "--user", user, *_MOUNT, *options, container, "--", *command).stdout
         finally:
             self("rm", container)
 
@@ -64,13 +67,20 @@ def make_debian(store):
     root = store.mount(container)
     run("debootstrap", "--variant=minbase", "--include=python3,python3-venv", "bookworm", root)
     shutil.rmtree(root / "var/cache/apt/archives")
-    store.commit(container, "without-vllm", "--env", f"PATH={_PATH}")
+    shutil.copy(_CERTIFICATES, root / _CERTIFICATES.lstrip("/"))  # the host may reach PyPI through a proxy
+    store("run", container, "--", "/usr/sbin/useradd", "--uid", "1000", "server")
+    trust = [each for name in ("PIP_CERT", "SSL_CERT_FILE") for each in ("--env", f"{name}={_CERTIFICATES}")]
+    store.commit(container, "without-vllm", "--env", f"PATH={_PATH}", *trust)
     container = store.container("without-vllm")
     packages = store.mount(container) / DEBIAN_PACKAGES.lstrip("/")
     packages.mkdir(parents=True, exist_ok=True)
     ours = ("vllm_overlay", "_virtualenv", "__pycache__")
     theirs = [entry for entry in SITE_PACKAGES.iterdir() if not entry.name.startswith(ours)]
-    subprocess.run(["cp", "--archive", *theirs, packages], check=True)
+    if _COPY_VLLM:
+        run("cp", "--archive", *theirs, packages)
+    else:
+        for entry in theirs:
+            (packages / entry.name).symlink_to(f"/mnt/{entry.name}")
     variables = [each for pair in QUIET_AND_LOCAL.items() for each in ("--env", "=".join(pair))]
     store.commit(container, "debian", "--entrypoint", json.dumps(ENTRYPOINT), *variables)
 
@@ -81,8 +91,10 @@ def make_environment(store, image):
     root = store.mount(container)
     if image == "uv":
         shutil.copy(UV, root / "usr/local/bin/uv")
-        shutil.rmtree(root / DEBIAN_PACKAGES.lstrip("/") / "pip")
+        run("rm", "-r", "pip", cwd=root / DEBIAN_PACKAGES.lstrip("/"))
         store("run", container, "--", "uv", "venv", "--offline", "--system-site-packages", "/opt/venv")
+        # Too old to build the wheel, so the build has to use uv.
+        store("run", container, "--", "uv", "pip", "install", "--python", "/opt/venv", "setuptools==70.0.0")
     else:
         store("run", container, "--", "python3", "-m", "venv", "--system-site-packages", "/opt/venv")
         store("run", container, "--", "chown", "-R", USER, "/opt/venv")

@@ -5,7 +5,7 @@ import shutil
 import pytest
 import yaml
 
-from environments import tested_releases
+import environments
 from tests.container import images
 from tests.support import PROJECT, RELEASE
 from tests.support.installs import WHEEL, run
@@ -64,7 +64,7 @@ def test_on_a_virtual_environment(store, base):
 
 
 def test_verify_as_another_user_in_an_image_built_on_ours(store, built, tmp_path):
-    (tmp_path / "Containerfile").write_text(f"FROM {built}\nRUN useradd --uid 1000 server\nUSER server\n")
+    (tmp_path / "Containerfile").write_text(f"FROM {built}\nUSER server\nRUN vllm-overlay --version\n")
     store("build", "--pull-never", "-t", "ours", tmp_path)
     report = json.loads(store.run("ours", "vllm-overlay", "verify", "--json"))
     results = {each["name"]: each["result"] for each in report["patches"]}
@@ -111,5 +111,5 @@ def test_the_pod(store, tmp_path):
 
 
 def test_the_default_base_is_the_newest_tested_release():
-    newest = list(tested_releases())[-1]
+    newest = list(environments.tested_releases())[-1]
     assert f"ARG BASE=vllm/vllm-openai:v{newest}\n" in (PROJECT / "build/Containerfile").read_text()

@@ -6,7 +6,7 @@ PATCH = Patch(
     summary="the outlines backend masks until the end-of-sequence token, and accepts that token",
     symptoms=("Unexpected: grammar rejected tokens",),
     upstream=("https://github.com/vllm-project/vllm/issues/57723",),
-    fixed_in="0.32.0",
+    fixed_in="0.31.0",
     hooks=[
         Hook(
             "vllm.v1.structured_output.backend_outlines",

@@ -13,6 +13,7 @@ PATCH = Patch(
         "block_size must be divisible by hash_block_size",
         "Padded KV pages do not support kernel block splitting",
         "does not store blocks as dense, unpadded pages",
+        "are out of bounds for storage of size",
     ),
     upstream=tuple(
         f"https://github.com/vllm-project/vllm/issues/{number}"

@@ -16,6 +16,8 @@ PATCH = Patch(
         "from vllm.model_executor.models.qwen3_vl import Qwen3_VisionTransformer",
         "import autotune_indexer_wq_b",
         "import DeepseekV4FP8Config",
+        "from vllm.models.deepseek_v41 import (",
+        "import Inkling2QuantConfig",
         "in _warmup_ll_bf16_router_gemm",
     ),
     upstream=("https://github.com/vllm-project/vllm/issues/49859",),
