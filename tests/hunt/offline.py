@@ -1,16 +1,18 @@
 """The same requests through the offline engine, in a process of its own."""
 
+import itertools
 import json
 import subprocess
 import sys
+import time
 
 from tests.hunt.online import AT_ONCE, OPTIONS, judge_answers
-from tests.hunt.requests import CONTEXT, generate
+from tests.hunt.requests import generate
 from tests.live.server import ENGINE_OPTIONS, shim_environment
 from tests.support import PROJECT
 
 _MARK = "outcome: "
-_MOST_STEPS = 10 * CONTEXT
+_SECONDS_PER_BATCH = 60  # not a count of steps, which are empty and quick while a grammar compiles
 _ENGINE_REFUSED = "vllm-overlay refused"
 
 
@@ -50,12 +52,13 @@ def _run_batch(llm, requests):
             _add(llm, request)
         except Exception as error:
             outcomes[request.seed] = "refused", str(error)[:200]
-    for step in range(_MOST_STEPS):
+    deadline = time.monotonic() + _SECONDS_PER_BATCH
+    for step in itertools.count():
         for request in requests.values():
             if step == 1 and request.hang_up and request.seed not in outcomes:
                 llm.llm_engine.abort_request([str(request.seed)])
                 outcomes[request.seed] = "hung up", ""
-        if len(outcomes) == len(requests):
+        if len(outcomes) == len(requests) or time.monotonic() > deadline:
             break
         for output in llm.llm_engine.step():
             answers = [(each.text, each.finish_reason, each.stop_reason) for each in output.outputs]

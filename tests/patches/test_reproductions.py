@@ -23,6 +23,7 @@ CLEAN_ON_STOCK = {
     ("request-checks", "0.35.0"): {
         "a negative token id",
         "min_tokens with a stop id of no token",
+        "min_tokens beyond the context",
         "a blank bad word",
         "an integer of 70 bits",
         "a malformed structural tag",

@@ -69,6 +69,7 @@ def _checked_when_final(stock_process: Function) -> Function:
     def process_inputs(self: Any, *args: Any, **kwargs: Any) -> Any:
         request = stock_process(self, *args, **kwargs)
         _refuse(rules.in_values(request, self.vllm_config))
+        _refuse(rules.in_lengths(request, self.vllm_config))
         if hasattr(self, _REMOTE) or importlib.import_module("vllm.envs").VLLM_ENABLE_V1_MULTIPROCESSING:
             _refuse(rules.in_transport(request))
         return request

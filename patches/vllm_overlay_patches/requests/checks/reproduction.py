@@ -8,13 +8,15 @@ from typing import Any
 import torch
 from vllm import envs
 from vllm.sampling_params import SamplingParams, StructuredOutputsParams
+from vllm.v1.core.sched.utils import check_stop
+from vllm.v1.request import Request
 from vllm.v1.serial_utils import MsgpackEncoder
 
 from vllm_overlay import Case, Fault
 from vllm_overlay.errors import describe
 from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
 from vllm_overlay_patches.stand_ins.engine import PROMPT, ScriptedEngine, admit
-from vllm_overlay_patches.stand_ins.model import VOCABULARY_SIZE
+from vllm_overlay_patches.stand_ins.model import CONTEXT_LENGTH, VOCABULARY_SIZE
 
 _LOGITS = torch.ones(VOCABULARY_SIZE)
 
@@ -45,6 +47,13 @@ def _penalise(request: Any) -> None:
         raise Fault("the logits overflow, so no token can be sampled")
 
 
+def _fill_the_context(admitted: Any) -> None:
+    request = Request.from_engine_core_request(admitted, None)
+    request.append_output_token_ids([PROMPT[0]] * (CONTEXT_LENGTH - len(PROMPT)))
+    if not check_stop(request, CONTEXT_LENGTH):
+        raise Fault("its context is full, yet it never ends, and keeps its blocks")
+
+
 def _send(request: Any) -> None:
     MsgpackEncoder().encode(request)
 
@@ -62,6 +71,11 @@ CASES = [
     ),
     Case(
         "a tiny repetition_penalty", partial(_is_refused, _penalise, repetition_penalty=1e-50), SCRIPTED_MODEL
+    ),
+    Case(
+        "min_tokens beyond the context",
+        partial(_is_refused, _fill_the_context, min_tokens=CONTEXT_LENGTH, max_tokens=CONTEXT_LENGTH),
+        SCRIPTED_MODEL,
     ),
     Case("a blank bad word", partial(_is_refused, _send, bad_words=[" "]), SCRIPTED_MODEL),
     Case("an integer of 70 bits", partial(_is_refused, _send, extra_args={"a": 2**70}), SCRIPTED_MODEL),

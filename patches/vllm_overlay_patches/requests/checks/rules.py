@@ -1,6 +1,9 @@
 """What the engine assumes of a request, and admission leaves unchecked in some release."""
 
+import functools
+import importlib
 from collections.abc import Iterable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import msgspec
@@ -40,6 +43,29 @@ def in_values(request: Any, config: Any) -> Iterator[Problem]:
             yield name, f"is {value}, and must be between {least:g} and {_LARGEST_FACTOR:g}"
     if any(bias != bias or bias > _LARGEST_FACTOR for bias in (params.logit_bias or {}).values()):
         yield "logit_bias", f"holds a bias that is not a number, or is over {_LARGEST_FACTOR:g}"
+
+
+def in_lengths(request: Any, config: Any) -> Iterator[Problem]:
+    params, prompt = request.sampling_params, request.prompt_token_ids
+    if params is not None and params.min_tokens:
+        room = config.model_config.max_model_len - len(request.prompt_embeds if prompt is None else prompt)
+        if params.min_tokens > room and _waits_beyond_the_context():
+            yield "min_tokens", f"is {params.min_tokens}, and only {room} tokens fit after the prompt"
+
+
+@functools.cache
+def _waits_beyond_the_context() -> bool:
+    """Whether this vLLM keeps a request whose context is full, for tokens that it can never get."""
+    full = SimpleNamespace(
+        sampling_params=importlib.import_module("vllm").SamplingParams(min_tokens=2, max_tokens=2),
+        pooling_params=None,
+        eos_token_id=None,
+        output_token_ids=[1],
+        num_output_tokens=1,
+        num_tokens=8,
+        max_tokens=2,
+    )
+    return not importlib.import_module("vllm.v1.core.sched.utils").check_stop(full, full.num_tokens)
 
 
 def _outside(name: str, tokens: Iterable[int], size: int) -> Iterator[Problem]:
