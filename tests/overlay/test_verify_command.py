@@ -40,6 +40,9 @@ def hang():
         print(os.getpid(), file=file)
     time.sleep(300)
 
+def preloaded(*steps):
+    return lambda: fault_if(__import__("preloads").steps != list(steps))
+
 def toy(name, run, family="toys", fix=lambda target: target.replace("LIMIT", 4), **declared):
     cases = run and [Case("the case", run, stand_in="a cardboard GPU")]
     hooks = [Hook("shop", fix)]
@@ -58,15 +61,22 @@ PATCH = [
     toy("exits-early", on_stock(lambda: os._exit(0))),
     toy("unproven", None),
     toy("bad-preload", look_around, preload="no_such_module:prepare"),
+    toy("first-preload", preloaded("shared", "first"), preload="preloads:first"),
+    toy("second-preload", preloaded("shared", "second"), preload="preloads:second"),
+    toy("dotted-preload", preloaded("first"), preload="preloads.first"),
     toy("hangs", hang, family="slow"),
 ]
+"""
+PRELOADS = """
+steps = []
+before_preloads, first, second = (lambda s=s: steps.append(s) for s in ("shared", "first", "second"))
 """
 
 
 @pytest.fixture(scope="module")
 def toys(tmp_path_factory):
     folder = tmp_path_factory.mktemp("toys")
-    write_modules(folder, toys=TOYS, shop=SHOP)
+    write_modules(folder, toys=TOYS, shop=SHOP, preloads=PRELOADS)
     write_distribution(folder, toys="toys", unloadable="no_such_module")
     return {"PYTHONPATH": str(folder), "PID_FILE": str(folder / "pids")}
 
@@ -98,6 +108,9 @@ def verdicts(toys):
         ("exits-early", "could not run", "exited early"),
         ("unproven", "could not run", "no reproduction"),
         ("bad-preload", "could not run", "no_such_module"),
+        ("first-preload", "not affected", "stock fails 0 of 1"),
+        ("second-preload", "not affected", "stock fails 0 of 1"),
+        ("dotted-preload", "not affected", "stock fails 0 of 1"),
         ("unloadable", "could not run", "no_such_module"),
     ],
 )

@@ -4,6 +4,7 @@ Run as `python -m vllm_overlay.proof.side FD SECONDS_PER_CASE NAME...`. The envi
 whether the side is stock or patched. Events go to the file descriptor, one JSON object a line.
 """
 
+import gc
 import importlib
 import json
 import os
@@ -40,11 +41,24 @@ class Side:
             self._give_up(patches, f"vllm cannot be imported: {describe(error)}")
             return
         self._send(vllm=vllm_version())
-        for preload in dict.fromkeys(patch.preload for patch in patches):
-            group = [patch for patch in patches if patch.preload == preload]
-            self._in_child(partial(self._run_group, preload, group), group)
+        self._for_each(_preload_module, patches, self._run_module)
 
-    def _run_group(self, preload: str | None, patches: Sequence[Patch]) -> None:
+    def _for_each(
+        self,
+        key: Callable[[Patch], str],
+        patches: Sequence[Patch],
+        step: Callable[[str, Sequence[Patch]], None],
+    ) -> None:
+        for shared in dict.fromkeys(map(key, patches)):
+            group = [patch for patch in patches if key(patch) == shared]
+            self._in_child(partial(step, shared, group), group)
+
+    def _run_module(self, module: str, patches: Sequence[Patch]) -> None:
+        if module and (shared_step := getattr(importlib.import_module(module), "before_preloads", None)):
+            shared_step()
+        self._for_each(lambda patch: patch.preload or "", patches, self._run_preload)
+
+    def _run_preload(self, preload: str, patches: Sequence[Patch]) -> None:
         if preload:
             resolve(preload)()
         importlib.import_module("vllm.plugins").load_general_plugins()  # as a server does
@@ -81,6 +95,7 @@ class Side:
             except CONTAINED as error:
                 self._give_up(patches, describe(error))
 
+        gc.freeze()  # or each child's collector walks, and so copies, all that was imported
         if ending := run_forked(reporting_errors):
             self._give_up(patches, ending)
 
@@ -90,6 +105,10 @@ class Side:
 
     def _send(self, **event: object) -> None:
         os.write(self.events, json.dumps(event).encode() + b"\n")
+
+
+def _preload_module(patch: Patch) -> str:
+    return patch.preload.rpartition(":")[0] if isinstance(patch.preload, str) else ""
 
 
 def _observe(case: Case) -> tuple[Outcome, str, BaseException | None]:

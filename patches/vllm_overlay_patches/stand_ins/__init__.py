@@ -1,5 +1,6 @@
 """What plays the device and the model in reproductions. A server never imports this package."""
 
+import contextlib
 import importlib
 
 SCRIPTED_MODEL = "a script plays the model, on the CPU"
@@ -8,6 +9,23 @@ PRETEND_CUDA = "a pretend CUDA device, on which no kernel runs"
 LEDGER = "a pretend CUDA device, and a ledger of token counts in place of recurrent states"
 INTERPRETER = "Triton's interpreter plays the GPU"
 TORCH_FOR_SYCL = "torch, on the CPU, plays the XPU's kernel"
+
+# Most of each preload's time. None of them asks vLLM for its platform.
+_SLOW_LIBRARIES = (
+    "transformers.models.auto.image_processing_auto",
+    "transformers.models.auto.modeling_auto",
+    "torch._inductor.compile_fx",
+    "xgrammar",
+    "aiohttp",
+    "fastapi",
+    "openai",
+)
+
+
+def before_preloads() -> None:
+    for library in _SLOW_LIBRARIES:
+        with contextlib.suppress(Exception):  # a preload that needs it reports the error
+            importlib.import_module(library)
 
 
 def prepare() -> None:
