@@ -90,7 +90,10 @@ def test_the_declared_releases_are_the_affected_ones(proofs, name):
     assert proofs[name]["result"] == ("fixed" if affected else "not affected")
 
 
-@pytest.mark.parametrize("name", [name for name, patch in PATCHES.items() if patch.symptoms])
+# kv-capacity's symptom is the overlay's own hint, which stock never logs.
+@pytest.mark.parametrize(
+    "name", [name for name in PATCHES if PATCHES[name].symptoms and name != "kv-capacity"]
+)
 def test_explain_knows_the_log_of_a_reproduction(proofs, name):
     logs = [each["log"] for each in proofs[name]["stock"] if each["outcome"] == "fault"]
     assert (name in names("".join(logs))) == (proofs[name]["result"] == "fixed")

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.kv_plans import assert_usable, outline, qwen, random_hybrid, stand_in, start
+from tests.support.logs import names
 from tests.support.packages import logged
 
 pytestmark = [pytest.mark.with_kv_planning, pytest.mark.releases("0.35.0")]
@@ -55,6 +56,7 @@ def test_when_off_it_changes_nothing_and_says_what_it_would_gain():
         default = start("default", **arguments)
     assert outline(default) == outline(start("stock", **arguments))
     (hint,) = (line for line in lines if "VLLM_OVERLAY_ENABLE=kv-capacity" in line)
+    assert names(hint) == ["kv-capacity"]
     then, now = (int(word.replace(",", "")) for word in hint.split() if word[0].isdigit())
     assert (then, now) == pytest.approx(
         (start("capacity", **arguments).tokens() / 40, default.tokens() / 40), 0.02
