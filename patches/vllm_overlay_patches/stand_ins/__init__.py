@@ -39,6 +39,8 @@ def prepare_cuda() -> None:
     importlib.import_module(f"{__name__}.cuda").become_the_platform()
     importlib.import_module("vllm.model_executor.warmup.kernel_warmup")
     importlib.import_module(f"{__name__}.worker").llama_config()
+    with contextlib.suppress(ImportError, AttributeError):
+        importlib.import_module("triton.runtime.cache").triton_key()  # hashes all of Triton, once a process
 
 
 def prepare_kv_planning() -> None:
