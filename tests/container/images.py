@@ -11,9 +11,8 @@ from tests.support.installs import SITE_PACKAGES, UV, run
 DEBIAN_PACKAGES = "/usr/local/lib/python3.11/dist-packages"
 USER = "1000:1000"
 ENTRYPOINT = ["vllm", "serve"]
-# Copying vLLM into a layer takes 35 GB and several minutes, so by default the base links to a mount.
-_COPY_VLLM = os.environ.get("OVERLAY_TEST_FULL_BASE") == "1"
-_MOUNT = () if _COPY_VLLM else ("--volume", f"{SITE_PACKAGES}:/mnt:ro")
+# Copying vLLM into a layer takes 35 GB and several minutes, so the base links to a mount.
+_MOUNT = ("--volume", f"{SITE_PACKAGES}:/mnt:ro")
 _PATH = "/opt/venv/bin:/usr/local/bin:/usr/sbin:/usr/bin"
 _CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 
@@ -75,11 +74,8 @@ def make_debian(store):
     packages = store.mount(container) / DEBIAN_PACKAGES.lstrip("/")
     packages.mkdir(parents=True, exist_ok=True)
     ours = ("vllm_overlay", "_virtualenv", "__pycache__")
-    theirs = [entry for entry in SITE_PACKAGES.iterdir() if not entry.name.startswith(ours)]
-    if _COPY_VLLM:
-        run("cp", "--archive", *theirs, packages)
-    else:
-        for entry in theirs:
+    for entry in SITE_PACKAGES.iterdir():
+        if not entry.name.startswith(ours):
             (packages / entry.name).symlink_to(f"/mnt/{entry.name}")
     variables = [each for pair in QUIET_AND_LOCAL.items() for each in ("--env", "=".join(pair))]
     store.commit(container, "debian", "--entrypoint", json.dumps(ENTRYPOINT), *variables)

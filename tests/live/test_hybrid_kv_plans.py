@@ -69,7 +69,8 @@ def test_a_plan_for_capacity_is_served(hybrid_folder, with_a_drafter, tmp_path):
 def test_a_stage_with_no_attention_gets_the_block_size_of_the_other(servers, tmp_path):
     servers.stop()
     models.in_subprocess(models.write_deep_hybrid, tmp_path)
-    options = OPTIONS | {"pipeline_parallel_size": 2, "block_size": 32}
+    # vLLM's default state type, and so the block size, depends on the CPU's instructions.
+    options = OPTIONS | {"pipeline_parallel_size": 2, "block_size": 32, "mamba_ssm_cache_dtype": "float32"}
     with running(tmp_path, options, True, tmp_path, variables={"VLLM_PP_LAYER_PARTITION": "3,5"}) as server:
         blocks = dict(re.findall(r"rank (\d) has blocks of (.*) tokens", server.log()))
         assert blocks == {"0": "96 and 96", "1": "96 and 96"}

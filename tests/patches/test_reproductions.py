@@ -64,6 +64,8 @@ CLEAN_ON_STOCK = {
     ("sampler-limits", "0.20.1"): {"max_tokens, V2 runner"},
     ("sampler-limits", "0.35.0"): {"bad_words by count, V2 runner", "bad_words by length, V2 runner"},
 }
+# The first's symptom is the overlay's own hint.
+SILENT_ON_STOCK = {("kv-capacity", "0.35.0"), ("grammar-streaming", "0.35.0")}
 
 
 @pytest.fixture(scope="module")
@@ -90,13 +92,11 @@ def test_the_declared_releases_are_the_affected_ones(proofs, name):
     assert proofs[name]["result"] == ("fixed" if affected else "not affected")
 
 
-# kv-capacity's symptom is the overlay's own hint, which stock never logs.
-@pytest.mark.parametrize(
-    "name", [name for name in PATCHES if PATCHES[name].symptoms and name != "kv-capacity"]
-)
+@pytest.mark.parametrize("name", [name for name, patch in PATCHES.items() if patch.symptoms])
 def test_explain_knows_the_log_of_a_reproduction(proofs, name):
     logs = [each["log"] for each in proofs[name]["stock"] if each["outcome"] == "fault"]
-    assert (name in names("".join(logs))) == (proofs[name]["result"] == "fixed")
+    logged = proofs[name]["result"] == "fixed" and (name, RELEASE) not in SILENT_ON_STOCK
+    assert (name in names("".join(logs))) == logged
 
 
 @pytest.mark.before_vllm
