@@ -64,8 +64,11 @@ CLEAN_ON_STOCK = {
     ("sampler-limits", "0.20.1"): {"max_tokens, V2 runner"},
     ("sampler-limits", "0.35.0"): {"bad_words by count, V2 runner", "bad_words by length, V2 runner"},
 }
-# The first's symptom is the overlay's own hint.
-SILENT_ON_STOCK = {("kv-capacity", "0.35.0"), ("grammar-streaming", "0.35.0")}
+EXPLAINED_OTHERWISE = {
+    ("gdn-xpu-drafts", "0.26.0"): ["gdn-xpu-takeover"],  # here the first only names the second
+    ("grammar-streaming", "0.35.0"): [],  # the wrong answer is silent
+    ("kv-capacity", "0.35.0"): [],  # its symptom is the overlay's own hint
+}
 
 
 @pytest.fixture(scope="module")
@@ -95,8 +98,11 @@ def test_the_declared_releases_are_the_affected_ones(proofs, name):
 @pytest.mark.parametrize("name", [name for name, patch in PATCHES.items() if patch.symptoms])
 def test_explain_knows_the_log_of_a_reproduction(proofs, name):
     logs = [each["log"] for each in proofs[name]["stock"] if each["outcome"] == "fault"]
-    logged = proofs[name]["result"] == "fixed" and (name, RELEASE) not in SILENT_ON_STOCK
-    assert (name in names("".join(logs))) == logged
+    found = names("".join(logs))
+    if (name, RELEASE) in EXPLAINED_OTHERWISE:
+        assert found == EXPLAINED_OTHERWISE[name, RELEASE]
+    else:
+        assert (name in found) == (proofs[name]["result"] == "fixed")
 
 
 @pytest.mark.before_vllm
