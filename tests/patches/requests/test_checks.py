@@ -63,3 +63,22 @@ def test_stop_ids_that_outgrow_their_limit_with_the_models_own_are_refused():
 )
 def test_unusual_requests_that_work_are_admitted(options):
     assert admit(**options).sampling_params.max_tokens == 16
+
+
+@pytest.mark.parametrize(
+    "constraint",
+    [
+        {"regex": "\0"},
+        {"regex": "a\0b"},
+        {"json": {"type": "string", "pattern": "\0"}},
+        {"structural_tag": r'{"type": "structural_tag", "format": {"type": "regex", "pattern": "\u0000"}}'},
+    ],
+    ids=ascii,
+)
+def test_xgrammar_never_takes_a_pattern_with_a_null_character(constraint):
+    from vllm.exceptions import VLLMValidationError
+    from vllm.sampling_params import SamplingParams, StructuredOutputsParams
+    from vllm.v1.structured_output.backend_xgrammar import validate_xgrammar_grammar
+
+    with pytest.raises((VLLMValidationError, ValueError)):
+        validate_xgrammar_grammar(SamplingParams(structured_outputs=StructuredOutputsParams(**constraint)))

@@ -18,6 +18,11 @@ PATCH = Patch(
             f"{__package__}.fix:default_null_max_tokens",
             optional=True,
         ),
+        Hook(
+            "vllm.v1.structured_output.backend_xgrammar",
+            f"{__package__}.null_patterns:keep_from_xgrammar",
+            optional=True,
+        ),
     ],
     reproduction=f"{__package__}.reproduction:CASES",
     preload="vllm_overlay_patches.stand_ins:prepare",
