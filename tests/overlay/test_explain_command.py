@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import itertools
 import json
 import lzma
 import random
@@ -14,7 +15,8 @@ import pytest
 from tests.support import BIN
 from tests.support.installs import Environment, run
 from tests.support.logs import explain, names
-from vllm_overlay.logs.reading import BLOCK_BYTES, LogReader
+from vllm_overlay.discovery import discover
+from vllm_overlay.logs.reading import BLOCK_BYTES, Block, LogReader
 from vllm_overlay.logs.scan import scan
 
 pytestmark = pytest.mark.releases("0.26.0")
@@ -195,6 +197,44 @@ def test_a_symptom_on_the_edge_of_a_block(filler, before_the_edge):
     log = filler * (BLOCK_BYTES - before_the_edge) + SYMPTOM.encode() + b"y" * 10
     found = scan(LogReader(io.BytesIO(log)).blocks(), [SYMPTOM]).last[SYMPTOM].quote
     assert SYMPTOM in found.text and found.line == log.count(b"\n") + 1
+
+
+SPELLINGS = {
+    "text": str,
+    "JSON": lambda line: json.dumps({"log": line}).replace("'", r"\u0027"),
+    "journald": lambda line: json.dumps({"MESSAGE": list(line.encode())}, separators=(",", ":")),
+    "syslog": lambda line: line.replace("\x1b", "#033"),
+    "repr": lambda line: line.replace("\x1b", r"\x1b"),
+    "cat -v": lambda line: line.replace("\x1b", "^["),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_each_symptom_is_found_at_any_offset_and_with_colour_anywhere_in_it(spelling):
+    symptoms = [each for patch in discover().patches.values() for each in patch.symptoms]
+    chooser, blocks, planted = random.Random(0), [], {}
+    for first_line, symptom in zip(itertools.count(1, 3), symptoms * 8):
+        cut, code = chooser.randrange(len(symptom)), chooser.choice(["", "\x1b[1;35m", "\x1b[m\x1b[K"])
+        line = "-" * chooser.randrange(8) + symptom[:cut] + code + symptom[cut:]
+        blocks.append(Block(first_line, saved([CHATTER, line, CHATTER], SPELLINGS[spelling])))
+        planted.setdefault(symptom, []).append(first_line + 1)
+    findings = scan(blocks, symptoms)
+    assert findings.first_line == {symptom: lines[0] for symptom, lines in planted.items()}
+    last_lines = {symptom: sighting.quote.line for symptom, sighting in findings.last.items()}
+    assert last_lines == {symptom: lines[-1] for symptom, lines in planted.items()}
+
+
+def test_a_line_that_differs_in_a_number_is_no_match_and_hides_none():
+    lines = ["the device gave error 4012", "the device gave error 4013"]
+    blocks = [Block(1, saved(lines)), Block(3, saved(lines * 2)), Block(7, saved(lines[1:]))]
+    findings = scan(blocks, [lines[0], "the device gave error 4014"])
+    assert {symptom: each.quote.line for symptom, each in findings.last.items()} == {lines[0]: 5}
+
+
+@pytest.mark.parametrize("broken", ['{"MESSAGE":[27,91', '{"MESSAGE":[999]}', '{"MESSAGE":["a","b"]}'])
+def test_a_damaged_journald_record_hides_no_other(broken):
+    [fault] = explain(saved([broken]) + FORMS["journald's JSON"])[1]["faults"]
+    assert (fault["line"], fault["text"], fault["vllm"]) == (5, SYMPTOM, "0.26.0")
 
 
 def test_memory_does_not_grow_with_the_log():

@@ -2,14 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 # An escape character as it is, and as JSON, syslog, repr and `cat -v` spell it.
 _ESCAPES = (b"\x1b[", b"\\u001b[", b"\\u001B[", b"#033[", b"\\x1b[", b"\\033[", b"^[[")
 _COLOUR_CODES = {escape: re.compile(re.escape(escape) + rb"[0-9;?]*[A-Za-z]") for escape in _ESCAPES}
 # How `journalctl -o json` writes a message that has colour codes.
-_BYTE_LIST = re.compile(rb'"MESSAGE" ?: ?(\[[\d, ]*\])')
+_BYTE_LIST = re.compile(rb'"MESSAGE" ?: ?\[([\d, ]*)\]')
+_UNCHECKED_BYTE_LIST = re.compile(rb'"MESSAGE" ?: ?\[([^\]]*)')  # three times as fast
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d+)?"
 _STAMP = rf"(?:\d{{4}}-\d\d-\d\d[T ]{_CLOCK}(?:Z|[+-]\d\d:?\d\d)?|\w{{3}}\ [ \d]\d\ {_CLOCK})"
 _PREFIXES = re.compile(
@@ -45,12 +46,29 @@ def without_colour(data: bytes) -> bytes:
     return data
 
 
+def spelt_out(data: bytes) -> bytes:
+    """All of the text, with journald's byte lists decoded at one go, and so out of their places."""
+    if data.rfind(b'"MESSAGE"') < 0:
+        return data
+    parts = _UNCHECKED_BYTE_LIST.split(data)
+    words = b",10,".join(filter(None, parts[1::2])).split(b",32,")  # most of them are repeats
+    if (decoded := _decoded(set(words))) is None:
+        return without_colour(data)
+    return b"\n".join([*parts[::2], b" ".join(map(decoded.__getitem__, words))])
+
+
 def _as_string(byte_list: re.Match[bytes]) -> bytes:
-    try:
-        message = bytes(json.loads(byte_list[1])).decode(errors="replace")
-    except ValueError:
+    numbers = byte_list[1]
+    if (decoded := _decoded([numbers])) is None:
         return byte_list[0]
-    return b'"MESSAGE":' + json.dumps(message).encode()
+    return b'"MESSAGE":' + json.dumps(decoded[numbers].decode(errors="replace")).encode()
+
+
+def _decoded(byte_lists: Collection[bytes]) -> dict[bytes, bytes] | None:
+    try:
+        return dict(zip(byte_lists, map(bytes, json.loads(b"[[%b]]" % b"],[".join(byte_lists))), strict=True))
+    except (ValueError, TypeError, RecursionError):  # cut off, or a list of something else
+        return None
 
 
 def unwrap(physical_line: bytes) -> Iterator[Line]:

@@ -1,15 +1,16 @@
 """One pass over a log: where each symptom is, and which vLLM wrote it.
 
-Blocks are searched whole, and only the lines that match are taken apart. That is what makes it fast.
+Only blocks that pass the sieve are searched, and only lines that match are taken apart. That makes it fast.
 """
 
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from vllm_overlay.logs.lines import unwrap, without_colour
-from vllm_overlay.logs.reading import Block
-from vllm_overlay.logs.tracebacks import ErrorFinder, Quote
+from vllm_overlay.logs.lines import spelt_out, unwrap, without_colour
+from vllm_overlay.logs.reading import Block, line_ends
+from vllm_overlay.logs.sieve import Sieve
+from vllm_overlay.logs.tracebacks import HEADER, ErrorFinder, Quote
 
 _VERSION = rb"(\d+\.\d+(?:[\w.+-]*\w)?)"
 _VERSION_LEADS = {
@@ -41,19 +42,37 @@ class Findings:
 def scan(blocks: Iterable[Block], symptoms: Collection[str]) -> Findings:
     findings, errors = Findings(), ErrorFinder()
     needles = {symptom: _searchable(symptom.encode()) for symptom in symptoms if symptom.strip()}
-    for saved in blocks:
-        block = Block(saved.first_line, without_colour(saved.data))
-        errors.add(block)
-        text = _searchable(block.data)
-        for symptom, needle in needles.items():
-            if (position := text.rfind(needle)) >= 0:
-                if symptom not in findings.first_line:
-                    findings.first_line[symptom] = block.first_line + text.count(b"\n", 0, text.find(needle))
-                quote = _quote(block, text.count(b"\n", position), symptom)
-                findings.last[symptom] = Sighting(quote, _version(text, position) or findings.vllm)
-        findings.vllm = _version(text, len(text)) or findings.vllm
+    sieve = Sieve([*needles.values(), *_VERSIONS, HEADER])
+    for block in blocks:
+        possible = sieve.possible_in(spelt_out(block.data))
+        errors.add(block, has_traceback=HEADER in possible)
+        sought = {symptom: needle for symptom, needle in needles.items() if needle in possible}
+        leads = possible & _VERSIONS.keys()
+        if leads or sought.keys() - findings.first_line.keys():
+            _search(block, sought, leads, findings)
+        elif sought:
+            _search(_from_last_sightings(block, sought.values()), sought, leads, findings)
     findings.innermost_error = errors.innermost()
     return findings
+
+
+def _from_last_sightings(block: Block, needles: Iterable[bytes]) -> Block:
+    """A symptom may fill a log, and then the earlier lines of a block add nothing."""
+    earliest = max(0, min(map(block.data.rfind, needles)))
+    start = block.data.rfind(b"\n", 0, earliest) + 1
+    return Block(block.first_line + line_ends(block.data[:start]), block.data[start:])
+
+
+def _search(saved: Block, needles: dict[str, bytes], leads: set[bytes], findings: Findings) -> None:
+    block = Block(saved.first_line, without_colour(saved.data))
+    text = _searchable(block.data)
+    for symptom, needle in needles.items():
+        if (position := text.rfind(needle)) >= 0:
+            if symptom not in findings.first_line:
+                findings.first_line[symptom] = block.first_line + text.count(b"\n", 0, text.find(needle))
+            quote = _quote(block, text.count(b"\n", position), symptom)
+            findings.last[symptom] = Sighting(quote, _version(text, position, leads) or findings.vllm)
+    findings.vllm = _version(text, len(text), leads) or findings.vllm
 
 
 def _searchable(data: bytes) -> bytes:
@@ -79,10 +98,10 @@ def _around(symptom: str, text: str, margin: int = 200) -> str:
     return "..." * (start > 0) + text[start:end] + "..." * (end < len(text))
 
 
-def _version(text: bytes, end: int) -> str | None:
+def _version(text: bytes, end: int, leads: set[bytes]) -> str | None:
     mentions = [
         found
-        for lead, pattern in _VERSIONS.items()
-        if (position := text.rfind(lead, 0, end)) >= 0 and (found := pattern.match(text, position))
+        for lead in leads
+        if (position := text.rfind(lead, 0, end)) >= 0 and (found := _VERSIONS[lead].match(text, position))
     ]
     return max(mentions, key=lambda mention: mention.start())[1].decode() if mentions else None

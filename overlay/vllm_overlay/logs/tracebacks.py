@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from vllm_overlay.logs.lines import Line, unwrap
 from vllm_overlay.logs.reading import Block
 
-_HEADER = "Traceback (most recent call last)"
+HEADER = b"Traceback (most recent call last)"
 _BLOCKS_KEPT = 8
 _FRAME = re.compile(r'\s*File ".*", line \d+')
 _EXCEPTION = re.compile(r"(?:[\w<>]+\.)*(?:_*[A-Z]\w*(?:: .*|:?)|[a-z]\w*: .+)")
@@ -46,8 +46,7 @@ class ErrorFinder:
         self._last: deque[Block] = deque(maxlen=2)
         self._may_continue = False
 
-    def add(self, block: Block) -> None:
-        has_traceback = block.data.rfind(_HEADER.encode()) >= 0
+    def add(self, block: Block, *, has_traceback: bool) -> None:
         if has_traceback or self._may_continue:
             self._kept.append(block)
             self._last.clear()
