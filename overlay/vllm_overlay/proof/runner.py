@@ -41,13 +41,15 @@ def verify(
         for patch in patches
         if patch.opt_in and not {patch.name, patch.family} & {*settings.enabled, *settings.disabled}
     ]
-    names = [patch.name for patch in patches]
+    preloads = [patch.preload for patch in patches]
+    by_preload = [patch.name for patch in sorted(patches, key=lambda patch: preloads.index(patch.preload))]
     with tempfile.TemporaryDirectory(prefix="vllm-overlay-") as scratch, contextlib.ExitStack() as running:
         stock, patched = (
             running.enter_context(_SideProcess(name, Path(scratch, name), variables, names, seconds_per_case))
-            for name, variables in (
-                ("stock", {MASTER: "0"}),
-                ("patched", {ENABLE: ",".join([*settings.enabled, *switched_on])}),
+            # From opposite ends, so that on a fresh install each side compiles bytecode for the other.
+            for name, variables, names in (
+                ("stock", {MASTER: "0"}, by_preload[::-1]),
+                ("patched", {ENABLE: ",".join([*settings.enabled, *switched_on])}, by_preload),
             )
         )
         progress("importing vLLM, stock and patched")

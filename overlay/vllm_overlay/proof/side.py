@@ -35,6 +35,7 @@ class Side:
     seconds_per_case: float
 
     def run(self, patches: Sequence[Patch]) -> None:
+        gc.disable()  # until a patch's cases: imports leave little garbage, but much to walk
         try:
             importlib.import_module("vllm")
         except CONTAINED as error:
@@ -66,6 +67,7 @@ class Side:
             self._in_child(partial(self._run_patch, patch), [patch])
 
     def _run_patch(self, patch: Patch) -> None:
+        gc.enable()
         cases = list(resolve(patch.reproduction) or ())
         if not cases:
             self._give_up([patch], "the patch declares no reproduction")
