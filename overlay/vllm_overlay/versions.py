@@ -3,7 +3,7 @@
 import re
 import sys
 
-__version__ = "0.2.0"
+__version__ = "0.2.1"
 
 Release = tuple[int, int, int]
 

@@ -11,8 +11,9 @@ from tests.support.installs import SITE_PACKAGES, UV, run
 DEBIAN_PACKAGES = "/usr/local/lib/python3.11/dist-packages"
 USER = "1000:1000"
 ENTRYPOINT = ["vllm", "serve"]
-# Copying vLLM into a layer takes 35 GB and several minutes, so the base links to a mount.
-_MOUNT = ("--volume", f"{SITE_PACKAGES}:/mnt:ro")
+# Copying vLLM into a layer takes 35 GB and several minutes, so by default the base links to a mount.
+_VLLM_IN_A_LAYER = os.environ.get("OVERLAY_TEST_FULL_BASE") == "1"
+_MOUNT = () if _VLLM_IN_A_LAYER else ("--volume", f"{SITE_PACKAGES}:/mnt:ro")
 _PATH = "/opt/venv/bin:/usr/local/bin:/usr/sbin:/usr/bin"
 _CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 
@@ -75,7 +76,11 @@ def make_debian(store):
     packages.mkdir(parents=True, exist_ok=True)
     ours = ("vllm_overlay", "_virtualenv", "__pycache__")
     for entry in SITE_PACKAGES.iterdir():
-        if not entry.name.startswith(ours):
+        if entry.name.startswith(ours):
+            continue
+        if _VLLM_IN_A_LAYER:
+            run("cp", "--archive", entry, packages)
+        else:
             (packages / entry.name).symlink_to(f"/mnt/{entry.name}")
     variables = [each for pair in QUIET_AND_LOCAL.items() for each in ("--env", "=".join(pair))]
     store.commit(container, "debian", "--entrypoint", json.dumps(ENTRYPOINT), *variables)

@@ -20,7 +20,10 @@ CLEAN_ON_STOCK = {
     **{(f"grammar-{name}", "0.35.0"): ALL for name in ("backends", "drafts", "extra-eos", "outlines")},
     **{("stale-stop-ids", release): ALL for release in ("0.19.0", "0.20.1", "0.26.0")},
     **{("request-containment", release): {"compiling a grammar raises"} for release in ("0.26.0", "0.35.0")},
+    # Only 0.20.1 holds xgrammar back to a version that cuts patterns short.
+    **{("request-checks", release): {"a pattern with a null character"} for release in ("0.19.0", "0.26.0")},
     ("request-checks", "0.35.0"): {
+        "a pattern with a null character",
         "a negative token id",
         "min_tokens with a stop id of no token",
         "min_tokens beyond the context",

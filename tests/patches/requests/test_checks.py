@@ -82,3 +82,23 @@ def test_xgrammar_never_takes_a_pattern_with_a_null_character(constraint):
 
     with pytest.raises((VLLMValidationError, ValueError)):
         validate_xgrammar_grammar(SamplingParams(structured_outputs=StructuredOutputsParams(**constraint)))
+
+
+@pytest.mark.releases("0.20.1")  # its xgrammar would segfault
+def test_a_null_pattern_goes_to_guidance_or_is_refused_and_counted():
+    from vllm.exceptions import VLLMValidationError
+    from vllm.sampling_params import SamplingParams, StructuredOutputsParams
+
+    from vllm_overlay_patches.requests import tally
+    from vllm_overlay_patches.stand_ins import engine
+
+    def served_by(backend):
+        params = SamplingParams(structured_outputs=StructuredOutputsParams(regex="\0"))
+        request = engine.admit(engine.ScriptedEngine(backend=backend).processor, params)
+        return request.sampling_params.structured_outputs._backend
+
+    assert served_by("auto") == "guidance" and not tally.take_unsent()
+    with pytest.raises(VLLMValidationError, match="null character") as refusal:
+        served_by("xgrammar")
+    assert refusal.value.parameter == "structured_outputs"
+    assert tally.take_unsent() == {("request-checks", "refused"): 1}

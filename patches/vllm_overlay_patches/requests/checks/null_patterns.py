@@ -1,16 +1,16 @@
 """Older xgrammar cuts a pattern short at a null character, and segfaults if that leaves nothing."""
 
 import contextlib
-import importlib.metadata
+import functools
+import importlib
 import json
-import re
 from typing import Any
 
 from vllm_overlay import NotNeeded, Target
 from vllm_overlay.target import Function
+from vllm_overlay_patches.requests import tally
 
 _VALIDATE = "validate_xgrammar_grammar"
-_CHECKS_FOR_ITSELF = [0, 2, 7]
 
 
 def keep_from_xgrammar(target: Target) -> None:
@@ -21,9 +21,14 @@ def keep_from_xgrammar(target: Target) -> None:
 
 def _checked_first(stock_validate: Function) -> Function:
     def validate_xgrammar_grammar(sampling_params: Any, *args: Any, **kwargs: Any) -> Any:
-        if _has_null_pattern(sampling_params.structured_outputs) and _xgrammar() < _CHECKS_FOR_ITSELF:
-            # On this error the backend `auto` turns to guidance.
-            raise ValueError("structured_outputs has a pattern with a null character, which xgrammar lacks.")
+        constraint = sampling_params.structured_outputs
+        if _has_null_pattern(constraint) and _xgrammar_cuts_short():
+            if getattr(constraint, "_backend", None) != "auto":  # which turns to guidance on this error
+                tally.count("request-checks", tally.REFUSED)
+            raise importlib.import_module("vllm.exceptions").VLLMValidationError(
+                "structured_outputs has a pattern with a null character, which this xgrammar cannot read.",
+                parameter="structured_outputs",
+            )
         return stock_validate(sampling_params, *args, **kwargs)
 
     return validate_xgrammar_grammar
@@ -46,5 +51,11 @@ def _has_null_pattern(constraint: Any) -> bool:
     return any(isinstance(pattern, str) and "\0" in pattern for pattern in patterns)
 
 
-def _xgrammar() -> list[int]:
-    return [int(part) for part in re.findall(r"\d+", importlib.metadata.version("xgrammar"))[:3]]
+@functools.cache
+def _xgrammar_cuts_short() -> bool:
+    """Asked only once a request needs it, since vLLM imports xgrammar late."""
+    from_regex = importlib.import_module("xgrammar").Grammar.from_regex
+    try:
+        return str(from_regex("a\0b")) == str(from_regex("a"))
+    except RuntimeError:  # it refuses the pattern itself
+        return False

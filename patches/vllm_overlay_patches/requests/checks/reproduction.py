@@ -16,7 +16,7 @@ from vllm_overlay import Case, Fault
 from vllm_overlay.errors import describe
 from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
 from vllm_overlay_patches.stand_ins.engine import PROMPT, ScriptedEngine, admit
-from vllm_overlay_patches.stand_ins.model import CONTEXT_LENGTH, VOCABULARY_SIZE
+from vllm_overlay_patches.stand_ins.model import CONTEXT_LENGTH, STOP, VOCABULARY_SIZE, encode
 
 _LOGITS = torch.ones(VOCABULARY_SIZE)
 
@@ -30,8 +30,12 @@ def _is_refused(then: Callable[[Any], object], prompt: Sequence[int] = PROMPT, *
     except (IndexError, KeyError, OverflowError, UnicodeError) as error:
         raise Fault(describe(error)) from error
     except Exception as error:
-        if not isinstance(error, ValueError) and not hasattr(error, "parameter"):
+        if not _is_a_refusal(error):
             raise
+
+
+def _is_a_refusal(error: Exception) -> bool:
+    return isinstance(error, ValueError) or hasattr(error, "parameter")
 
 
 def _embed(request: Any) -> None:
@@ -62,6 +66,20 @@ def _a_malformed_structural_tag() -> None:
     _is_refused(_send, structured_outputs=StructuredOutputsParams(structural_tag="{}"))
 
 
+def _a_pattern_with_a_null_character() -> None:
+    """One that starts with it would segfault, and so could not be told from any other crash."""
+    params = SamplingParams(structured_outputs=StructuredOutputsParams(regex="a\0b"))
+    engine = ScriptedEngine()
+    try:
+        admit(engine.processor, params.clone())
+    except Exception as error:
+        if _is_a_refusal(error):
+            return
+        raise
+    if engine.compile_grammar(params).accept_tokens("request", [*encode("a"), STOP]):
+        raise Fault("xgrammar cut the pattern short, so it takes an answer that does not match")
+
+
 CASES = [
     Case("a negative token id", partial(_is_refused, _embed, [-1]), SCRIPTED_MODEL),
     Case(
@@ -81,4 +99,5 @@ CASES = [
     Case("an integer of 70 bits", partial(_is_refused, _send, extra_args={"a": 2**70}), SCRIPTED_MODEL),
     Case("half a surrogate pair", partial(_is_refused, _send, stop=["\ud800"]), SCRIPTED_MODEL),
     Case("a malformed structural tag", _a_malformed_structural_tag, SCRIPTED_MODEL),
+    Case("a pattern with a null character", _a_pattern_with_a_null_character, SCRIPTED_MODEL),
 ]
