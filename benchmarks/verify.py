@@ -4,11 +4,14 @@ import contextlib
 import os
 import subprocess
 import sys
+import tempfile
 import time
 
 import psutil
 
 _SECONDS_BETWEEN_SAMPLES = 0.5
+_VERIFY = ("-m", "vllm_overlay", "verify")
+_IMPORT = ("-c", "import vllm.entrypoints.openai.api_server")
 
 
 def _megabytes(root: psutil.Process) -> int:
@@ -21,22 +24,26 @@ def _megabytes(root: psutil.Process) -> int:
     return total >> 20
 
 
-def _run(*arguments: str, **settings: str) -> tuple[float, int]:
+def _run(arguments: tuple[str, ...], bytecode: str, sampled: bool) -> float:
+    """Peak megabytes if sampled, and otherwise seconds: sampling takes a share of the cores."""
+    settings = {"PYTHONPYCACHEPREFIX": bytecode, "VLLM_OVERLAY": str(int(arguments is _VERIFY))}
     began, peak = time.perf_counter(), 0
     process = psutil.Popen([sys.executable, *arguments], env=os.environ | settings, stdout=subprocess.DEVNULL)
-    while process.poll() is None:
+    while sampled and process.poll() is None:
         peak = max(peak, _megabytes(process))
         time.sleep(_SECONDS_BETWEEN_SAMPLES)
-    if process.returncode:
+    if process.wait():
         sys.exit(f"python {' '.join(arguments)} exited with {process.returncode}")
-    return time.perf_counter() - began, peak
+    return peak if sampled else time.perf_counter() - began
 
 
 def main() -> None:
-    seconds, peak = _run("-m", "vllm_overlay", "verify")
-    stock_seconds, stock_peak = _run("-c", "import vllm.entrypoints.openai.api_server", VLLM_OVERLAY="0")
-    print(f"{seconds:.0f} s, {seconds / stock_seconds:.1f} times the import's")
-    print(f"{peak} MB, {peak / stock_peak:.1f} times the import's")
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    for unit in ("s", "MB"):
+        with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as stocks:
+            for when in ("with no bytecode", "again"):
+                verify, stock = _run(_VERIFY, ours, unit == "MB"), _run(_IMPORT, stocks, unit == "MB")
+                print(f"{when}: {verify:.0f} {unit}, {verify / stock:.1f} times the import's", flush=True)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,9 @@ from vllm_overlay.errors import CONTAINED, describe
 from vllm_overlay.patch import Patch, resolve
 from vllm_overlay.proof.case import Case, Fault
 from vllm_overlay.proof.forking import run_forked
+from vllm_overlay.proof.head_start import compile_ahead_of_the_other_side
 from vllm_overlay.proof.results import Observation, Outcome
+from vllm_overlay.settings import read_settings
 from vllm_overlay.state import State
 from vllm_overlay.versions import vllm_version
 
@@ -36,6 +38,8 @@ class Side:
 
     def run(self, patches: Sequence[Patch]) -> None:
         gc.disable()  # until a patch's cases: imports leave little garbage, but much to walk
+        if not read_settings().on:
+            compile_ahead_of_the_other_side()
         try:
             importlib.import_module("vllm")
         except CONTAINED as error:

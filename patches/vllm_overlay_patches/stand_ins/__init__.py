@@ -19,6 +19,10 @@ _SLOW_LIBRARIES = (
     "aiohttp",
     "fastapi",
     "openai",
+    "compressed_tensors",
+    "mistral_common.tokens.tokenizers.mistral",
+    "opentelemetry.exporter.otlp.proto.grpc.trace_exporter",
+    "opentelemetry.exporter.otlp.proto.http.trace_exporter",
 )
 
 
