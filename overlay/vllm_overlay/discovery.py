@@ -1,8 +1,9 @@
 """Finds the declarations behind the `vllm_overlay.patches` entry points."""
 
-from collections.abc import Iterable
+import contextlib
+import os
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from types import ModuleType
 
 from vllm_overlay.entry_points import entry_points
@@ -73,11 +74,18 @@ def _half_imported(reference: str) -> bool:
 
 
 def _declaration_modules(package: ModuleType) -> list[str]:
-    found = [
-        ".".join((package.__name__, *file.relative_to(folder).with_suffix("").parts))
-        for folder in getattr(package, "__path__", ())
-        for file in Path(folder).rglob("declaration.py")
-    ]
+    folders = getattr(package, "__path__", ())
+    found = [module for folder in folders for module in _declarations_under(folder, package.__name__)]
     if not found:
         raise LookupError("it has neither a PATCH nor a declaration.py")
     return sorted(found)
+
+
+def _declarations_under(folder: str, package: str) -> Iterator[str]:
+    """With pathlib's rglob, this adds 0.2% to `import vllm`."""
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name == "declaration.py":
+                yield f"{package}.declaration"
+            elif entry.name != "__pycache__" and entry.is_dir(follow_symlinks=False):
+                yield from _declarations_under(entry.path, f"{package}.{entry.name}")

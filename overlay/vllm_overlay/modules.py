@@ -4,7 +4,11 @@ import importlib
 import importlib.util
 import pkgutil
 import sys
+from importlib.machinery import ModuleSpec
 from types import ModuleType
+
+# Hooks share modules and parents, and looking each up anew adds 0.4% to `import vllm`.
+_found: dict[tuple[str, tuple[str, ...]], ModuleSpec] = {}
 
 
 def locate(name: str) -> str | None:
@@ -20,9 +24,17 @@ def locate(name: str) -> str | None:
         # importlib.util.find_spec would import each parent.
         folders = getattr(sys.modules.get(found), "__path__", spec.submodule_search_locations) or ()
         found = f"{found}.{part}"
-        specs = (finder.find_spec(found) for finder in map(pkgutil.get_importer, folders) if finder)
-        spec = next(filter(None, specs), None)
+        spec = _find(found, tuple(folders))
     return None if spec is None else spec.origin or ""
+
+
+def _find(name: str, folders: tuple[str, ...]) -> ModuleSpec | None:
+    if (name, folders) in _found:
+        return _found[name, folders]
+    specs = (finder.find_spec(name) for finder in map(pkgutil.get_importer, folders) if finder)
+    if spec := next(filter(None, specs), None):
+        _found[name, folders] = spec
+    return spec
 
 
 def fully_imported(name: str) -> ModuleType | None:
