@@ -82,7 +82,7 @@ def _declaration_modules(package: ModuleType) -> list[str]:
 
 
 def _declarations_under(folder: str, package: str) -> Iterator[str]:
-    """With pathlib's rglob, this adds 0.2% to `import vllm`."""
+    """pathlib's rglob is several times slower, and this is part of `import vllm`."""
     with contextlib.suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
             if entry.name == "declaration.py":

@@ -7,7 +7,7 @@ import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-# Hooks share modules and parents, and looking each up anew adds 0.4% to `import vllm`.
+# Hooks share modules and parents, and every lookup adds to `import vllm`.
 _found: dict[tuple[str, tuple[str, ...]], ModuleSpec] = {}
 
 
