@@ -14,6 +14,7 @@ import pytest
 from tests.support.packages import write_modules
 
 pytestmark = [pytest.mark.with_pretend_cuda, pytest.mark.releases("0.26.0", "0.35.0")]
+# On a fast core too, LLVM must be busy with it for several times as long as `signal_mid_compile` waits.
 SLOW_KERNEL = """
 import triton
 import triton.language as tl
@@ -21,7 +22,7 @@ import triton.language as tl
 @triton.jit
 def slow(values):
     x = tl.load(values + tl.arange(0, 1024))
-    for i in tl.static_range(150):
+    for i in tl.static_range(600):
         x = tl.where(x > i, x * x, x + 1.5)
     tl.store(values + tl.arange(0, 1024), x)
 """
