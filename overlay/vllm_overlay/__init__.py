@@ -1,9 +1,9 @@
 """Patches an unmodified vLLM in memory. The names in `__all__` are the public API."""
 
-from vllm_overlay.errors import NotNeeded, StrictModeError, Unrecognised
+from vllm_overlay.errors import NotFound, NotNeeded, StrictModeError, Unrecognised
 from vllm_overlay.messages import warn_once
 from vllm_overlay.patch import Hook, Patch
-from vllm_overlay.proof.case import Case, Fault
+from vllm_overlay.proof.case import Case, ClearerError, Fault, NotTried
 from vllm_overlay.runtime import patch_statuses
 from vllm_overlay.state import PatchStatus, State
 from vllm_overlay.target import Target
@@ -11,9 +11,12 @@ from vllm_overlay.versions import __version__ as __version__
 
 __all__ = [
     "Case",
+    "ClearerError",
     "Fault",
     "Hook",
+    "NotFound",
     "NotNeeded",
+    "NotTried",
     "Patch",
     "PatchStatus",
     "State",

@@ -5,6 +5,13 @@ class NotNeeded(Exception):
     """Raised by a fix whose target does not have the fault. The message is shown as the reason."""
 
 
+class NotFound(NotNeeded):
+    """Raised by a fix that cannot find the code with the fault.
+
+    On a release that is declared to have it, the patch is unrecognised. On any other, the hook is skipped.
+    """
+
+
 class Unrecognised(Exception):
     """Raised by a fix whose target is not what it was written for. The whole patch steps aside."""
 

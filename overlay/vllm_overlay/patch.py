@@ -15,11 +15,11 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, Literal
 
 from vllm_overlay.proof.case import Case
 from vllm_overlay.target import Target
-from vllm_overlay.versions import parse_release
+from vllm_overlay.versions import among, parse_release, spans
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,11 @@ class Hook:
     """Some releases lack the module, and the patch is whole without it there."""
     traced: bool = False
     """torch.compile traces the edited code, so the edit must change vLLM's compile-cache key."""
+    found_in: str | None = None
+    """The releases whose module has the code to mend, such as "0.19-0.21". By default, the patch's."""
 
     def __post_init__(self) -> None:
+        spans(self.found_in or "")
         if not (isinstance(self.module, str) and all(map(str.isidentifier, self.module.split(".")))):
             raise ValueError(f"a hook needs a module's full name, not {self.module!r}")
 
@@ -53,6 +56,8 @@ class Patch:
     fixed_in: str | None = None
     """The first later release without it."""
     opt_in: bool = False
+    kind: Literal["fix", "feature"] = "fix"
+    """A feature adds what stock never claimed to have, so `verify` does not call it fixed."""
     reproduction: str | Sequence[Case] | None = None
     preload: str | None = None
     """A function that `verify` calls once, before it forks for the patches that name it."""
@@ -67,6 +72,8 @@ class Patch:
             and all(isinstance(hook, Hook) for hook in self.hooks)
         ):
             raise ValueError(f"{self.name}: hooks must be a list of one or more Hook")
+        if self.kind not in ("fix", "feature"):
+            raise ValueError(f"{self.name}: the kind is 'fix' or 'feature', not {self.kind!r}")
         for field in ("symptoms", "upstream"):
             if isinstance(getattr(self, field), str):
                 object.__setattr__(self, field, (getattr(self, field),))
@@ -81,6 +88,12 @@ class Patch:
             return True
         first, end = parse_release(self.since or ""), parse_release(self.fixed_in or "")
         return (first is None or first <= release) and (end is None or release < end)
+
+    def surely_affects(self, version: str, releases: str | None = None) -> bool:
+        """`releases` are a hook's or a case's own, if it has them. An unreadable version is left out."""
+        if releases is not None:
+            return among(version, releases)
+        return parse_release(version) is not None and self.affects(version)
 
     @property
     def releases(self) -> str:

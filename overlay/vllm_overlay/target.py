@@ -8,6 +8,7 @@ from typing import Any
 
 from vllm_overlay.edits import ABSENT, Edit
 from vllm_overlay.errors import Unrecognised
+from vllm_overlay.overrides import bypasser
 
 Function = Callable[..., Any]
 
@@ -18,8 +19,9 @@ class Target:
     A `path` is an attribute of the module, with dots for nesting: "Scheduler.schedule".
     """
 
-    def __init__(self, module: ModuleType) -> None:
+    def __init__(self, module: ModuleType, on_bypass: Callable[[str], None] = lambda _: None) -> None:
         self.module = module
+        self._on_bypass = on_bypass
         self.edits: list[Edit] = []
 
     def has(self, path: str) -> bool:
@@ -65,6 +67,25 @@ class Target:
         if self.has(path):
             raise Unrecognised(f"{self.module.__name__} already has {path}")
         self.edits.append(Edit(*self._split(path), lambda _: value))
+
+    def watch_subclasses(self, path: str) -> None:
+        """Call last. The patch steps aside if the class is instantiated with a wrapped method bypassed."""
+        base = self.get(path)
+        wrapped = [
+            edit for edit in self.edits if edit.owner is base and callable(getattr(base, edit.name, None))
+        ]
+
+        def checking(stock_init: Function) -> Function:
+            def __init__(instance: Any, *args: Any, **kwargs: Any) -> None:
+                for edit in wrapped:
+                    if owner := bypasser(type(instance), edit.name, edit.after):
+                        self._on_bypass(f"{owner.__module__}.{owner.__qualname__} has its own {edit.name}")
+                        break
+                stock_init(instance, *args, **kwargs)
+
+            return __init__
+
+        self.wrap(f"{path}.__init__", checking)
 
     def _split(self, path: str) -> tuple[object, str]:
         parent, _, name = path.rpartition(".")

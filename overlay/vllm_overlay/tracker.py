@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 from types import ModuleType
 
 from vllm_overlay import aliases, edits, modules, vllm_envs
-from vllm_overlay.errors import CONTAINED, NotNeeded, Unrecognised, describe
+from vllm_overlay.errors import CONTAINED, NotFound, NotNeeded, StrictModeError, Unrecognised, describe
 from vllm_overlay.messages import warn_once
 from vllm_overlay.patch import Hook, Patch, resolve
+from vllm_overlay.settings import DISABLE, STRICT, read_settings
 from vllm_overlay.state import PatchStatus, State
 from vllm_overlay.target import Target
 from vllm_overlay.versions import vllm_version
@@ -54,16 +55,28 @@ class Tracker:
         except CONTAINED as error:
             self._stop(State.FAILED, describe(error))
             return
-        missing = [hook for hook in self.patch.hooks if hook not in present and not hook.optional]
-        if missing or not present:
-            # With no structure to look at, the declared releases are the only evidence.
-            expected = missing and self.patch.affects(vllm_version())
-            reason = f"there is no module {(missing or self.patch.hooks)[0].module}"
-            self._stop(State.UNRECOGNISED if expected else State.NOT_NEEDED, reason)
+        missing = [hook for hook in self.patch.hooks if hook not in present]
+        required = [hook for hook in missing if not hook.optional]
+        # With no structure to look at, the declared releases are the only evidence.
+        if lost := [hook for hook in missing if self._should_exist(hook, alone=not present)]:
+            self._stop(State.UNRECOGNISED, f"there is no module {lost[0].module}")
+            return
+        if required or not present:
+            self._stop(State.NOT_NEEDED, f"there is no module {(required or missing)[0].module}")
             return
         with edits.lock:
             if self._stopped is not None and self._stopped.state is State.OFF:
                 self._hooks, self._stopped = [_Progress(hook) for hook in present], None
+
+    def _should_exist(self, hook: Hook, alone: bool) -> bool:
+        if not hook.optional:
+            return self.patch.affects(vllm_version())
+        declared = hook.found_in is not None or (alone and (self.patch.since or self.patch.fixed_in))
+        return bool(
+            declared
+            and self.patch.surely_affects(vllm_version(), hook.found_in)
+            and modules.locate(hook.module.partition(".")[0]) is not None  # Triton may not be installed
+        )
 
     def catch_up(self) -> None:
         """Applies the hooks whose modules were imported while nothing was watching."""
@@ -86,7 +99,12 @@ class Tracker:
             edits.undo(stale)  # whatever outlived a reload of the module
             made = self._run_fix(progress, module)
         except NotNeeded as verdict:
-            progress.needless = str(verdict) or f"{progress.hook.module} does not have the fault"
+            reason = str(verdict) or f"{progress.hook.module} does not have the fault"
+            version = vllm_version()
+            if isinstance(verdict, NotFound) and self.patch.surely_affects(version, progress.hook.found_in):
+                self._stop(State.UNRECOGNISED, f"{reason}, though vLLM {version} should have the fault")
+            else:
+                progress.needless = reason
         except Unrecognised as verdict:
             self._stop(State.UNRECOGNISED, " ".join(str(verdict).split()) or describe(verdict))
         except CONTAINED as error:
@@ -100,7 +118,7 @@ class Tracker:
 
     def _run_fix(self, progress: _Progress, module: ModuleType) -> list[edits.Edit]:
         fix = resolve(progress.hook.fix)
-        target = Target(module)
+        target = Target(module, self._bypassed)
         fix(target)
         if not target.edits:
             raise RuntimeError(f"the fix for {progress.hook.module} asked for no edit")
@@ -110,6 +128,12 @@ class Tracker:
         aliases.fix_modules.add(home)
         edits.commit(target.edits)
         return target.edits
+
+    def _bypassed(self, reason: str) -> None:
+        self._stop(State.UNRECOGNISED, reason)
+        if read_settings().strict:
+            name = self.patch.name
+            raise StrictModeError(f"{STRICT} is set and {reason}. To start anyway, set {DISABLE}={name}")
 
     def _stop(self, state: State, reason: str) -> None:
         with edits.lock:

@@ -3,18 +3,37 @@
 import re
 import sys
 
-__version__ = "0.2.1"
+__version__ = "0.3.0"
 
 Release = tuple[int, int, int]
 
 
 def parse_release(version: str) -> Release | None:
-    match = re.match(r"v?(\d+)\.(\d+)(?:\.(\d+))?", version)
+    match = re.match(r"v?(\d{1,9})\.(\d{1,9})(?!\d)(?:\.(\d{1,9}))?", version)
     if match is None:
         return None
     major, minor, micro = (int(part or 0) for part in match.groups())
     # A checkout without tags calls itself 0.0.0 or 0.1.devN.
     return (major, minor, micro) if (major, minor) > (0, 1) else None
+
+
+def among(version: str, releases: str) -> bool:
+    """`releases` lists minor releases and inclusive ranges of them: "-0.19, 0.23, 0.26-0.28, 0.35-"."""
+    release = parse_release(version)
+    return release is not None and any(first <= release[:2] <= last for first, last in spans(releases))
+
+
+def spans(releases: str) -> list[tuple[tuple[int, ...], tuple[int, ...]]]:
+    """Raises ValueError for what is no list of releases."""
+    found = []
+    for span in filter(None, releases.replace(" ", "").split(",")):
+        if not re.fullmatch(r"(\d+\.\d+)?(-(\d+\.\d+)?)?", span):
+            raise ValueError(f"{span!r} is not a minor release or a range, such as '0.26' or '0.26-0.28'")
+        first, dash, last = span.partition("-")
+        ends = (first or "0", (last or str(sys.maxsize)) if dash else first)
+        low, high = (tuple(map(int, end.split("."))) for end in ends)
+        found.append((low, high))
+    return found
 
 
 def vllm_version() -> str:

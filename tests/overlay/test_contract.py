@@ -15,7 +15,7 @@ from tests.support.packages import (
     toy_patch,
     write_modules,
 )
-from vllm_overlay import Hook, NotNeeded, StrictModeError, Unrecognised, runtime
+from vllm_overlay import Hook, NotFound, NotNeeded, StrictModeError, Unrecognised, runtime
 from vllm_overlay.proof.forking import run_forked
 
 pytestmark = pytest.mark.before_vllm
@@ -73,6 +73,33 @@ def test_a_missing_module_is_noticed_without_importing_its_parents(tmp_path, opt
     install(tmp_path, toy_patch(Hook("shop", adding(1)), missing, **declared))
     assert load("vllm", "shop").price(0) == (state == "applied")
     assert status_of().state == state and "vllm.v1.core" not in sys.modules
+
+
+@pytest.mark.parametrize(
+    ("declared", "found_in", "state"),
+    [
+        ({}, None, "unrecognised"),
+        ({"fixed_in": "0.15"}, None, "not-needed"),
+        ({}, "-0.14", "not-needed"),
+        ({"fixed_in": "0.15"}, "0.15-", "unrecognised"),
+    ],
+)
+@pytest.mark.parametrize("lost", ["function", "optional module"])
+def test_a_fault_that_cannot_be_located_in_its_releases_is_unrecognised(
+    tmp_path, declared, found_in, state, lost
+):
+    module = "shop" if lost == "function" else "vllm.no_such_module"
+    hook = Hook(module, raising(NotFound("it is gone")), optional=True, found_in=found_in)
+    install(tmp_path, toy_patch(hook, since="0.14", **declared))
+    with logged() as warnings:
+        load("vllm", "shop")
+    assert (status_of().state, len(warnings)) == (state, state == "unrecognised")
+
+
+def test_a_library_that_is_not_installed_needs_no_patch(tmp_path):
+    install(tmp_path, toy_patch(Hook("not_installed.part", adding(1), optional=True, found_in="-")))
+    load("vllm")
+    assert status_of().state == "not-needed"
 
 
 def test_structure_outranks_the_declared_releases(tmp_path):

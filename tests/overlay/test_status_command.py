@@ -21,7 +21,9 @@ PATCH = [
 
 
 def test_json_names_the_versions_the_route_and_each_state():
-    report = json.loads(run(BIN / "vllm-overlay", "status", "--json", "--check").stdout)
+    result = run(BIN / "vllm-overlay", "status", "--json", "--check")
+    report = json.loads(result.stdout)
+    assert result.stderr.startswith("importing vLLM\n") and "importing vllm.v1." in result.stderr
     assert (report["vllm"], report["python"], report["route"]) == (RELEASE, platform.python_version(), "pth")
     for library in ("torch", "triton", "xgrammar"):
         assert report[library].startswith(importlib.metadata.version(library))

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.releases("0.20.1")
 
 TOYS = """
 import os, signal, time
-from vllm_overlay import Case, Fault, Hook, Patch
+from vllm_overlay import Case, ClearerError, Fault, Hook, NotTried, Patch
 
 def patched():
     import shop
@@ -43,8 +43,23 @@ def hang():
 def preloaded(*steps):
     return lambda: fault_if(__import__("preloads").steps != list(steps))
 
-def toy(name, run, family="toys", fix=lambda target: target.replace("LIMIT", 4), **declared):
-    cases = run and [Case("the case", run, stand_in="a cardboard GPU")]
+def raising(error):
+    def run():
+        raise error
+    return run
+
+def mended():
+    fault_if(not patched())
+
+def only_clearer():
+    mended()
+    raise ClearerError("the till is full")
+
+UNTRIED = Case("another", raising(NotTried("there is no till")))
+
+def toy(name, run, family="toys", fix=lambda target: target.replace("LIMIT", 4), more=(), control=None,
+        fails_on=None, **declared):
+    cases = run and [Case("the case", run, "a cardboard GPU", control, fails_on), *more]
     hooks = [Hook("shop", fix)]
     return Patch(name=name, family=family, summary="-", hooks=hooks, reproduction=cases, **declared)
 
@@ -64,6 +79,17 @@ PATCH = [
     toy("first-preload", preloaded("shared", "first"), preload="preloads:first"),
     toy("second-preload", preloaded("shared", "second"), preload="preloads:second"),
     toy("dotted-preload", preloaded("first"), preload="preloads.first"),
+    toy("clearer", only_clearer),
+    toy("partly-clearer", mended, more=[Case("another", only_clearer)]),
+    toy("newly-failing", lambda: patched() and only_clearer()),
+    toy("feature", mended, kind="feature"),
+    toy("untried", UNTRIED.run),
+    toy("partly-tried", mended, more=[UNTRIED], control=lambda: None),
+    toy("broken-rig", mended, control=lambda: 1 / 0),
+    toy("always-at-fault", mended, control=mended),
+    toy("harms-the-healthy", mended, control=lambda: fault_if(patched())),
+    toy("undeclared", mended, fails_on="0.14"),
+    toy("leaning", lambda: fault_if(not hasattr(__import__("shop"), "EXTRA"))),
     toy("hangs", hang, family="slow"),
 ]
 """
@@ -86,12 +112,17 @@ def verify(*arguments, **variables):
 
 
 @pytest.fixture(scope="module")
-def verdicts(toys):
+def report(toys):
     result = verify(
         "--json", "toys", "unloadable", CUDA_VISIBLE_DEVICES="0", VLLM_CACHE_ROOT="/the/servers/cache", **toys
     )
     assert result.returncode == 1
-    return {patch["name"]: patch for patch in json.loads(result.stdout)["patches"]}
+    return json.loads(result.stdout)
+
+
+@pytest.fixture(scope="module")
+def verdicts(report):
+    return {patch["name"]: patch for patch in report["patches"]}
 
 
 @pytest.mark.parametrize(
@@ -111,6 +142,11 @@ def verdicts(toys):
         ("first-preload", "not affected", "stock fails 0 of 1"),
         ("second-preload", "not affected", "stock fails 0 of 1"),
         ("dotted-preload", "not affected", "stock fails 0 of 1"),
+        ("newly-failing", "STILL BROKEN", "stock serves it"),
+        ("broken-rig", "could not run", "healthy control fails: ZeroDivisionError"),
+        ("always-at-fault", "could not run", "stock, the case: its healthy control fails"),
+        ("harms-the-healthy", "STILL BROKEN", "healthy control fails"),
+        ("leaning", "STILL BROKEN", "the till overflows"),  # on an opt-in patch that is off
         ("unloadable", "could not run", "no_such_module"),
     ],
 )
@@ -118,14 +154,45 @@ def test_verdict(verdicts, name, result, reason):
     assert verdicts[name]["result"] == result and reason in verdicts[name]["reason"]
 
 
+@pytest.mark.parametrize(
+    ("name", "verdict", "result", "reason"),
+    [
+        ("mended", "fixed", "fixed", "patched none"),
+        ("clearer", "clearer error", "fixed", "they end in a clear error"),
+        ("partly-clearer", "fixed", "fixed", "only a clearer error in 1 of them"),
+        ("feature", "works", "fixed", "a feature"),
+        ("untried", "not tried", "not affected", "there is no till"),
+        ("partly-tried", "fixed", "fixed", "1 of 1 cases, patched none; 1 not tried"),
+    ],
+)
+def test_the_verdict_says_more_than_the_result(verdicts, name, verdict, result, reason):
+    proof = verdicts[name]
+    assert (proof["verdict"], proof["result"]) == (verdict, result) and reason in proof["reason"]
+
+
+def test_cases_that_were_not_tried_are_counted(report, verdicts):
+    seen = [
+        (each["outcome"], each["finding"], each["controlled"]) for each in verdicts["partly-tried"]["stock"]
+    ]
+    assert seen == [("fault", "fault", True), ("clean", "not tried", False)]
+    assert report["summary"]["not_tried"] == 2 and report["summary"]["verdicts"]["not tried"] == 1
+
+
+def test_a_case_that_contradicts_its_releases_is_named(verdicts):
+    unexpected = [verdicts[name]["unexpected"] for name in ("mended", "sandboxed", "untried", "undeclared")]
+    assert unexpected == [[], ["the case"], ["the case"], ["the case"]]
+
+
 def test_the_table_progress_and_notes(toys):
-    result = verify("Mended,optional", "sandboxed", **toys)
+    result = verify("Mended,optional", "sandboxed", "untried", **toys)
     assert result.returncode == 0
     assert [line.split()[:2] for line in result.stdout.splitlines()[3:6]] == [
         ["mended", "fixed"],
         ["optional", "fixed"],
         ["sandboxed", "not"],
     ]
+    assert "2 fixed, 1 not affected, 1 not tried. Cases: 4, of which 1 not tried." in result.stdout
+    assert "Not tried for untried (the case): there is no till." in result.stdout
     assert "Stand-in for mended: a cardboard GPU." in result.stdout and "optional is opt-in" in result.stdout
     assert "mended, stock: the case" in result.stderr and "mended, patched: the case" in result.stderr
 
@@ -150,16 +217,18 @@ def test_a_case_that_hangs_is_cut_off(toys, tmp_path):
     assert "did not finish in 0.5 s" in result.stdout
 
 
-@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_run_leaves_no_process_and_no_file(toys, tmp_path, interruption):
+@pytest.mark.parametrize(
+    ("interruption", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGHUP, 129)]
+)
+def test_an_interrupted_run_leaves_no_process_and_no_file(toys, tmp_path, interruption, status):
     pids, scratch = tmp_path / "pids", tmp_path / "scratch"
     scratch.mkdir()
     pids.touch()
     variables = os.environ | toys | {"PID_FILE": str(pids), "TMPDIR": str(scratch)}
     command = [BIN / "vllm-overlay", "verify", "hangs"]
-    # A test run in the background has SIGINT ignored, and would pass that on.
+    # A test run in the background may have the signal ignored, and would pass that on.
     with subprocess.Popen(
-        command, env=variables, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+        command, env=variables, preexec_fn=lambda: signal.signal(interruption, signal.SIG_DFL)
     ) as process:
         for _ in range(3000):
             if len(pids.read_text().split()) == 2:
@@ -168,5 +237,5 @@ def test_an_interrupted_run_leaves_no_process_and_no_file(toys, tmp_path, interr
         cases = [psutil.Process(int(pid)) for pid in pids.read_text().split()]
         process.send_signal(interruption)
     _, alive = psutil.wait_procs(cases, timeout=3)
-    assert process.returncode == 130 and len(cases) == 2
+    assert process.returncode == status and len(cases) == 2
     assert all(case.status() == psutil.STATUS_ZOMBIE for case in alive) and not list(scratch.iterdir())

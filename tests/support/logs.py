@@ -7,7 +7,9 @@ from tests.support import BIN
 def explain(log):
     """The exit status and the report of `vllm-overlay explain`, with the log on its stdin."""
     log = log.encode() if isinstance(log, str) else log
-    result = subprocess.run([BIN / "vllm-overlay", "explain", "--json", "-"], input=log, capture_output=True)
+    result = subprocess.run(
+        [BIN / "vllm-overlay", "explain", "--json", "-"], input=log, capture_output=True, timeout=600
+    )
     assert not result.stderr, result.stderr.decode()
     return result.returncode, json.loads(result.stdout)
 

@@ -18,6 +18,8 @@ _SHOWN_LENGTH = 1000
 
 
 def run(file: str | None, as_json: bool) -> int:
+    if file in (None, "-") and sys.stdin is None:
+        return _refuse("cannot read -: standard input is closed", as_json)
     if file is None and sys.stdin.isatty():
         return _refuse("name a log file, or pipe a log in", as_json)
     with output.stdout_to_stderr():
@@ -43,7 +45,7 @@ def _open(file: str | None) -> Any:
 
 
 def _refuse(why: str, as_json: bool) -> int:
-    print(f"vllm-overlay: {output.printable(why)}", file=sys.stderr)
+    output.complain(why)
     if as_json:
         output.print_json({"overlay": __version__, "vllm": None, "error": why, "faults": []})
     return 2

@@ -5,15 +5,30 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from typing import TextIO
 
 from vllm_overlay import __version__
-from vllm_overlay.cli import explain, status, verify
+from vllm_overlay.cli import explain, output, status, verify
+
+_ERROR = {"status": 1, "verify": 1, "explain": 2}
+
+
+class _HungUp(KeyboardInterrupt):
+    pass
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     # An exception, unlike the default action, lets `verify` stop its processes and clean up.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as under nohup
+        signal.signal(signal.SIGHUP, _hang_up)
+    if sys.stderr is None:
+        sys.stderr = _discard(2)
+    if sys.stdout is None:
+        sys.stdout = _discard(1)
+        output.complain("cannot write the report: standard output is closed")
+        return _ERROR[options.command]
     try:
         if options.command == "verify":
             exit_code = verify.run(options.names, as_json=options.json)
@@ -22,12 +37,29 @@ def main(arguments: Sequence[str] | None = None) -> int:
         else:
             exit_code = status.run(as_json=options.json, check=options.check)
         sys.stdout.flush()
+    except _HungUp:
+        return 128 + signal.SIGHUP
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+    except OSError as error:
+        _discard(1)  # or Python tries to write the rest again as it exits
+        if isinstance(error, BrokenPipeError):
+            return 128 + signal.SIGPIPE
+        place = f" ({error.filename})" if error.filename else ""
+        output.complain(f"{options.command} cannot go on: {error.strerror or error}{place}")
+        _discard(2)
+        return _ERROR[options.command]
     return exit_code
+
+
+def _hang_up(*_: object) -> None:
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # the shell sends a second, which would stop the clean-up
+    raise _HungUp
+
+
+def _discard(descriptor: int) -> TextIO:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+    return open(descriptor, "w", closefd=False)
 
 
 def _parser() -> argparse.ArgumentParser:

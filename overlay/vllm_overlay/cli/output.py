@@ -4,15 +4,15 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from vllm_overlay import modules
 
 NO_VLLM = "vLLM is not installed in this Python environment, so the overlay has nothing to patch."
 _COLOURS = {
-    **dict.fromkeys(("applied", "fixed"), "green"),
+    **dict.fromkeys(("applied", "fixed", "works"), "green"),
     **dict.fromkeys(("unrecognised", "failed", "STILL BROKEN"), "bold red"),
-    "could not run": "yellow",
+    **dict.fromkeys(("could not run", "clearer error", "not tried"), "yellow"),
 }
 
 
@@ -32,6 +32,28 @@ def stdout_to_stderr() -> Iterator[None]:
         sys.stdout.flush()
         os.dup2(real_stdout, 1)
         os.close(real_stdout)
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """A spinner on a terminal, and otherwise a line for each step."""
+    if not sys.stderr.isatty():
+        yield lambda step: print(step, file=sys.stderr, flush=True)
+        return
+    from rich.console import Console
+    from rich.live import Live
+    from rich.spinner import Spinner
+    from rich.text import Text
+
+    # Not redirected: vLLM's loggers would keep rich's streams after the spinner has gone.
+    spinner, console = Spinner("dots"), Console(stderr=True)
+    with Live(spinner, console=console, transient=True, redirect_stdout=False, redirect_stderr=False):
+        yield lambda step: spinner.update(text=Text(step))
+
+
+def complain(why: str) -> None:
+    with contextlib.suppress(OSError):  # stderr may be on the full disk too
+        print(f"vllm-overlay: {printable(why)}", file=sys.stderr, flush=True)
 
 
 def print_json(report: dict[str, object]) -> None:

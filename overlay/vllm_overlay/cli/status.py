@@ -5,6 +5,7 @@ import importlib.metadata
 import os
 import platform
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 
 import vllm_overlay_watcher as watcher
@@ -26,8 +27,8 @@ def run(as_json: bool, check: bool) -> int:
     os.environ[STRICT] = "0"  # report every broken patch, not just the first
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
     try:
-        with output.stdout_to_stderr():
-            statuses = _settled_statuses()
+        with output.stdout_to_stderr(), output.progress() as progress:
+            statuses = _settled_statuses(progress)
     except CONTAINED as error:
         _print_without_vllm(f"vLLM is installed but cannot be imported: {describe(error)}", as_json)
         return 1
@@ -41,13 +42,16 @@ def run(as_json: bool, check: bool) -> int:
     return int(check and (not _active() or any(status.broken for status in statuses)))
 
 
-def _settled_statuses() -> list[PatchStatus]:
+def _settled_statuses(progress: Callable[[str], None]) -> list[PatchStatus]:
     """Imports every target, since a patch is only judged once it has seen its modules."""
+    progress("importing vLLM")
     importlib.import_module("vllm")
     if not runtime.started:
         importlib.import_module("vllm.plugins").load_general_plugins()
     unimportable: dict[str, str] = {}
     for patch, module in runtime.awaited_modules():
+        if module not in sys.modules:
+            progress(f"importing {module}")
         try:
             importlib.import_module(module)
         except CONTAINED as error:
@@ -85,7 +89,7 @@ def _version_of(library: str) -> str | None:
 
 
 def _as_json(status: PatchStatus, patch: Patch | None) -> dict[str, object]:
-    declared = ("family", "summary", "symptoms", "upstream", "since", "fixed_in", "opt_in")
+    declared = ("family", "summary", "symptoms", "upstream", "since", "fixed_in", "opt_in", "kind")
     return {
         "name": status.name,
         "state": status.state.value,

@@ -1,8 +1,9 @@
 """`vllm-overlay verify`: chooses the patches, shows progress and prints the verdicts."""
 
-import contextlib
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
 
 from vllm_overlay import __version__, runtime
 from vllm_overlay.cli import output
@@ -29,7 +30,7 @@ def run(names: Sequence[str], as_json: bool) -> int:
         return 1
 
     patches = [patch for patch in catalogue.patches.values() if {patch.name, patch.family} & wanted]
-    with _progress() as progress:
+    with output.progress() as progress:
         result = verify(patches, progress) if patches else Verification(None, [])
     for status in catalogue.unloadable:
         if status.name in wanted:
@@ -37,22 +38,12 @@ def run(names: Sequence[str], as_json: bool) -> int:
             result.proofs.append(Proof(status.name, unloadable, unloadable))
     if as_json:
         proofs = [_as_json(proof) for proof in result.proofs]
-        output.print_json({"overlay": __version__, "vllm": result.vllm, "patches": proofs})
+        output.print_json(
+            {"overlay": __version__, "vllm": result.vllm, "patches": proofs, "summary": _summary(result)}
+        )
     else:
         _print_text(result)
     return 0 if all(proof.passed for proof in result.proofs) else 1
-
-
-@contextlib.contextmanager
-def _progress() -> Iterator[Callable[[str], None]]:
-    if not sys.stderr.isatty():
-        yield lambda step: print(step, file=sys.stderr, flush=True)
-        return
-    from rich.console import Console
-    from rich.text import Text
-
-    with Console(stderr=True).status("") as spinner:
-        yield lambda step: spinner.update(Text(step))
 
 
 def _print_text(result: Verification) -> None:
@@ -61,8 +52,14 @@ def _print_text(result: Verification) -> None:
         ("Patch", "Result", "Evidence"),
         [(proof.name, proof.verdict.value, proof.reason) for proof in result.proofs],
     )
+    summary = _summary(result)
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in summary["verdicts"].items())
+    print(f"\nPatches: {counts}. Cases: {summary['cases']}, of which {summary['not_tried']} not tried.")
     notes = []
     for proof in result.proofs:
+        for why in dict.fromkeys(proof.not_tried.values()):
+            cases = "; ".join(case for case, reason in proof.not_tried.items() if reason == why)
+            notes.append(f"Not tried for {proof.name} ({cases}): {why}.")
         if proof.stand_ins:
             notes.append(f"Stand-in for {proof.name}: {'; '.join(proof.stand_ins)}.")
         if proof.switched_on_for_the_run:
@@ -71,17 +68,34 @@ def _print_text(result: Verification) -> None:
         print("", *notes, sep="\n")
 
 
+def _summary(result: Verification) -> dict[str, Any]:
+    return {
+        "verdicts": Counter(proof.verdict.value for proof in result.proofs),
+        "cases": sum(len(proof.stock.observations) for proof in result.proofs),
+        "not_tried": sum(len(proof.not_tried) for proof in result.proofs),
+    }
+
+
 def _as_json(proof: Proof) -> dict[str, object]:
-    def cases(report: SideReport) -> list[dict[str, str]]:
+    def cases(report: SideReport) -> list[dict[str, object]]:
         return [
-            {"case": each.case, "outcome": each.outcome.value, "detail": each.detail, "log": each.log}
+            {
+                "case": each.case,
+                "outcome": each.outcome.coarse.value,
+                "finding": each.outcome.value,
+                "controlled": each.controlled,
+                "detail": each.detail,
+                "log": each.log,
+            }
             for each in report.observations
         ]
 
     return {
         "name": proof.name,
-        "result": proof.verdict.value,
+        "result": proof.verdict.coarse.value,
+        "verdict": proof.verdict.value,
         "reason": proof.reason,
+        "unexpected": proof.unexpected,
         "stand_ins": proof.stand_ins,
         "switched_on_for_the_run": proof.switched_on_for_the_run,
         "stock": cases(proof.stock),

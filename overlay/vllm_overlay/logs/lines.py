@@ -20,7 +20,7 @@ _PREFIXES = re.compile(
     (?:\[?{_STAMP}\]?[ \t]
         (?:std(?:out|err)\ [FP]\ |\S+\ [^\s\[]+(?:\[\d+\])?:\ )?  # a Kubernetes node's file, or journald
     )*
-    (?P<process>(?:\([^()]*\bpid=\d+[^()]*\)\ |\[rank\d+\]:\ ?)*)
+    (?P<process>(?:\((?=[^()]*\bpid=\d)[^()]*\)\ |\[rank\d+\]:\ ?)*)
     (?P<logger>(?:DEBUG|INFO|WARNING|ERROR|CRITICAL)\ [\d-]+\ {_CLOCK}\ \[[^\]]*\]\ ?)?
     (?:\ +[|+]\ )?                                              # an exception group
     """,

@@ -8,11 +8,12 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from vllm_overlay.logs.lines import spelt_out, unwrap, without_colour
-from vllm_overlay.logs.reading import Block, line_ends
+from vllm_overlay.logs.reading import Block, UnreadableLog, line_ends
 from vllm_overlay.logs.sieve import Sieve
 from vllm_overlay.logs.tracebacks import HEADER, ErrorFinder, Quote
 
 _VERSION = rb"(\d+\.\d+(?:[\w.+-]*\w)?)"
+_LONGEST_VERSION = 200
 _VERSION_LEADS = {
     b"LLM engine (v": b"",
     b"vLLM API server version ": b"",
@@ -104,4 +105,11 @@ def _version(text: bytes, end: int, leads: set[bytes]) -> str | None:
         for lead in leads
         if (position := text.rfind(lead, 0, end)) >= 0 and (found := _VERSIONS[lead].match(text, position))
     ]
-    return max(mentions, key=lambda mention: mention.start())[1].decode() if mentions else None
+    if not mentions:
+        return None
+    version = max(mentions, key=lambda mention: mention.start())[1]
+    if len(version) > _LONGEST_VERSION:
+        raise UnreadableLog(
+            f"it names a vLLM version of {len(version)} characters; the limit is {_LONGEST_VERSION}"
+        )
+    return version.decode()

@@ -8,6 +8,13 @@ class Outcome(str, Enum):
     FAULT = "fault"
     CLEAN = "clean"
     ERROR = "error"
+    CLEARER_ERROR = "clearer error"
+    NOT_TRIED = "not tried"
+
+    @property
+    def coarse(self) -> "Outcome":
+        """One of the first three, which are all that the JSON field `outcome` holds."""
+        return self if self in (Outcome.FAULT, Outcome.ERROR) else Outcome.CLEAN
 
 
 class Verdict(str, Enum):
@@ -15,6 +22,16 @@ class Verdict(str, Enum):
     NOT_AFFECTED = "not affected"
     STILL_BROKEN = "STILL BROKEN"
     COULD_NOT_RUN = "could not run"
+    CLEARER_ERROR = "clearer error"
+    WORKS = "works"
+    NOT_TRIED = "not tried"
+
+    @property
+    def coarse(self) -> "Verdict":
+        """One of the first four, which are all that the JSON field `result` holds."""
+        if self in (Verdict.CLEARER_ERROR, Verdict.WORKS):
+            return Verdict.FIXED
+        return Verdict.NOT_AFFECTED if self is Verdict.NOT_TRIED else self
 
 
 @dataclass(frozen=True)
@@ -27,6 +44,10 @@ class Observation:
     """The patch's state and reason in the case's process, unless it was applied."""
     log: str = ""
     """The end of what a case that was not clean printed, and the traceback behind it."""
+    expected_on_stock: bool = False
+    """This release is declared to have the fault."""
+    controlled: bool = False
+    """The case has a healthy control, and that passed."""
 
 
 @dataclass
@@ -45,6 +66,7 @@ class Proof:
     stock: SideReport
     patched: SideReport
     switched_on_for_the_run: bool = False
+    is_feature: bool = False
 
     @property
     def verdict(self) -> Verdict:
@@ -56,7 +78,22 @@ class Proof:
 
     @property
     def passed(self) -> bool:
-        return self.verdict in (Verdict.FIXED, Verdict.NOT_AFFECTED)
+        return self.verdict.coarse in (Verdict.FIXED, Verdict.NOT_AFFECTED)
+
+    @property
+    def not_tried(self) -> dict[str, str]:
+        """The cases that either side could not play, and why."""
+        skipped = (each for side in (self.patched, self.stock) for each in side.having(Outcome.NOT_TRIED))
+        return {each.case: each.detail for each in skipped}
+
+    @property
+    def unexpected(self) -> list[str]:
+        """The cases in which stock contradicts the declared releases: a stale case, or a vendor's change."""
+        return [
+            each.case
+            for each in self.stock.observations
+            if each.outcome is not Outcome.ERROR and each.expected_on_stock != (each.outcome is Outcome.FAULT)
+        ]
 
     @property
     def stand_ins(self) -> list[str]:
@@ -76,6 +113,34 @@ class Proof:
         cases = [each.case for each in self.stock.observations]
         if not cases or cases != [each.case for each in self.patched.observations]:
             return Verdict.COULD_NOT_RUN, "the two sides did not run the same cases"
-        if faults := self.stock.having(Outcome.FAULT):
-            return Verdict.FIXED, f"stock fails {len(faults)} of {len(cases)} cases, patched none"
-        return Verdict.NOT_AFFECTED, f"stock fails 0 of {len(cases)} cases"
+        return self._compare(list(zip(self.stock.observations, self.patched.observations, strict=True)))
+
+    def _compare(self, pairs: list[tuple[Observation, Observation]]) -> tuple[Verdict, str]:
+        for stock, patched in pairs:
+            if stock.outcome is Outcome.CLEAN and patched.outcome is Outcome.CLEARER_ERROR:
+                return (
+                    Verdict.STILL_BROKEN,
+                    f"{patched.case}: it fails, and stock serves it: {patched.detail}",
+                )
+            if stock.outcome is Outcome.FAULT and patched.outcome is Outcome.NOT_TRIED:
+                return Verdict.COULD_NOT_RUN, f"patched, {patched.case}: {patched.detail}"
+        tried = [pair for pair in pairs if pair[0].case not in self.not_tried]
+        if not tried:
+            return Verdict.NOT_TRIED, next(iter(self.not_tried.values()))
+        after = [patched.outcome for stock, patched in tried if stock.outcome is Outcome.FAULT]
+        clearer = after.count(Outcome.CLEARER_ERROR)
+        evidence = f"stock fails {len(after)} of {len(tried)} cases"
+        if not after:
+            verdict = Verdict.NOT_AFFECTED
+        elif clearer == len(after):
+            verdict, evidence = Verdict.CLEARER_ERROR, f"{evidence}; patched, they end in a clear error"
+        elif self.is_feature:
+            verdict, evidence = Verdict.WORKS, "a feature that stock does not have"
+        elif clearer:
+            verdict, evidence = (
+                Verdict.FIXED,
+                f"{evidence}; patched, only a clearer error in {clearer} of them",
+            )
+        else:
+            verdict, evidence = Verdict.FIXED, f"{evidence}, patched none"
+        return verdict, evidence + f"; {len(self.not_tried)} not tried" * bool(self.not_tried)

@@ -19,6 +19,8 @@ from vllm_overlay.proof.results import Observation, Outcome, Proof, SideReport
 from vllm_overlay.proof.sandbox import sandboxed_environment
 from vllm_overlay.settings import ENABLE, MASTER, STRICT, read_settings
 
+SWITCHED_ON = "_VLLM_OVERLAY_ON_FOR_THE_RUN"
+"""Opt-in patches that the user has not enabled. Each stays on for its own cases alone."""
 SECONDS_PER_CASE = 120.0
 _SECONDS_TO_IMPORT = 600.0
 
@@ -34,13 +36,14 @@ def verify(
     progress: Callable[[str], None] = lambda _: None,
     seconds_per_case: float = SECONDS_PER_CASE,
 ) -> Verification:
-    """The patched side is the user's install as it is, except that opt-in patches are on."""
+    """The patched side is the user's install as it is, except that an opt-in patch is on for its cases."""
     settings = read_settings()
     switched_on = [
         patch.name
         for patch in patches
         if patch.opt_in and not {patch.name, patch.family} & {*settings.enabled, *settings.disabled}
     ]
+    enabling = {ENABLE: ",".join([*settings.enabled, *switched_on]), SWITCHED_ON: " ".join(switched_on)}
     preloads = [patch.preload for patch in patches]
     by_preload = [patch.name for patch in sorted(patches, key=lambda patch: preloads.index(patch.preload))]
     with tempfile.TemporaryDirectory(prefix="vllm-overlay-") as scratch, contextlib.ExitStack() as running:
@@ -49,7 +52,7 @@ def verify(
             # From opposite ends, so that on a fresh install each side compiles bytecode for the other.
             for name, variables, names in (
                 ("stock", {MASTER: "0"}, by_preload[::-1]),
-                ("patched", {ENABLE: ",".join([*settings.enabled, *switched_on])}, by_preload),
+                ("patched", enabling, by_preload),
             )
         )
         progress("importing vLLM, stock and patched")
@@ -58,7 +61,13 @@ def verify(
             if "running" in event:
                 progress(f"{event['patch']}, {side.name}: {event['running']}")
         proofs = [
-            Proof(patch.name, stock.report(patch.name), patched.report(patch.name), patch.name in switched_on)
+            Proof(
+                patch.name,
+                stock.report(patch.name),
+                patched.report(patch.name),
+                patch.name in switched_on,
+                patch.kind == "feature",
+            )
             for patch in patches
         ]
         return Verification(stock.vllm or patched.vllm, proofs)

@@ -8,22 +8,24 @@ import gc
 import importlib
 import json
 import os
+import pickle
 import sys
 import tempfile
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import IO
 
 from vllm_overlay import runtime
 from vllm_overlay.errors import CONTAINED, describe
 from vllm_overlay.patch import Patch, resolve
-from vllm_overlay.proof.case import Case, Fault
+from vllm_overlay.proof.case import ClearerError, Fault, NotTried
 from vllm_overlay.proof.forking import run_forked
 from vllm_overlay.proof.head_start import compile_ahead_of_the_other_side
 from vllm_overlay.proof.results import Observation, Outcome
-from vllm_overlay.settings import read_settings
+from vllm_overlay.proof.runner import SWITCHED_ON
+from vllm_overlay.settings import ENABLE, read_settings
 from vllm_overlay.state import State
 from vllm_overlay.versions import vllm_version
 
@@ -71,28 +73,32 @@ class Side:
             self._in_child(partial(self._run_patch, patch), [patch])
 
     def _run_patch(self, patch: Patch) -> None:
+        if others := set(os.environ.get(SWITCHED_ON, "").split()) - {patch.name}:
+            os.environ[ENABLE] = ",".join(name for name in read_settings().enabled if name not in others)
+            runtime.load_as_plugin()
         gc.enable()
         cases = list(resolve(patch.reproduction) or ())
         if not cases:
             self._give_up([patch], "the patch declares no reproduction")
             return
+        controls: dict[object, Observation] = {}
         for case in cases:
             self._send(patch=patch.name, running=case.name)
-            if ending := run_forked(partial(self._run_case, patch, case), self.seconds_per_case):
-                crash = Observation(case.name, Outcome.ERROR, ending, case.stand_in)
-                self._send(patch=patch.name, observation=asdict(crash))
+            seen = self._observed(patch, case.run)
+            if case.control and seen.outcome is not Outcome.NOT_TRIED:
+                if case.control not in controls:
+                    controls[case.control] = self._observed(patch, case.control)
+                seen = _given_control(seen, controls[case.control])
+            expected = patch.surely_affects(vllm_version(), case.fails_on)
+            seen = replace(seen, case=case.name, stand_in=case.stand_in, expected_on_stock=expected)
+            self._send(patch=patch.name, observation=asdict(seen))
         self._send(patch=patch.name, finished=True, error=None)
 
-    def _run_case(self, patch: Patch, case: Case) -> None:
-        with tempfile.TemporaryFile() as output:
-            for stream in (1, 2):
-                os.dup2(output.fileno(), stream)
-            outcome, detail, cause = _observe(case)
-            log = "" if outcome is Outcome.CLEAN else _log(output, cause)
-        status = next(status for status in runtime.patch_statuses() if status.name == patch.name)
-        state = "" if status.state is State.APPLIED else f"{status.state}: {status.reason}"
-        seen = Observation(case.name, outcome, detail[:_DETAIL_LENGTH], case.stand_in, state, log)
-        self._send(patch=patch.name, observation=asdict(seen))
+    def _observed(self, patch: Patch, run: Callable[[], None]) -> Observation:
+        with tempfile.TemporaryFile(buffering=0) as answer:
+            ending = run_forked(lambda: pickle.dump(_observe_here(patch, run), answer), self.seconds_per_case)
+            answer.seek(0)
+            return Observation("", Outcome.ERROR, ending) if ending else pickle.load(answer)
 
     def _in_child(self, step: Callable[[], None], patches: Sequence[Patch]) -> None:
         def reporting_errors() -> None:
@@ -117,11 +123,35 @@ def _preload_module(patch: Patch) -> str:
     return patch.preload.rpartition(":")[0] if isinstance(patch.preload, str) else ""
 
 
-def _observe(case: Case) -> tuple[Outcome, str, BaseException | None]:
+def _given_control(seen: Observation, control: Observation) -> Observation:
+    """A rig that fails with nothing provoked proves nothing. If only the patched one does, that is harm."""
+    if control.outcome is Outcome.CLEAN:
+        return replace(seen, controlled=True)
+    harmed = control.outcome is Outcome.FAULT and read_settings().on
+    outcome = Outcome.FAULT if harmed else Outcome.ERROR
+    return replace(control, outcome=outcome, detail=f"its healthy control fails: {control.detail}")
+
+
+def _observe_here(patch: Patch, run: Callable[[], None]) -> Observation:
+    with tempfile.TemporaryFile() as output:
+        for stream in (1, 2):
+            os.dup2(output.fileno(), stream)
+        outcome, detail, cause = _outcome_of(run)
+        log = "" if outcome.coarse is Outcome.CLEAN else _log(output, cause)
+    status = next(status for status in runtime.patch_statuses() if status.name == patch.name)
+    state = "" if status.state is State.APPLIED else f"{status.state}: {status.reason}"
+    return Observation("", outcome, " ".join(detail.split())[:_DETAIL_LENGTH], patch_state=state, log=log)
+
+
+def _outcome_of(run: Callable[[], None]) -> tuple[Outcome, str, BaseException | None]:
     try:
-        case.run()
+        run()
     except Fault as fault:
-        return Outcome.FAULT, " ".join(str(fault).split()), fault.__cause__ or fault.__context__
+        return Outcome.FAULT, str(fault), fault.__cause__ or fault.__context__
+    except ClearerError as error:
+        return Outcome.CLEARER_ERROR, str(error), None
+    except NotTried as reason:
+        return Outcome.NOT_TRIED, str(reason), None
     except CONTAINED as error:
         return Outcome.ERROR, describe(error), error
     return Outcome.CLEAN, "", None

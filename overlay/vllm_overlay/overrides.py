@@ -1,0 +1,58 @@
+"""Whether a call of a method reaches the wrapper that a patch put on one of the class's bases."""
+
+from types import FunctionType
+from typing import Any
+
+_DEEPEST_WRAPPING = 32
+
+
+def bypasser(running: type, name: str, wrapper: object) -> type | None:
+    """The class whose own method has no way to reach `wrapper`, if there is one.
+
+    An override that names the method is taken to pass the call on, as with `super()`.
+    """
+    for owner in running.__mro__:
+        if name in vars(owner):
+            if not isinstance(method := vars(owner)[name], FunctionType):
+                return None  # nothing can be told of it
+            layers = _layers(method)
+            if any(layer is wrapper for layer in layers):
+                return None
+            if not any(name in _names_in(layer) for layer in layers):
+                return owner
+    return running
+
+
+def _layers(method: Any) -> list[Any]:
+    """The method, and the functions that it holds: as a decorator does, in a closure, or in a global."""
+    found, newest = [method], [method]
+    for _ in range(_DEEPEST_WRAPPING):
+        held = {id(each): each for layer in newest for each in _held_by(layer)}
+        newest = [each for each in held.values() if not any(each is known for known in found)]
+        found += newest
+    return found
+
+
+def _held_by(function: Any) -> list[Any]:
+    # wrapt's proxies pass for functions. Other objects are not asked, since a lazy one would wake.
+    if not isinstance(function, FunctionType):
+        return []
+    if hasattr(function, "__wrapped__"):
+        return [function.__wrapped__]
+    cells = [_content(cell) for cell in function.__closure__ or ()]
+    named = [function.__globals__.get(name) for name in _names_in(function)]
+    return [
+        *cells,
+        *(each for each in named if isinstance(each, FunctionType) and hasattr(each, "__wrapped__")),
+    ]
+
+
+def _content(cell: Any) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # not assigned yet
+        return None
+
+
+def _names_in(function: Any) -> tuple[str, ...]:
+    return function.__code__.co_names if isinstance(function, FunctionType) else ()
