@@ -9,6 +9,7 @@ from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 
 from vllm_overlay import Fault
 from vllm_overlay.errors import describe
+from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 from vllm_overlay_patches.stand_ins.model import END_OF_THOUGHT, STOP, decode, encode
 
 SCHEMA = {
@@ -41,6 +42,13 @@ def require_stop(request: Any) -> str:
 def require_a_tide(text: str) -> None:
     if "".join(text.split()) not in ('{"tide":"high"}', '{"tide":"low"}'):
         raise Fault(f"the answer is {text!r}, which the schema forbids")
+
+
+def a_valid_answer(drafts: int = 0, **engine: Any) -> None:
+    """The control of most cases: the model wishes for what the grammar allows."""
+    request = ScriptedEngine(drafts, **engine).generate(asking_for(), [*ANSWER, STOP])
+    if require_stop(request) != decode(ANSWER):
+        raise Fault(f"the answer is changed to {decode(list(request.output_token_ids))!r}")
 
 
 @contextlib.contextmanager

@@ -2,6 +2,9 @@
 
 import contextlib
 import importlib
+import importlib.util
+
+from vllm_overlay import NotTried
 
 SCRIPTED_MODEL = "a script plays the model, on the CPU"
 HOST_MEMORY = "host memory plays the GPU's, and no kernel runs"
@@ -24,6 +27,15 @@ _SLOW_LIBRARIES = (
     "opentelemetry.exporter.otlp.proto.grpc.trace_exporter",
     "opentelemetry.exporter.otlp.proto.http.trace_exporter",
 )
+
+
+def require(available: object, what: str) -> None:
+    if not available:
+        raise NotTried(f"this install has no {what}")
+
+
+def require_triton() -> None:
+    require(importlib.util.find_spec("triton"), "Triton")
 
 
 def before_preloads() -> None:

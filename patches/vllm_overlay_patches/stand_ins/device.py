@@ -27,6 +27,10 @@ class HostPlatform(UnspecifiedPlatform):
         return False
 
     @classmethod
+    def get_accelerator_view_from_cpu_tensor(cls, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor
+
+    @classmethod
     def mem_get_info(cls) -> tuple[int, int]:
         return _MEMORY_BYTES, _MEMORY_BYTES
 

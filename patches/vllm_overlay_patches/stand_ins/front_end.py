@@ -2,7 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+from vllm.v1.engine import EngineCoreOutput
 from vllm.v1.engine.output_processor import OutputProcessor
+from vllm.v1.outputs import LogprobsLists
 
 from vllm_overlay_patches.stand_ins.engine import ScriptedEngine, admit, call_with_known
 
@@ -19,3 +22,17 @@ def expect(engine: ScriptedEngine, processor: Any, params: Any, queue: Any = Non
     request.external_req_id = request.request_id
     processor.add_request(request, "", queue=queue)
     return str(request.request_id)
+
+
+def process_logprobs(processor: Any, tokens: dict[str, int]) -> Any:
+    """One step, in which each request samples token 9 and has the given token as its runner-up."""
+    count = len(tokens)
+    ids = np.array([[9, token] for token in tokens.values()])
+    rows = LogprobsLists(ids, np.full((count, 2), -1.0), np.ones(count, dtype=int), list(range(count)))
+    if "new_logprobs" not in EngineCoreOutput.__struct_fields__:
+        return processor.process_outputs(
+            [EngineCoreOutput(name, [9]) for name in tokens], packed_logprobs=rows
+        )
+    return processor.process_outputs(
+        [EngineCoreOutput(name, [9], rows.slice_request(index, 1)) for index, name in enumerate(tokens)]
+    )

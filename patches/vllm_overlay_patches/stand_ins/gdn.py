@@ -20,7 +20,6 @@ from vllm.v1.attention.backends.gdn_attn import GDNAttentionMetadataBuilder
 from vllm.v1.kv_cache_interface import MambaSpec
 
 from vllm_overlay.modules import locate
-from vllm_overlay_patches.gdn import fallback, xpu_batches
 from vllm_overlay_patches.stand_ins import xpu
 from vllm_overlay_patches.stand_ins.engine import call_with_known
 
@@ -30,7 +29,6 @@ _HOMES = (
     ("layers.mamba.gdn_linear_attn", "GatedDeltaNetAttention"),
     ("models.qwen3_next", "Qwen3NextGatedDeltaNet"),
 )
-_SLOTS = 64
 
 
 @functools.cache
@@ -61,15 +59,19 @@ class Rig:
     ranks: int = 1
     dtype: torch.dtype = torch.float32
     module_class: Any = None
+    key_size: int = 16
+    key_heads: int = 2
+    slot_count: int = 64
 
     def __post_init__(self) -> None:
         torch.set_grad_enabled(False)
         torch.manual_seed(0)
+        self.device = torch.device(current_platform.device_type)
         self.sizes = {
             "hidden_size": 32,
-            "linear_num_key_heads": 2 * self.ranks,
-            "linear_num_value_heads": 4 * self.ranks,
-            "linear_key_head_dim": 16,
+            "linear_num_key_heads": self.key_heads * self.ranks,
+            "linear_num_value_heads": 2 * self.key_heads * self.ranks,
+            "linear_key_head_dim": self.key_size,
             "linear_value_head_dim": self.value_size,
             "linear_conv_kernel_dim": 4,
             "hidden_act": "silu",
@@ -77,15 +79,15 @@ class Rig:
         }
         if self.on_xpu:
             xpu.install()
-        self.config = configs.VllmConfig(device_config=configs.DeviceConfig("cpu"))
+        self.config = configs.VllmConfig(device_config=configs.DeviceConfig(self.device.type))
+        if not self.on_xpu:  # there it would turn from the native kernel
+            self.config.additional_config = {"gdn_prefill_backend": "triton"}
         self.config.cache_config.enable_prefix_caching = False
         self.config.compilation_config.custom_ops = ["none"]
         self.config.compilation_config.cudagraph_mode = configs.CUDAGraphMode.NONE
         with configs.set_current_vllm_config(self.config):
             self.module = self._new_module()
-            self.builder = GDNAttentionMetadataBuilder(
-                self._allocate(), [NAME], self.config, torch.device("cpu")
-            )
+            self.builder = GDNAttentionMetadataBuilder(self._allocate(), [NAME], self.config, self.device)
 
     def _new_module(self) -> Any:
         model = SimpleNamespace(**self.sizes, dtype=self.dtype, model_type="qwen3_next")
@@ -101,6 +103,7 @@ class Rig:
             method="mtp",
             num_speculative_tokens=self.drafts,
             parallel_drafting=False,
+            prefill_skip_draft_verification=False,
             enable_adaptive_verification=False,
             max_num_new_slots_for_drafting=0,
             use_eagle_block_drop=lambda: False,
@@ -125,15 +128,15 @@ class Rig:
             # A slow decay makes a wrong state show.
             parameter.data = torch.randn(parameter.shape) * 0.4 - 2 * (name == "A_log")
             parameter.data = parameter.data if name == "A_log" else parameter.data.to(self.dtype)
-        return module
+        return module.to(self.device)
 
     def _allocate(self) -> Any:
         """Both caches are views into one padded page for each slot."""
         shapes = self.module.get_state_shape()
         sizes = [torch.Size(shape).numel() for shape in shapes]
-        self.pages = torch.randn(_SLOTS, sum(sizes) + 16).to(self.dtype)
+        self.pages = torch.randn(self.slot_count, sum(sizes) + 16).to(self.device, self.dtype)
         parts = self.pages.split([*sizes, 16], dim=1)
-        self.caches = tuple(part.view(_SLOTS, *shape) for part, shape in zip(parts, shapes, strict=False))
+        self.caches = tuple(part.view(len(part), *shape) for part, shape in zip(parts, shapes, strict=False))
         by_engine = (
             "virtual_engine" in inspect.getsource(type(self.module)._forward_core) or self.module_class
         )
@@ -143,16 +146,10 @@ class Rig:
             MambaSpec, block_size=512, shapes=shapes, dtypes=dtypes, num_speculative_blocks=self.drafts
         )
 
-    def described(self) -> fallback.Layer:
-        """The same weights on a copy of the caches, with flat projections."""
-        return xpu_batches.describe_layer(
-            self.module, [cache.clone() for cache in self.caches], interleaved=False
-        )
-
     def slots(self, request: int) -> list[int]:
         """Neither in order nor adjacent."""
         return [
-            1 + (request * (self.drafts + 1) + column) * 11 % (_SLOTS - 1)
+            1 + (request * (self.drafts + 1) + column) * 11 % (self.slot_count - 1)
             for column in range(self.drafts + 1)
         ]
 
@@ -161,23 +158,25 @@ class Rig:
         starts = torch.nn.functional.pad(tokens.cumsum(0), (1, 0)).int()
         return call_with_known(
             CommonAttentionMetadata,
-            query_start_loc=starts,
+            query_start_loc=starts.to(self.device),
             query_start_loc_cpu=starts,
-            seq_lens=tokens + contexts,
+            seq_lens=(tokens + contexts).to(self.device),
             seq_lens_cpu_upper_bound=tokens + contexts,
             num_reqs=len(rows),
             num_actual_tokens=int(starts[-1]),
             max_query_len=int(tokens.max()),
             max_seq_len=int((tokens + contexts).max()),
-            block_table_tensor=torch.tensor([self.slots(row.request) for row in rows], dtype=torch.int32),
-            slot_mapping=torch.zeros(int(starts[-1]), dtype=torch.long),
+            block_table_tensor=torch.tensor([self.slots(row.request) for row in rows]).to(
+                self.device, torch.int32
+            ),
+            slot_mapping=torch.zeros(int(starts[-1]), dtype=torch.long, device=self.device),
             is_prefilling=(drafts < 0) & ((tokens > 1) | (contexts == 0)),
         )
 
     @contextlib.contextmanager
     def step(self, rows: Sequence[Row]) -> Iterator[Any]:
         metadata = self.builder.build(
-            0, self.batch(rows), _integers(rows, "accepted"), _integers(rows, "drafts")
+            0, self.batch(rows), _integers(rows, "accepted").to(self.device), _integers(rows, "drafts")
         )
         context = SimpleNamespace(
             no_compile_layers={NAME: self.module}, attn_metadata={NAME: metadata}, virtual_engine=0
@@ -195,19 +194,22 @@ class Rig:
             return output
 
     def random_projections(self, tokens: int) -> tuple[Tensor, Tensor]:
-        layer = self.described()
-        widths = layer.channels + layer.value_heads * layer.value_size, 2 * layer.value_heads
-        qkvz, ba = (torch.randn(tokens, width).to(self.dtype) for width in widths)
+        heads = 2 * self.key_heads
+        widths = heads * (self.key_size + 2 * self.value_size), 2 * heads
+        qkvz, ba = (torch.randn(tokens, width).to(self.device, self.dtype) for width in widths)
         return qkvz, ba
+
+    def core_arguments(self, qkvz: Tensor, ba: Tensor) -> tuple[Tensor, ...]:
+        """The convolution's input, b, a, and room for the output."""
+        out = qkvz.new_zeros(len(qkvz), 2 * self.key_heads, self.value_size)
+        return qkvz[:, : -out[0].numel()].clone(), *(half.contiguous() for half in ba.chunk(2, dim=1)), out
 
     def triton_core(self, rows: Sequence[Row], qkvz: Tensor, ba: Tensor) -> Tensor:
         """What a CUDA worker runs between the projections."""
-        layer = self.described()
-        b, a = (half.contiguous() for half in ba.chunk(2, dim=1))
-        out = torch.zeros(len(qkvz), layer.value_heads, layer.value_size, dtype=self.dtype)
+        arguments = self.core_arguments(qkvz, ba)
         with self.step(rows):
-            self.module._forward_core(qkvz[:, : layer.channels].clone(), b, a, out)
-        return out
+            self.module._forward_core(*arguments)
+        return arguments[-1]
 
 
 def _integers(rows: Sequence[Row], field: str) -> Tensor:

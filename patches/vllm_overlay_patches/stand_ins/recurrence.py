@@ -1,12 +1,28 @@
 """Gated DeltaNet by its definition, a request and a token at a time: the measure of the faster versions."""
 
+from dataclasses import dataclass
 from itertools import pairwise
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from vllm_overlay_patches.gdn.fallback import Layer
+
+@dataclass(frozen=True)
+class Layer:
+    """Nothing here comes from the fallback, since this is its judge."""
+
+    key_heads: int
+    value_heads: int
+    key_size: int
+    value_size: int
+    interleaved: bool
+    conv_weight: Tensor
+    conv_bias: Tensor | None
+    a_log: Tensor
+    dt_bias: Tensor
+    conv_state: Tensor
+    recurrent_state: Tensor
 
 
 def unpack(layer: Layer, qkvz: Tensor, ba: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:

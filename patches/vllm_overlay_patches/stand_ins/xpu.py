@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 
 from vllm_overlay.modules import locate
-from vllm_overlay_patches.gdn import xpu_kernels
-from vllm_overlay_patches.gdn.fallback import Layer
+from vllm_overlay.versions import among, vllm_version
 from vllm_overlay_patches.stand_ins import recurrence
+from vllm_overlay_patches.stand_ins.recurrence import Layer
 
 _KERNEL_PACKAGE = ("vllm_xpu_kernels", "vllm_xpu_kernels.flash_attn_interface", "vllm_xpu_kernels.rotary")
+# The vLLM releases that pin a kernel with each trait. The patches work these out for themselves.
+_REFUSES_RAGGED_DRAFTS, _HAS_A_WINDOW_IN_EACH_SLOT = "-0.30", "0.23-0.28"
 
 calls: list[SimpleNamespace] = []
 """The options of the latest calls."""
@@ -34,7 +36,7 @@ def gdn_attention(out: Tensor, z: Tensor, qkvz: Tensor, ba: Tensor, *sizes: int,
     key_heads, value_heads, key_size, value_size = sizes
     layer = Layer(
         *(key_heads // options.tp_size, value_heads // options.tp_size, key_size, value_size),
-        *(not options.reorder_input, options.conv_weights, options.conv_bias, options.activation),
+        *(not options.reorder_input, options.conv_weights, options.conv_bias),
         *(options.A_log, options.dt_bias, options.conv_state),
         options.ssm_state.view(*options.ssm_state.shape[:2], value_size, key_size),
     )
@@ -68,7 +70,7 @@ def _check(options: Any, tensors: dict[str, Tensor]) -> None:
     if not drafting and len(tensors["qkvz"]) != options.num_actual_tokens:
         raise RuntimeError(f"there must be {options.num_actual_tokens} tokens")
     ragged = drafting and len(options.spec_token_indx) != options.spec_state_indices_tensor.numel()
-    if ragged and xpu_kernels.refuses_ragged_drafts():
+    if ragged and among(vllm_version(), _REFUSES_RAGGED_DRAFTS):
         raise RuntimeError(
             "Expected spec_token == num_spec_decodes * (num_speculative_tokens + 1) to be true"
         )
@@ -80,7 +82,7 @@ def _drafts(layer: Layer, options: Any, qkvz: Tensor, ba: Tensor, out: Tensor) -
         options.spec_state_indices_tensor,
         options.num_accepted_tokens,
     )
-    if not xpu_kernels.keeps_a_window_in_each_slot():
+    if not among(vllm_version(), _HAS_A_WINDOW_IN_EACH_SLOT):
         recurrence.drafts(layer, starts, slots, accepted, qkvz, ba, out)
         return
     for row, own in enumerate(slots.tolist()):

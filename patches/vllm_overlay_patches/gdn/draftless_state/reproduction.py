@@ -1,27 +1,54 @@
 """Has all of a request's drafts accepted, then gives it none, through the real builder and CUDA path."""
 
-import importlib.util
+from functools import partial
+
+import torch
+from vllm.v1.attention.backends.gdn_attn import GDNAttentionMetadataBuilder
 
 from vllm_overlay import Case, Fault
-from vllm_overlay_patches.stand_ins import INTERPRETER
+from vllm_overlay_patches.stand_ins import INTERPRETER, require, require_triton
 from vllm_overlay_patches.stand_ins.gdn import Rig, Row
 
 
-def _a_step_without_drafts() -> None:
-    if not importlib.util.find_spec("triton"):
-        return
+def _a_step_without_drafts(accepted: int) -> None:
+    require_triton()
     rig = Rig(value_size=16)
     qkvz, ba = rig.random_projections(4)
     before = rig.pages.clone()
-    for token in range(4):
-        expected = rig.triton_core(
-            [Row(0, 1, context=9 + token)], qkvz[token : token + 1], ba[token : token + 1]
-        )
+    for context, token in enumerate([*range(accepted), 3], 9):
+        expected = rig.triton_core([Row(0, 1, context)], qkvz[token : token + 1], ba[token : token + 1])
     rig.pages.copy_(before)
     rig.triton_core([Row(0, 3, context=9, drafts=2)], qkvz[:3], ba[:3])
-    got = rig.triton_core([Row(0, 1, context=12, drafts=0, accepted=3)], qkvz[3:], ba[3:])
+    got = rig.triton_core([Row(0, 1, context=9 + accepted, drafts=0, accepted=accepted)], qkvz[3:], ba[3:])
     if not (error := float((got - expected).abs().max())) < 1e-4:
         raise Fault(f"its output, up to {float(expected.abs().max()):.2g} in size, is wrong by {error:.2g}")
 
 
-CASES = [Case("no drafts after three accepted tokens", _a_step_without_drafts, INTERPRETER)]
+def _a_later_cache_group(accepted: int) -> None:
+    """The V2 runner builds metadata for a model's first group, and only updates it for the others."""
+    require("update_block_table" in vars(GDNAttentionMetadataBuilder), "GDN metadata that groups share")
+    first, later = Rig(value_size=16), Rig(value_size=16)
+    slots, states = later.slots(1), later.caches[1]
+    expected = states[slots[accepted - 1]].clone()
+    with first.step([Row(0, 1, context=9, drafts=0, accepted=accepted)]) as shared:
+        table = torch.tensor([slots], dtype=torch.int32, device=later.device)
+        own = later.builder.update_block_table(shared, table, None)
+    if not states[slots[accepted - 1 if own.num_spec_decodes else 0]].equal(expected):
+        raise Fault("its layers resume from the state after the first token")
+
+
+CASES = [
+    Case(
+        "no drafts after three accepted tokens",
+        partial(_a_step_without_drafts, 3),
+        INTERPRETER,
+        control=partial(_a_step_without_drafts, 1),
+    ),
+    Case(
+        "the same in a later cache group",
+        partial(_a_later_cache_group, 3),
+        INTERPRETER,
+        partial(_a_later_cache_group, 1),
+        "0.31",
+    ),
+]

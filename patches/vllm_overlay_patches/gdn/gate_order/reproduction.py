@@ -1,13 +1,13 @@
 """Runs the same drafting request through the real CUDA path twice: alone, and behind another request."""
 
-import importlib.util
 import sys
+from functools import partial
 from typing import Any
 
 import torch
 
 from vllm_overlay import Case, Fault
-from vllm_overlay_patches.stand_ins import INTERPRETER
+from vllm_overlay_patches.stand_ins import INTERPRETER, require_triton
 from vllm_overlay_patches.stand_ins.gdn import Rig, Row
 
 
@@ -26,18 +26,27 @@ def leave_out_prefill_kernels(rig: Rig) -> None:
         rig.module.chunk_gated_delta_rule.forward = chunks
 
 
-def _behind_a_prefill() -> None:
-    if not importlib.util.find_spec("triton"):
-        return
+def _beside_a_prefill(first: bool) -> None:
+    require_triton()
     rig = Rig(value_size=16)
     leave_out_prefill_kernels(rig)
     drafting, before = Row(0, 3, context=9, drafts=2, accepted=2), rig.pages.clone()
     qkvz, ba = rig.random_projections(5)
     alone = rig.triton_core([drafting], qkvz[2:], ba[2:])
     rig.pages.copy_(before)
-    behind = rig.triton_core([Row(1, 2), drafting], qkvz, ba)[2:]
-    if not (error := float((alone - behind).abs().max())) < 1e-5:
+    if first:
+        beside = rig.triton_core([drafting, Row(1, 2)], qkvz.roll(3, 0), ba.roll(3, 0))[:3]
+    else:
+        beside = rig.triton_core([Row(1, 2), drafting], qkvz, ba)[2:]
+    if not (error := float((alone - beside).abs().max())) < 1e-5:
         raise Fault(f"its outputs, up to {float(alone.abs().max()):.2g} in size, change by {error:.2g}")
 
 
-CASES = [Case("drafts behind a prefill", _behind_a_prefill, INTERPRETER)]
+CASES = [
+    Case(
+        "drafts behind a prefill",
+        partial(_beside_a_prefill, first=False),
+        INTERPRETER,
+        control=partial(_beside_a_prefill, first=True),
+    )
+]

@@ -3,9 +3,9 @@
 import traceback
 from functools import partial
 
-from vllm_overlay import Case, Fault
+from vllm_overlay import Case, ClearerError, Fault
 from vllm_overlay_patches.gdn.xpu_takeover.declaration import PATCH as TAKEOVER
-from vllm_overlay_patches.stand_ins import TORCH_FOR_SYCL
+from vllm_overlay_patches.stand_ins import TORCH_FOR_SYCL, require
 from vllm_overlay_patches.stand_ins.drafting import Turn, largest_error
 from vllm_overlay_patches.stand_ins.gdn import Rig, layer_class
 
@@ -20,11 +20,14 @@ RAGGED_DRAFTS = [
 
 
 def play(steps: list[list[Turn]], interleaved: bool = False) -> None:
-    if not hasattr(layer_class(), "forward_xpu"):
-        return
+    require(hasattr(layer_class(), "forward_xpu"), "GDN layer for the XPU")
     error = largest_error(Rig(on_xpu=True, interleaved=interleaved), steps)
     if error > 1e-4:
         raise Fault(f"the outputs differ by {error:.2g} from one pass over the accepted tokens")
+
+
+def one_prefill() -> None:
+    play([[Turn(0, 5)]])
 
 
 def _expect_to_be_served(steps: list[list[Turn]], interleaved: bool = False) -> None:
@@ -35,15 +38,21 @@ def _expect_to_be_served(steps: list[list[Turn]], interleaved: bool = False) -> 
         if "spec_sequence_masks" in said or "must be contiguous" in said:
             raise Fault(f"the step raises {type(error).__name__}: {said}") from error
         if TAKEOVER.name in said:
-            return
+            raise ClearerError(said) from error
         if any(refusal in said for refusal in TAKEOVER.symptoms):
             raise Fault(f"the kernel's refusal names no way out: {said}") from error
         raise
 
 
+def _case(name: str, fails_on: str | None, steps: list[list[Turn]], interleaved: bool = False) -> Case:
+    return Case(
+        name, partial(_expect_to_be_served, steps, interleaved), TORCH_FOR_SYCL, one_prefill, fails_on
+    )
+
+
 CASES = [
-    Case("two prefills, with drafts configured", partial(_expect_to_be_served, [_PREFILLS]), TORCH_FOR_SYCL),
-    Case("drafts, Qwen3.5 layout", partial(_expect_to_be_served, _FULL_DRAFTS), TORCH_FOR_SYCL),
-    Case("drafts, Qwen3-Next layout", partial(_expect_to_be_served, _FULL_DRAFTS, True), TORCH_FOR_SYCL),
-    Case("ragged drafts beside a prefill", partial(_expect_to_be_served, RAGGED_DRAFTS), TORCH_FOR_SYCL),
+    _case("two prefills, with drafts configured", "0.20-0.22", [_PREFILLS]),
+    _case("drafts, Qwen3.5 layout", "0.20-0.22", _FULL_DRAFTS),
+    _case("drafts, Qwen3-Next layout", "0.20-0.22", _FULL_DRAFTS, interleaved=True),
+    _case("ragged drafts beside a prefill", None, RAGGED_DRAFTS),
 ]

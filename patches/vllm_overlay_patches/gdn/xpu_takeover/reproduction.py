@@ -5,17 +5,15 @@ import inspect
 
 from vllm_overlay import Case, Fault
 from vllm_overlay.modules import locate
-from vllm_overlay_patches.gdn.xpu_drafts.reproduction import RAGGED_DRAFTS, play
+from vllm_overlay_patches.gdn.xpu_drafts.reproduction import RAGGED_DRAFTS, one_prefill, play
 from vllm_overlay_patches.gdn.xpu_takeover.declaration import PATCH
-from vllm_overlay_patches.stand_ins import TORCH_FOR_SYCL, xpu
+from vllm_overlay_patches.stand_ins import TORCH_FOR_SYCL, require, xpu
 
 
 def _play_ragged_drafts() -> None:
     xpu.install()
-    if not locate("vllm._xpu_ops") or "num_spec_decodes" not in inspect.getsource(
-        importlib.import_module("vllm._xpu_ops")
-    ):
-        return  # the kernel takes no drafts at all, which is gdn-xpu-drafts' case
+    source = inspect.getsource(importlib.import_module("vllm._xpu_ops")) if locate("vllm._xpu_ops") else ""
+    require("num_spec_decodes" in source, "XPU kernel that takes drafts")
     try:
         play(RAGGED_DRAFTS)
     except RuntimeError as error:
@@ -24,4 +22,4 @@ def _play_ragged_drafts() -> None:
         raise
 
 
-CASES = [Case("ragged drafts beside a prefill", _play_ragged_drafts, TORCH_FOR_SYCL)]
+CASES = [Case("ragged drafts beside a prefill", _play_ragged_drafts, TORCH_FOR_SYCL, one_prefill)]

@@ -23,6 +23,11 @@ def _second_answer(schema: dict[str, Any], wish: str) -> str:
         raise Fault("the request is refused, since another came first") from error
 
 
+def _an_ordinary_schema() -> None:
+    if (text := _second_answer({"type": "boolean"}, "true")) != "true":
+        raise Fault(f"the answer is {text!r}")
+
+
 def _a_tuple_schema() -> None:
     if (text := _second_answer({"type": "array", "items": [{"type": "boolean"}]}, "[true]")) != "[true]":
         raise Fault(f"the answer is {text!r}")
@@ -34,6 +39,6 @@ def _a_multiple_of_five() -> None:
 
 
 CASES = [
-    Case("a tuple schema comes second", _a_tuple_schema, SCRIPTED_MODEL),
-    Case("multipleOf comes second", _a_multiple_of_five, SCRIPTED_MODEL),
+    Case("a tuple schema comes second", _a_tuple_schema, SCRIPTED_MODEL, _an_ordinary_schema),
+    Case("multipleOf comes second", _a_multiple_of_five, SCRIPTED_MODEL, _an_ordinary_schema),
 ]

@@ -6,6 +6,7 @@ from vllm_overlay import Case
 from vllm_overlay_patches.grammar.samples import (
     ANSWER,
     CHATTER,
+    a_valid_answer,
     asking_for,
     death_is_a_fault,
     require_a_tide,
@@ -30,8 +31,15 @@ def _padding(overlapped: bool) -> None:
         require_a_tide(require_stop(engine.generate(asking_for(), [*ANSWER, STOP])))
 
 
+_CONTROLS = {overlapped: partial(a_valid_answer, 3, overlapped=overlapped) for overlapped in (False, True)}
+
 CASES = [
-    Case(f"{name}{scheduler}", partial(case, bool(scheduler)), SCRIPTED_MODEL)
-    for name, case in {"reasoning ends in a draft": _reasoning_ends_in_a_draft, "padding": _padding}.items()
-    for scheduler in ("", ", async scheduling")
+    Case(
+        name + ", async scheduling" * overlapped, partial(case, overlapped), SCRIPTED_MODEL, control, fails_on
+    )
+    for name, case, fails_on in (
+        ("reasoning ends in a draft", _reasoning_ends_in_a_draft, "-0.26"),
+        ("padding", _padding, None),
+    )
+    for overlapped, control in _CONTROLS.items()
 ]

@@ -3,7 +3,7 @@
 import json
 
 from vllm_overlay import Case, Fault
-from vllm_overlay_patches.grammar.samples import asking_for, require_stop
+from vllm_overlay_patches.grammar.samples import a_valid_answer, asking_for, require_stop
 from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
 from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 from vllm_overlay_patches.stand_ins.model import OTHER_STOP, STOP, encode
@@ -19,4 +19,4 @@ def _inside_a_string() -> None:
         raise Fault(f"the answer is {text!r}, with finish reason stop") from None
 
 
-CASES = [Case("a second stop token inside a string", _inside_a_string, SCRIPTED_MODEL)]
+CASES = [Case("a second stop token inside a string", _inside_a_string, SCRIPTED_MODEL, a_valid_answer)]

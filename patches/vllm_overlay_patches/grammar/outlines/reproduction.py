@@ -16,7 +16,14 @@ def _digits(wish: str) -> None:
         raise Fault("the grammar rejects its own stop token")
 
 
+def _a_mask_is_applied() -> None:
+    """It is cut short, since stock can finish no answer."""
+    request = ScriptedEngine(backend="outlines").generate(asking_for(2, regex="ab[0-9]"), encode("ax"))
+    if list(request.output_token_ids) != encode("ab"):
+        raise Fault("the answer does not start as the pattern does")
+
+
 CASES = [
-    Case("a finished answer", lambda: _digits("1"), SCRIPTED_MODEL),
-    Case("text after a possible end", lambda: _digits("12 apples"), SCRIPTED_MODEL),
+    Case("a finished answer", lambda: _digits("1"), SCRIPTED_MODEL, _a_mask_is_applied),
+    Case("text after a possible end", lambda: _digits("12 apples"), SCRIPTED_MODEL, _a_mask_is_applied),
 ]

@@ -4,7 +4,7 @@ from functools import partial
 
 from vllm_overlay import Case, Fault
 from vllm_overlay_patches.grammar.samples import ANSWER, CHATTER, answer_in, asking_for, require_a_tide
-from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
+from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL, require
 from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 from vllm_overlay_patches.stand_ins.model import STOP
 
@@ -13,8 +13,7 @@ _SESSION = "session"
 
 def _two_turns(queued: bool) -> None:
     engine = ScriptedEngine()
-    if not hasattr(engine.scheduler, "_update_request_as_session"):
-        return  # no streaming input yet
+    require(hasattr(engine.scheduler, "_update_request_as_session"), "streaming input")
     engine.add(asking_for(), [*ANSWER, STOP], _SESSION)
     if not queued:
         engine.run()
@@ -27,7 +26,19 @@ def _two_turns(queued: bool) -> None:
     require_a_tide(answer_in(tokens[tokens.index(STOP) :]))
 
 
+def _one_turn() -> None:
+    engine = ScriptedEngine()
+    request = engine.add(asking_for(), [*CHATTER, STOP], _SESSION)
+    engine.run()
+    require_a_tide(answer_in(list(request.output_token_ids)))
+
+
 CASES = [
-    Case("a turn arrives after the last has ended", partial(_two_turns, queued=False), SCRIPTED_MODEL),
-    Case("a turn arrives during the last", partial(_two_turns, queued=True), SCRIPTED_MODEL),
+    Case(
+        "a turn arrives after the last has ended",
+        partial(_two_turns, queued=False),
+        SCRIPTED_MODEL,
+        _one_turn,
+    ),
+    Case("a turn arrives during the last", partial(_two_turns, queued=True), SCRIPTED_MODEL, _one_turn),
 ]

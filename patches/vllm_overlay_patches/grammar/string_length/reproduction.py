@@ -1,6 +1,7 @@
 """A model tries to write a tab into a JSON string of limited length."""
 
 import json
+from functools import partial
 
 from vllm_overlay import Case, Fault
 from vllm_overlay_patches.grammar.samples import asking_for, require_stop
@@ -9,13 +10,20 @@ from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 from vllm_overlay_patches.stand_ins.model import STOP, encode
 
 
-def _a_tab() -> None:
+def _write(wish: str) -> None:
     params = asking_for(json={"type": "string", "maxLength": 8})
-    text = require_stop(ScriptedEngine().generate(params, [*encode('"a\tb"'), STOP]))
+    text = require_stop(ScriptedEngine().generate(params, [*encode(wish), STOP]))
     try:
         json.loads(text)
     except ValueError as error:
         raise Fault(f"the answer {text!r} is not JSON: {error}") from None
 
 
-CASES = [Case("a tab in a string with maxLength", _a_tab, SCRIPTED_MODEL)]
+CASES = [
+    Case(
+        "a tab in a string with maxLength",
+        partial(_write, '"a\tb"'),
+        SCRIPTED_MODEL,
+        partial(_write, '"a b"'),
+    )
+]

@@ -12,7 +12,7 @@ from typing import Any
 from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 
 from vllm_overlay import Case, Fault
-from vllm_overlay_patches.grammar.samples import ANSWER, CHATTER, SCHEMA
+from vllm_overlay_patches.grammar.samples import ANSWER, CHATTER, SCHEMA, a_valid_answer
 from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
 from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 from vllm_overlay_patches.stand_ins.model import STOP
@@ -96,10 +96,30 @@ def _refused_run_of_tokens() -> None:
 
 
 CASES = [
-    Case("a draft runs past the stop token", _draft_runs_past_the_stop, SCRIPTED_MODEL),
-    Case("ignore_eos", partial(_ignore_eos, drafts=0), SCRIPTED_MODEL),
-    Case("ignore_eos with drafts", partial(_ignore_eos, drafts=LONG_DRAFT), SCRIPTED_MODEL),
-    Case("tokens follow the stop token in one step", _tokens_after_the_stop, SCRIPTED_MODEL),
-    Case("reset after the stop token", _reset_after_the_stop, SCRIPTED_MODEL),
-    Case("a refused run of tokens", _refused_run_of_tokens, SCRIPTED_MODEL),
+    Case(
+        "a draft runs past the stop token",
+        _draft_runs_past_the_stop,
+        SCRIPTED_MODEL,
+        a_valid_answer,
+        fails_on="-0.28",
+    ),
+    Case("ignore_eos", partial(_ignore_eos, drafts=0), SCRIPTED_MODEL, a_valid_answer, fails_on="-0.28"),
+    Case(
+        "ignore_eos with drafts",
+        partial(_ignore_eos, drafts=LONG_DRAFT),
+        SCRIPTED_MODEL,
+        a_valid_answer,
+        fails_on="-0.28",
+    ),
+    Case(
+        "tokens follow the stop token in one step",
+        _tokens_after_the_stop,
+        SCRIPTED_MODEL,
+        a_valid_answer,
+        fails_on="-0.28",
+    ),
+    Case(
+        "reset after the stop token", _reset_after_the_stop, SCRIPTED_MODEL, a_valid_answer, fails_on="-0.28"
+    ),
+    Case("a refused run of tokens", _refused_run_of_tokens, SCRIPTED_MODEL, a_valid_answer),
 ]

@@ -1,19 +1,20 @@
 """Quantising most of a KV cache should make room for more tokens than not quantising it."""
 
+import sys
 from functools import partial
 
 from vllm.v1 import kv_cache_interface
 
-from vllm_overlay import Case, Fault
-from vllm_overlay_patches.stand_ins import PRETEND_CUDA
+from vllm_overlay import Case, Fault, NotTried
+from vllm_overlay_patches.kv_cache.page_size.reproduction import a_plain_hybrid
+from vllm_overlay_patches.stand_ins import PRETEND_CUDA, require
 from vllm_overlay_patches.stand_ins.kv_engine import Engine
 from vllm_overlay_patches.stand_ins.kv_models import qwen
 from vllm_overlay_patches.stand_ins.kv_views import overwritten_layer
 
 
 def _holds_more_than_bf16(cache_type: str) -> None:
-    if not hasattr(kv_cache_interface, "KVCacheLayerConfig"):  # groups cannot mix pages
-        return
+    require(hasattr(kv_cache_interface, "KVCacheLayerConfig"), "cache groups that can mix pages")
     model = qwen(32, 4, 32)
     plain = Engine(model)
     quantised = Engine(model, kv_cache_dtype=cache_type, kv_cache_dtype_skip_layers=["3"])
@@ -23,7 +24,18 @@ def _holds_more_than_bf16(cache_type: str) -> None:
         raise Fault(f"the cache of {layer} is overwritten by another block")
 
 
+def _turboquant() -> None:
+    if not hasattr(sys.modules.get("vllm.v1.core.kv_cache_planning"), "_overlaid_layers_match"):
+        raise NotTried("this vLLM cannot overlay unlike pages, so such a cache stays smaller than a bf16 one")
+    _holds_more_than_bf16("turboquant_k8v4")
+
+
 CASES = [
-    Case(f"{name} in all layers but one", partial(_holds_more_than_bf16, cache_type), PRETEND_CUDA)
-    for name, cache_type in {"TurboQuant": "turboquant_k8v4", "int8": "int8_per_token_head"}.items()
+    Case("TurboQuant in all layers but one", _turboquant, PRETEND_CUDA, a_plain_hybrid, "0.35"),
+    Case(
+        "int8 in all layers but one",
+        partial(_holds_more_than_bf16, "int8_per_token_head"),
+        PRETEND_CUDA,
+        a_plain_hybrid,
+    ),
 ]

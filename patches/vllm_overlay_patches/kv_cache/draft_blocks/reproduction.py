@@ -1,6 +1,7 @@
 """Asks the real V1 runner which blocks a draft model should write to."""
 
 import importlib
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from vllm.config import set_current_vllm_config
 
 from vllm_overlay import Case, Fault
 from vllm_overlay.modules import locate
-from vllm_overlay_patches.stand_ins import HOST_MEMORY, device
+from vllm_overlay_patches.stand_ins import HOST_MEMORY, device, require
 from vllm_overlay_patches.stand_ins.engine import call_with_known
 from vllm_overlay_patches.stand_ins.kv_engine import Engine, Extra, save_model
 from vllm_overlay_patches.stand_ins.kv_models import llama, qwen
@@ -17,7 +18,7 @@ _RUNNER = "vllm.v1.worker.gpu_model_runner"
 _TOKENS = 4
 
 
-def _runner_with_a_draft_model() -> Any:
+def _runner_with_a_draft_model(last_group: bool) -> Any:
     """The drafter's pages are half the hybrid's, which every release can plan."""
     drafts = {"method": "draft_model", "model": save_model(llama(1, 2, 128)), "num_speculative_tokens": 2}
     worker = Engine(
@@ -31,16 +32,17 @@ def _runner_with_a_draft_model() -> Any:
         call_with_known(
             runner.may_reinitialize_input_batch, kv_cache_config=worker.cache, kernel_block_sizes=blocks
         )
-    runner.drafter.kv_cache_gid = len(groups) - 1  # as loading its layers would find
+    runner.drafter.kv_cache_gid = len(groups) - 1 if last_group else 0  # as loading its layers would find
     return runner
 
 
-def _drafts_beside_recurrent_layers() -> None:
-    if not (locate(_RUNNER) and locate("vllm.v1.spec_decode.draft_model")):
-        return
+def _drafts_beside_recurrent_layers(last_group: bool) -> None:
+    require(
+        locate(_RUNNER) and locate("vllm.v1.spec_decode.draft_model"), "V1 runner that takes a draft model"
+    )
     device.never_pin_memory()
     torch.accelerator.current_device_index = lambda: 0
-    runner = _runner_with_a_draft_model()
+    runner = _runner_with_a_draft_model(last_group)
     groups = range(len(runner.attn_groups))
     runner.input_batch.block_table.add_row(tuple([1 + group] for group in groups), 0)
     runner.input_batch.block_table.commit_block_table(1)
@@ -51,10 +53,15 @@ def _drafts_beside_recurrent_layers() -> None:
         slot_mappings={group: torch.full((_TOKENS,), 1 + group) for group in groups},
     )
     given = {int(for_drafter.block_table_tensor[0, 0]), int(for_drafter.slot_mapping[0])}
-    if given != {len(groups)}:
-        raise Fault(
-            f"the drafter owns block {len(groups)}, and is given block {min(given)}, a recurrent state's"
-        )
+    if given != {own := 1 + runner.drafter.kv_cache_gid}:
+        raise Fault(f"the drafter owns block {own}, and is given block {min(given)}, a recurrent state's")
 
 
-CASES = [Case("a draft model beside recurrent layers", _drafts_beside_recurrent_layers, HOST_MEMORY)]
+CASES = [
+    Case(
+        "a draft model beside recurrent layers",
+        partial(_drafts_beside_recurrent_layers, last_group=True),
+        HOST_MEMORY,
+        control=partial(_drafts_beside_recurrent_layers, last_group=False),
+    )
+]

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from functools import partial
 
-from vllm_overlay import Case, Fault
+from vllm_overlay import Case, Fault, NotTried
 from vllm_overlay.errors import describe
 from vllm_overlay_patches.kv_cache.replanning import raised_while_unifying
-from vllm_overlay_patches.stand_ins import PRETEND_CUDA, cuda
+from vllm_overlay_patches.stand_ins import PRETEND_CUDA, cuda, require
 from vllm_overlay_patches.stand_ins.kv_engine import Engine, Extra, takes_argument
 from vllm_overlay_patches.stand_ins.kv_models import kimi_linear, qwen
 from vllm_overlay_patches.stand_ins.kv_views import overwritten_layer
@@ -14,10 +14,9 @@ from vllm_overlay_patches.stand_ins.kv_views import overwritten_layer
 _SIGNS = ("page size", "hash_block_size", "out of bounds for storage", "unpadded pages", "kernel block split")
 
 
-def _starts(start: Callable[[], Engine | None]) -> None:
+def _starts(start: Callable[[], Engine]) -> None:
     try:
-        if (engine := start()) is None:
-            return
+        engine = start()
         engine.new_scheduler()
         overwritten = [layer for worker in engine.workers if (layer := overwritten_layer(worker))]
     except (AssertionError, NotImplementedError, RuntimeError, ValueError) as error:
@@ -28,6 +27,10 @@ def _starts(start: Callable[[], Engine | None]) -> None:
         raise Fault(f"the cache of {overwritten[0]} is overwritten by another block")
 
 
+def a_plain_hybrid() -> None:
+    _starts(lambda: Engine(qwen(4, 2, 32)))
+
+
 def _a_wider_drafter() -> Engine:
     return Engine(qwen(8, 2, 32), [Extra(1, 8)], drafts=3)
 
@@ -36,22 +39,21 @@ def _a_narrow_drafter_on_flashinfer() -> Engine:
     return Engine(qwen(4, 4, 48), [Extra(1, 3)], drafts=3, attention_backend="FLASHINFER")
 
 
-def _a_window_left_out_of_fp8() -> Engine | None:
-    if not takes_argument("kv_cache_dtype_skip_layers"):
-        return None
+def _a_window_left_out_of_fp8() -> Engine:
+    require(takes_argument("kv_cache_dtype_skip_layers"), "--kv-cache-dtype-skip-layers")
     window = Extra(1, 8, window=2048)
     return Engine(
         qwen(4, 4, 48), [window], kv_cache_dtype="fp8", kv_cache_dtype_skip_layers=["sliding_window"]
     )
 
 
-def _latent_attention_with_a_drafter() -> Engine | None:
+def _latent_attention_with_a_drafter() -> Engine:
     cuda.set_capability(9, 0)
     try:
         return Engine(kimi_linear(layers=4), [Extra(1, 8)], drafts=3)
     except NotImplementedError as error:
         if "Mamba with speculative decoding is not supported" in str(error):
-            return None
+            raise NotTried("this vLLM takes no drafts with Kimi-Linear") from error
         raise
 
 
@@ -63,13 +65,14 @@ def _a_stage_with_no_attention() -> Engine:
     return engine
 
 
+def _case(name: str, start: Callable[[], Engine], fails_on: str | None) -> Case:
+    return Case(name, partial(_starts, start), PRETEND_CUDA, a_plain_hybrid, fails_on)
+
+
 CASES = [
-    Case(name, partial(_starts, start), PRETEND_CUDA)
-    for name, start in {
-        "a wider drafter": _a_wider_drafter,
-        "a narrow drafter on FlashInfer": _a_narrow_drafter_on_flashinfer,
-        "a window left out of fp8": _a_window_left_out_of_fp8,
-        "latent attention with a drafter": _latent_attention_with_a_drafter,
-        "a pipeline stage with no attention": _a_stage_with_no_attention,
-    }.items()
+    _case("a wider drafter", _a_wider_drafter, "-0.25"),
+    _case("a narrow drafter on FlashInfer", _a_narrow_drafter_on_flashinfer, "-0.34"),
+    _case("a window left out of fp8", _a_window_left_out_of_fp8, "0.20-0.27"),
+    _case("latent attention with a drafter", _latent_attention_with_a_drafter, "0.18-0.25, 0.29-"),
+    _case("a pipeline stage with no attention", _a_stage_with_no_attention, "0.20-"),
 ]

@@ -1,9 +1,12 @@
 """Sends prompts with shared prefixes through the real scheduler, and checks the state that a hit finds."""
 
+from collections.abc import Callable
 from typing import Any
 
-from vllm_overlay import Case, Fault
-from vllm_overlay_patches.stand_ins import LEDGER
+from vllm.v1.core.sched.scheduler import Scheduler
+
+from vllm_overlay import Case, Fault, NotTried
+from vllm_overlay_patches.stand_ins import LEDGER, require
 from vllm_overlay_patches.stand_ins.kv_engine import Engine, Extra, takes_argument
 from vllm_overlay_patches.stand_ins.kv_models import qwen
 from vllm_overlay_patches.stand_ins.kv_traffic import Traffic
@@ -24,6 +27,21 @@ def mixed_blocks(step: int = 2560) -> Engine:
     )
 
 
+def _require_cached_states() -> None:
+    require(hasattr(Scheduler, "_mamba_block_aligned_split"), "prefix cache for recurrent layers")
+
+
+def _traffic(start: Callable[[], Engine]) -> Traffic:
+    try:
+        return Traffic(start())
+    except AssertionError as error:
+        raise NotTried("stock refuses to start such a model, which is kv-page-size's case") from error
+
+
+def _a_plain_hybrid() -> None:
+    _judge(Traffic(Engine(qwen(4, 4, 48), **_KEEP_EVERY_STATE)).run(documents=1))
+
+
 def _judge(traffic: Traffic) -> None:
     if not traffic.hits:
         raise RuntimeError("no prompt hit the prefix cache")
@@ -35,19 +53,13 @@ def _judge(traffic: Traffic) -> None:
 
 
 def _blocks_of_two_sizes() -> None:
-    if not takes_argument("kv_cache_dtype_skip_layers"):
-        return
-    try:
-        traffic = Traffic(mixed_blocks())
-    except AssertionError:  # this release refuses such blocks, which is `kv-page-size`'s to mend
-        return
-    _judge(traffic.run(documents=6))
+    require(takes_argument("kv_cache_dtype_skip_layers"), "--kv-cache-dtype-skip-layers")
+    _judge(_traffic(mixed_blocks).run(documents=6))
 
 
 def _a_prompt_cut_inside_a_block() -> None:
     """With a drafter, a prompt's last two blocks are cut wherever the step's budget ends."""
-    if not takes_argument("mamba_cache_mode"):
-        return
+    _require_cached_states()
     model = qwen(8, 4, 48) | {"num_nextn_predict_layers": 1}
     engine = Engine(model, [Extra(1, 4, 256)], drafts=2, max_num_batched_tokens=2048, **_KEEP_EVERY_STATE)
     traffic = Traffic(engine)
@@ -58,16 +70,26 @@ def _a_prompt_cut_inside_a_block() -> None:
 
 
 def _two_kinds_of_full_attention() -> None:
-    try:
-        traffic = Traffic(Engine(qwen(4, 4, 48), [Extra(1, 4)], **_KEEP_EVERY_STATE))
-    except AssertionError:  # as for blocks of two sizes
-        return
+    _require_cached_states()
+    traffic = _traffic(lambda: Engine(qwen(4, 4, 48), [Extra(1, 4)], **_KEEP_EVERY_STATE))
     if overlong := traffic.run(documents=2).overlong_hits:
         raise Fault(f"a request writes from token {overlong[0][0]}, in blocks shared up to {overlong[0][1]}")
 
 
 CASES = [
-    Case("two kinds of full attention", _two_kinds_of_full_attention, LEDGER),
-    Case("blocks of two sizes", _blocks_of_two_sizes, LEDGER),
-    Case("a prompt cut inside a block", _a_prompt_cut_inside_a_block, LEDGER),
+    Case(
+        "two kinds of full attention",
+        _two_kinds_of_full_attention,
+        LEDGER,
+        _a_plain_hybrid,
+        fails_on="0.18-0.28",
+    ),
+    Case("blocks of two sizes", _blocks_of_two_sizes, LEDGER, _a_plain_hybrid, fails_on="0.19, 0.28-0.34"),
+    Case(
+        "a prompt cut inside a block",
+        _a_prompt_cut_inside_a_block,
+        LEDGER,
+        _a_plain_hybrid,
+        fails_on="0.18-0.26",
+    ),
 ]

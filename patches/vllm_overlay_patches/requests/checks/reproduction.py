@@ -1,6 +1,8 @@
 """Offers admission what the engine cannot take, and sends on whatever it lets through."""
 
+import importlib.metadata
 import math
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -12,26 +14,38 @@ from vllm.v1.core.sched.utils import check_stop
 from vllm.v1.request import Request
 from vllm.v1.serial_utils import MsgpackEncoder
 
-from vllm_overlay import Case, Fault
+from vllm_overlay import Case, ClearerError, Fault
 from vllm_overlay.errors import describe
 from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
 from vllm_overlay_patches.stand_ins.engine import PROMPT, ScriptedEngine, admit
 from vllm_overlay_patches.stand_ins.model import CONTEXT_LENGTH, STOP, VOCABULARY_SIZE, encode
 
 _LOGITS = torch.ones(VOCABULARY_SIZE)
+_XGRAMMAR = tuple(map(int, re.findall(r"\d+", importlib.metadata.version("xgrammar"))[:3]))
+
+
+def _admitted(prompt: Sequence[int] = PROMPT, **options: Any) -> Any:
+    vars(envs)["VLLM_ENABLE_V1_MULTIPROCESSING"] = True  # as in a server
+    return admit(ScriptedEngine(backend="auto").processor, SamplingParams(**options), prompt)
 
 
 def _is_refused(then: Callable[[Any], object], prompt: Sequence[int] = PROMPT, **options: Any) -> None:
     """`then` does with an admitted request what the engine would."""
-    vars(envs)["VLLM_ENABLE_V1_MULTIPROCESSING"] = True  # as in a server
-    processor = ScriptedEngine(backend="auto").processor
     try:
-        then(admit(processor, SamplingParams(**options), prompt))
+        then(_admitted(prompt, **options))
     except (IndexError, KeyError, OverflowError, UnicodeError) as error:
         raise Fault(describe(error)) from error
     except Exception as error:
         if not _is_a_refusal(error):
             raise
+        if then is _send:  # stock only answers 500, and harms no other request
+            raise ClearerError(describe(error)) from error
+
+
+def _an_ordinary_request() -> None:
+    request = _admitted(min_tokens=1, stop_token_ids=[9], repetition_penalty=1.1, bad_words=["a"])
+    for step in (_embed, _ban_stops, _penalise, _fill_the_context, _send):
+        step(request)
 
 
 def _is_a_refusal(error: Exception) -> bool:
@@ -80,24 +94,36 @@ def _a_pattern_with_a_null_character() -> None:
         raise Fault("xgrammar cut the pattern short, so it takes an answer that does not match")
 
 
+def _case(name: str, fails_on: str | None, run: Callable[..., None], *arguments: Any, **options: Any) -> Case:
+    return Case(name, partial(run, *arguments, **options), SCRIPTED_MODEL, _an_ordinary_request, fails_on)
+
+
 CASES = [
-    Case("a negative token id", partial(_is_refused, _embed, [-1]), SCRIPTED_MODEL),
-    Case(
+    _case("a negative token id", "-0.27", _is_refused, _embed, [-1]),
+    _case(
         "min_tokens with a stop id of no token",
-        partial(_is_refused, _ban_stops, min_tokens=1, stop_token_ids=[VOCABULARY_SIZE]),
-        SCRIPTED_MODEL,
+        "-0.28",
+        _is_refused,
+        _ban_stops,
+        min_tokens=1,
+        stop_token_ids=[VOCABULARY_SIZE],
     ),
-    Case(
-        "a tiny repetition_penalty", partial(_is_refused, _penalise, repetition_penalty=1e-50), SCRIPTED_MODEL
-    ),
-    Case(
+    _case("a tiny repetition_penalty", None, _is_refused, _penalise, repetition_penalty=1e-50),
+    _case(
         "min_tokens beyond the context",
-        partial(_is_refused, _fill_the_context, min_tokens=CONTEXT_LENGTH, max_tokens=CONTEXT_LENGTH),
-        SCRIPTED_MODEL,
+        "-0.28",
+        _is_refused,
+        _fill_the_context,
+        min_tokens=CONTEXT_LENGTH,
+        max_tokens=CONTEXT_LENGTH,
     ),
-    Case("a blank bad word", partial(_is_refused, _send, bad_words=[" "]), SCRIPTED_MODEL),
-    Case("an integer of 70 bits", partial(_is_refused, _send, extra_args={"a": 2**70}), SCRIPTED_MODEL),
-    Case("half a surrogate pair", partial(_is_refused, _send, stop=["\ud800"]), SCRIPTED_MODEL),
-    Case("a malformed structural tag", _a_malformed_structural_tag, SCRIPTED_MODEL),
-    Case("a pattern with a null character", _a_pattern_with_a_null_character, SCRIPTED_MODEL),
+    _case("a blank bad word", "-0.28", _is_refused, _send, bad_words=[" "]),
+    _case("an integer of 70 bits", "-0.29", _is_refused, _send, extra_args={"a": 2**70}),
+    _case("half a surrogate pair", None, _is_refused, _send, stop=["\ud800"]),
+    _case("a malformed structural tag", "-0.27", _a_malformed_structural_tag),
+    _case(
+        "a pattern with a null character",
+        "-" if _XGRAMMAR < (0, 2, 6) else "",
+        _a_pattern_with_a_null_character,
+    ),
 ]

@@ -3,15 +3,13 @@
 from functools import partial
 from typing import Any
 
-import numpy as np
 from vllm.sampling_params import SamplingParams
-from vllm.v1.engine import EngineCoreOutput, EngineCoreRequest
-from vllm.v1.outputs import LogprobsLists
+from vllm.v1.engine import EngineCoreRequest
 from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 
 from vllm_overlay import Case, Fault
 from vllm_overlay.errors import describe
-from vllm_overlay_patches.grammar.samples import ANSWER, asking_for, death_is_a_fault
+from vllm_overlay_patches.grammar.samples import ANSWER, a_valid_answer, asking_for, death_is_a_fault
 from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL, front_end
 from vllm_overlay_patches.stand_ins.engine import ScriptedEngine, admit
 from vllm_overlay_patches.stand_ins.model import STOP
@@ -73,21 +71,15 @@ def _compiler_raises() -> None:
 def _a_logprob_of_no_token() -> None:
     engine = ScriptedEngine()
     processor = front_end.output_processor(engine)
-    first, victim, last = (
-        front_end.expect(engine, processor, SamplingParams(logprobs=n)) for n in (None, 1, None)
-    )
-    logprobs = LogprobsLists(np.array([[9, -1]]), np.array([[-1.0, -2.0]]), np.array([1]))
-    outputs = [
-        EngineCoreOutput(first, [9]),
-        EngineCoreOutput(victim, [9], logprobs),
-        EngineCoreOutput(last, [9]),
-    ]
+    first, victim, last = (front_end.expect(engine, processor, SamplingParams(logprobs=1)) for _ in range(3))
     try:
-        result = processor.process_outputs(outputs)
+        result = front_end.process_logprobs(processor, {first: 20, victim: -1, last: 30})
     except (OverflowError, TypeError) as error:
         raise Fault(f"every request's output is lost: {describe(error)}") from error
     if [each.request_id for each in result.request_outputs] != [first, victim, last]:
         raise Fault("some requests get no output")
+    if 30 not in result.request_outputs[-1].outputs[0].logprobs[0]:
+        raise Fault("a request gets another's logprobs")
 
 
 def _a_request_that_does_not_decode() -> None:
@@ -105,10 +97,22 @@ def _a_request_that_does_not_decode() -> None:
 
 
 CASES = [
-    Case("compiling a grammar raises", _compiler_raises, SCRIPTED_MODEL),
-    Case("filling a mask raises", partial(_matcher_raises, "fill_next_token_bitmask"), SCRIPTED_MODEL),
-    Case("advancing a grammar raises", partial(_matcher_raises, "accept_token"), SCRIPTED_MODEL),
-    Case("checking a draft raises", partial(_matcher_raises, "rollback", drafts=2), SCRIPTED_MODEL),
-    Case("a logprob names no token", _a_logprob_of_no_token, SCRIPTED_MODEL),
-    Case("a request does not decode", _a_request_that_does_not_decode, SCRIPTED_MODEL),
+    Case("compiling a grammar raises", _compiler_raises, SCRIPTED_MODEL, a_valid_answer, fails_on="-0.25"),
+    Case(
+        "filling a mask raises",
+        partial(_matcher_raises, "fill_next_token_bitmask"),
+        SCRIPTED_MODEL,
+        a_valid_answer,
+    ),
+    Case(
+        "advancing a grammar raises", partial(_matcher_raises, "accept_token"), SCRIPTED_MODEL, a_valid_answer
+    ),
+    Case(
+        "checking a draft raises",
+        partial(_matcher_raises, "rollback", drafts=2),
+        SCRIPTED_MODEL,
+        a_valid_answer,
+    ),
+    Case("a logprob names no token", _a_logprob_of_no_token, SCRIPTED_MODEL, a_valid_answer),
+    Case("a request does not decode", _a_request_that_does_not_decode, SCRIPTED_MODEL, a_valid_answer),
 ]

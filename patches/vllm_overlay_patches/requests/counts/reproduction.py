@@ -21,4 +21,14 @@ def _an_event_in_the_engine_core() -> None:
         raise Fault("/metrics does not show it")
 
 
-CASES = [Case("an event in the engine core", _an_event_in_the_engine_core, SCRIPTED_MODEL)]
+def _stock_metrics_are_served() -> None:
+    PrometheusStatLogger(ScriptedEngine().scheduler.vllm_config)
+    if "vllm:num_requests_running" not in {metric.name for metric in REGISTRY.collect()}:
+        raise Fault("vLLM's own metrics are missing")
+
+
+CASES = [
+    Case(
+        "an event in the engine core", _an_event_in_the_engine_core, SCRIPTED_MODEL, _stock_metrics_are_served
+    )
+]

@@ -1,6 +1,7 @@
 """Aborts a request whose cache is being loaded, under a connector that then also wants to save it."""
 
 import dataclasses
+import inspect
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from vllm.v1.outputs import KVConnectorOutput
 from vllm.v1.request import RequestStatus
 
 from vllm_overlay import Case, Fault
+from vllm_overlay_patches.stand_ins import require
 from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 
 _STAND_IN = "a script plays the KV connector, on the CPU"
@@ -41,6 +43,8 @@ def abort_then(*steps: tuple[str, ...]) -> None:
     )
     engine = ScriptedEngine(connector=connector)
     scheduler, pool = engine.scheduler, engine.scheduler.kv_cache_manager.block_pool
+    waits = "delay_free_blocks" in inspect.signature(scheduler._free_request).parameters
+    require(waits, "scheduler that waits for an aborted request's load")
     all_blocks, name = pool.get_num_free_blocks(), engine.add(SamplingParams(), []).request_id
     engine.step()
     scheduler.finish_requests(name, RequestStatus.FINISHED_ABORTED)
@@ -61,8 +65,13 @@ def abort_then(*steps: tuple[str, ...]) -> None:
         raise Fault("the blocks are never freed")
 
 
+def _a_load_alone() -> None:
+    SlowConnector.saves = False
+    abort_then((LOAD,))
+
+
 CASES = [
-    Case("the load ends first", partial(abort_then, (LOAD,), (SAVE,)), _STAND_IN),
-    Case("the save ends first", partial(abort_then, (SAVE,), (LOAD,)), _STAND_IN),
-    Case("both end in one step", partial(abort_then, (LOAD, SAVE)), _STAND_IN),
+    Case("the load ends first", partial(abort_then, (LOAD,), (SAVE,)), _STAND_IN, _a_load_alone, "0.16-"),
+    Case("the save ends first", partial(abort_then, (SAVE,), (LOAD,)), _STAND_IN, _a_load_alone, "0.16-"),
+    Case("both end in one step", partial(abort_then, (LOAD, SAVE)), _STAND_IN, _a_load_alone, "0.16-"),
 ]

@@ -11,12 +11,11 @@ from vllm import envs
 from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import SamplingParams
 from vllm.v1.engine.parallel_sampling import ParentRequest
-from vllm.v1.worker.gpu.sample import logit_bias
 from vllm.v1.worker.gpu.sample.sampler import Sampler
 from vllm.v1.worker.gpu.states import RequestState
 
 from vllm_overlay import Case, Fault
-from vllm_overlay_patches.stand_ins import HOST_MEMORY
+from vllm_overlay_patches.stand_ins import HOST_MEMORY, require
 from vllm_overlay_patches.stand_ins.device import keep_runner_buffers_on_host
 from vllm_overlay_patches.stand_ins.engine import (
     PROMPT,
@@ -36,9 +35,10 @@ def _ids(count: int) -> list[int]:
     return list(range(STOP + 1, STOP + 1 + count))
 
 
-def _bad_words_limit(name: str) -> int:
-    bad_words = importlib.import_module("vllm.v1.worker.gpu.sample.bad_words")
-    return int(getattr(bad_words, name, None) or getattr(envs, f"VLLM_{name}"))
+def _table_size(module: str, name: str) -> int:
+    require(_SAMPLER_HAS_TABLES, "sampler with tables of a fixed size")
+    table = importlib.import_module(f"vllm.v1.worker.gpu.sample.{module}")
+    return int(getattr(table, name, None) or getattr(envs, f"VLLM_{name}"))
 
 
 def _words(count: int) -> list[str]:
@@ -72,19 +72,29 @@ def _hand_to_runner(config: Any, request: Any) -> None:
             call_with_known(sampler.add_request, req_idx=requests.req_id_to_index[name], **new)
 
 
-def _at_and_over(parameter: str, limit: int, options: Callable[[int], dict[str, Any]]) -> None:
-    os.environ["VLLM_USE_V2_MODEL_RUNNER"] = "1"  # not the default on older releases
-    keep_runner_buffers_on_host()
-    config = engine_config()
-    processor = input_processor(config)
+def _at_the_limit(parameter: str, limit: Callable[[], int], options: Callable[[int], dict[str, Any]]) -> None:
+    config, processor = _v2_engine()
     try:
-        _hand_to_runner(config, admit(processor, SamplingParams(**options(limit))))
+        _hand_to_runner(config, admit(processor, SamplingParams(**options(limit()))))
     except VLLMValidationError as refusal:
         if refusal.parameter == parameter:
             raise Fault(f"a request at the limit is refused: {refusal}") from refusal
         raise
+
+
+def _v2_engine() -> tuple[Any, Any]:
+    os.environ["VLLM_USE_V2_MODEL_RUNNER"] = "1"  # not the default on older releases
+    keep_runner_buffers_on_host()
+    config = engine_config()
+    return config, input_processor(config)
+
+
+def _over_the_limit(
+    parameter: str, limit: Callable[[], int], options: Callable[[int], dict[str, Any]]
+) -> None:
+    config, processor = _v2_engine()
     try:
-        request = admit(processor, SamplingParams(**options(limit + 1)))
+        request = admit(processor, SamplingParams(**options(limit() + 1)))
     except VLLMValidationError as refusal:
         if refusal.parameter == parameter:
             return
@@ -97,42 +107,47 @@ def _at_and_over(parameter: str, limit: int, options: Callable[[int], dict[str, 
         raise
 
 
-def _case(name: str, limit: int, options: Callable[[int], dict[str, Any]]) -> Case:
-    parameter = name.split()[0]
-    return Case(f"{name}, V2 runner", partial(_at_and_over, parameter, limit, options), HOST_MEMORY)
-
-
-def _table_cases() -> list[Case]:
-    return [
-        _case(
-            "logit_bias",
-            logit_bias.MAX_NUM_LOGIT_BIAS_TOKENS,
-            lambda n: {"logit_bias": dict.fromkeys(_ids(n), 1.0)},
-        ),
-        _case(
-            "allowed_token_ids",
-            logit_bias.MAX_NUM_ALLOWED_TOKEN_IDS,
-            lambda n: {"allowed_token_ids": _ids(n)},
-        ),
-        _case(
-            "stop_token_ids with min_tokens",
-            logit_bias.MAX_NUM_STOP_TOKEN_IDS,
-            lambda n: {"stop_token_ids": _ids(n - 1), "min_tokens": 1},  # vLLM adds the model's own
-        ),
-        _case(
-            "bad_words by count", _bad_words_limit("MAX_NUM_BAD_WORDS"), lambda n: {"bad_words": _words(n)}
-        ),
-        _case(
-            "bad_words by length",
-            _bad_words_limit("MAX_BAD_WORDS_TOTAL_TOKENS"),
-            lambda n: {"bad_words": ["x" * n]},
-        ),
-    ]
+def _case(
+    name: str, fails_on: str | None, limit: Callable[[], int], options: Callable[[int], dict[str, Any]]
+) -> Case:
+    run, control = (
+        partial(each, name.split()[0], limit, options) for each in (_over_the_limit, _at_the_limit)
+    )
+    return Case(f"{name}, V2 runner", run, HOST_MEMORY, control, fails_on)
 
 
 CASES = [
-    *(_table_cases() if _SAMPLER_HAS_TABLES else ()),
-    _case("max_tokens", _INT32_MAX, lambda n: {"max_tokens": n - len(PROMPT)}),
-    _case("seed", _INT64_MAX, lambda n: {"seed": n}),
-    _case("seed with n=2", _INT64_MAX, lambda n: {"seed": n - 1, "n": 2}),
+    _case(
+        "logit_bias",
+        "0.18-",
+        partial(_table_size, "logit_bias", "MAX_NUM_LOGIT_BIAS_TOKENS"),
+        lambda n: {"logit_bias": dict.fromkeys(_ids(n), 1.0)},
+    ),
+    _case(
+        "allowed_token_ids",
+        "0.18-",
+        partial(_table_size, "logit_bias", "MAX_NUM_ALLOWED_TOKEN_IDS"),
+        lambda n: {"allowed_token_ids": _ids(n)},
+    ),
+    _case(
+        "stop_token_ids with min_tokens",
+        "0.18-",
+        partial(_table_size, "logit_bias", "MAX_NUM_STOP_TOKEN_IDS"),
+        lambda n: {"stop_token_ids": _ids(n - 1), "min_tokens": 1},  # vLLM adds the model's own
+    ),
+    _case(
+        "bad_words by count",
+        "0.18-0.27",
+        partial(_table_size, "bad_words", "MAX_NUM_BAD_WORDS"),
+        lambda n: {"bad_words": _words(n)},
+    ),
+    _case(
+        "bad_words by length",
+        "0.18-0.34",
+        partial(_table_size, "bad_words", "MAX_BAD_WORDS_TOTAL_TOKENS"),
+        lambda n: {"bad_words": ["x" * n]},
+    ),
+    _case("max_tokens", "0.23-", lambda: _INT32_MAX, lambda n: {"max_tokens": n - len(PROMPT)}),
+    _case("seed", None, lambda: _INT64_MAX, lambda n: {"seed": n}),
+    _case("seed with n=2", None, lambda: _INT64_MAX, lambda n: {"seed": n - 1, "n": 2}),
 ]

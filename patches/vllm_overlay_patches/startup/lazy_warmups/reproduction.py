@@ -13,7 +13,7 @@ from vllm.model_executor.warmup import kernel_warmup as warmups
 
 from vllm_overlay import Case, Fault
 from vllm_overlay.modules import locate
-from vllm_overlay_patches.stand_ins import PRETEND_CUDA, cuda
+from vllm_overlay_patches.stand_ins import PRETEND_CUDA, cuda, require
 from vllm_overlay_patches.stand_ins.model import model_folder
 from vllm_overlay_patches.stand_ins.worker import Inert, join_ranks, llama_config, make_worker
 
@@ -49,6 +49,11 @@ def autotune(worker: Any) -> None:
         warmups._run_flashinfer_autotune_dummy_runs(worker.model_runner)
 
 
+def _autotune_alone() -> None:
+    require(hasattr(warmups, "_run_flashinfer_autotune_dummy_runs"), "dummy runs for FlashInfer's tuner")
+    autotune(make_worker(llama_config()))
+
+
 def _warm_up_alone() -> None:
     join_ranks(llama_config())
     warm_up(make_worker(llama_config()))
@@ -62,10 +67,11 @@ def _load_fp8_checkpoint() -> None:
 
 def _ask_about_shared_experts() -> None:
     utilities = importlib.import_module(_SHARED_EXPERTS) if locate(_SHARED_EXPERTS) else None
-    if ask := getattr(utilities, "is_shared_expert_quant_fse_compatible", None):
-        from vllm.model_executor.layers.quantization.fp8 import Fp8Config
+    ask: Any = getattr(utilities, "is_shared_expert_quant_fse_compatible", None)
+    require(ask, "fusing of shared experts")
+    from vllm.model_executor.layers.quantization.fp8 import Fp8Config
 
-        ask(Fp8Config(is_checkpoint_fp8_serialized=True), "mlp.experts", "mlp.shared_experts")
+    ask(Fp8Config(is_checkpoint_fp8_serialized=True), "mlp.experts", "mlp.shared_experts")
 
 
 def _with_other_models_broken(step: Callable[[], object]) -> None:
@@ -77,14 +83,19 @@ def _with_a_router_gemm_that_cannot_be_built() -> None:
     def fail(**_: Any) -> None:
         raise _Broken("compiles a router GEMM that it does not have")
 
-    if locate(_ROUTER_GEMM):
-        cuda.set_capability(9, 0)
-        gemm = vars(importlib.import_module(_ROUTER_GEMM))
-        gemm["is_available"] = lambda: True
-        gemm["ll_bf16_gemm_kernel"].warmup = fail
-        vars(warmups)["is_deep_gemm_supported"] = lambda: False  # it needs the device
-        sys.modules[_MINIMAX_WARMUP] = Inert()  # type: ignore[assignment]  # the first case's fault
-        _expect_to_survive(_warm_up_alone)
+    require(locate(_ROUTER_GEMM), "low-latency router GEMM")
+    cuda.set_capability(9, 0)
+    gemm = vars(importlib.import_module(_ROUTER_GEMM))
+    gemm["is_available"] = lambda: True
+    gemm["ll_bf16_gemm_kernel"].warmup = fail
+    vars(warmups)["is_deep_gemm_supported"] = lambda: False  # it needs the device
+    _expect_to_survive(_warm_up_without_minimax)
+
+
+def _warm_up_without_minimax() -> None:
+    """On some Pythons, stock cannot import that model at all."""
+    sys.modules[_MINIMAX_WARMUP] = Inert()  # type: ignore[assignment]
+    _warm_up_alone()
 
 
 def _expect_to_survive(step: Callable[[], object]) -> None:
@@ -94,14 +105,24 @@ def _expect_to_survive(step: Callable[[], object]) -> None:
         raise Fault(f"a Llama {broken}, and fails with it") from broken
 
 
-_STEPS: dict[str, Callable[[], object]] = {
-    "kernel warmup": _warm_up_alone,
-    "FlashInfer autotuning": lambda: autotune(make_worker(llama_config())),
-    "looking up the FP8 method": lambda: quantization.get_quantization_config("fp8"),
-    "identifying an FP8 checkpoint": _load_fp8_checkpoint,
-    "fusing shared experts": _ask_about_shared_experts,
-}
+def _case(
+    name: str, fails_on: str | None, step: Callable[[], None], control: Callable[[], None] | None = None
+) -> Case:
+    """The control is the same step, with the other models left importable."""
+    return Case(name, partial(_with_other_models_broken, step), PRETEND_CUDA, control or step, fails_on)
+
+
 CASES = [
-    *(Case(name, partial(_with_other_models_broken, step), PRETEND_CUDA) for name, step in _STEPS.items()),
-    Case("router GEMM warmup", _with_a_router_gemm_that_cannot_be_built, PRETEND_CUDA),
+    _case("kernel warmup", "0.24-", _warm_up_alone, _warm_up_without_minimax),
+    _case("FlashInfer autotuning", "0.34-", _autotune_alone),
+    _case("looking up the FP8 method", None, lambda: quantization.get_quantization_config("fp8")),
+    _case("identifying an FP8 checkpoint", None, _load_fp8_checkpoint),
+    _case("fusing shared experts", "0.29-0.31, 0.33-", _ask_about_shared_experts),
+    Case(
+        "router GEMM warmup",
+        _with_a_router_gemm_that_cannot_be_built,
+        PRETEND_CUDA,
+        _warm_up_without_minimax,
+        "0.26",
+    ),
 ]

@@ -14,4 +14,16 @@ def one_rank_has_other_settings() -> None:
         raise Fault("rank 1 has other settings, and start-up does not say so")
 
 
-CASES = [Case("one rank of three differs", one_rank_has_other_settings, "forked processes play the machines")]
+def _ranks_that_agree() -> None:
+    if (logs := start_ranks([with_variables()] * 2)) != ["joined"] * 2:
+        raise Fault(f"the ranks say {logs}")
+
+
+CASES = [
+    Case(
+        "one rank of three differs",
+        one_rank_has_other_settings,
+        "forked processes play the machines",
+        _ranks_that_agree,
+    )
+]

@@ -1,26 +1,30 @@
 """Compiles kernels on which LLVM really ends its process. Nothing is injected, and no GPU is needed."""
 
-import contextlib
-import importlib.util
 import os
 import resource
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
-from vllm_overlay import Case, Fault
+from vllm_overlay import Case, ClearerError, Fault
+from vllm_overlay.errors import describe
 from vllm_overlay.proof.forking import run_forked
+from vllm_overlay_patches.stand_ins import require_triton
+
+_RAISED = "the process lives, and the compile raises"
 
 
 def _survive(kernel: str, target: str) -> None:
-    if not importlib.util.find_spec("triton"):
-        return
+    require_triton()
     from vllm_overlay_patches.stand_ins import kernels
 
     def compile_both() -> None:
         os.dup2(said.fileno(), 2)
-        with contextlib.suppress(RuntimeError):
+        try:
             kernels.compile_kernel(getattr(kernels, kernel), getattr(kernels, target))
+        except RuntimeError as error:
+            print(_RAISED, describe(error), file=sys.stderr)
         if not kernels.compile_kernel().asm["cubin"]:
             raise RuntimeError("the next kernel came out empty")
 
@@ -34,9 +38,23 @@ def _survive(kernel: str, target: str) -> None:
         if last_words := [line for line in lines if line.startswith(("LLVM ERROR", "error:"))]:
             raise Fault(f"{ending}: {last_words[0]}")
         raise RuntimeError(f"{ending}: {lines[-1:]}")
+    if raised := [line for line in lines if line.startswith(_RAISED)]:
+        raise ClearerError(raised[0])
+
+
+_A_SOUND_KERNEL = partial(_survive, "add_up", "ADA")
 
 
 CASES = [
-    Case("inline assembly that LLVM rejects", partial(_survive, "misuse_a_register", "ADA")),
-    Case("a GPU that LLVM does not know", partial(_survive, "add_up", "UNKNOWN_TO_LLVM")),
+    Case(
+        "inline assembly that LLVM rejects",
+        partial(_survive, "misuse_a_register", "ADA"),
+        control=_A_SOUND_KERNEL,
+        fails_on="-0.32",
+    ),
+    Case(
+        "a GPU that LLVM does not know",
+        partial(_survive, "add_up", "UNKNOWN_TO_LLVM"),
+        control=_A_SOUND_KERNEL,
+    ),
 ]

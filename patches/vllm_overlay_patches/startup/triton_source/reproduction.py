@@ -1,13 +1,15 @@
 """Gives Triton's real decorator a kernel with the kind of heuristics that MiniMax-M3's have."""
 
-import importlib.util
+import sys
 
 from vllm_overlay import Case, Fault
+from vllm_overlay_patches.stand_ins import require_triton
+
+_PYTHON_CUTS_SHORT = sys.version_info < (3, 10, 10) or (3, 11) <= sys.version_info < (3, 11, 2)
 
 
 def _define_a_kernel() -> None:
-    if not importlib.util.find_spec("triton"):
-        return
+    require_triton()
     import triton
 
     try:
@@ -25,4 +27,18 @@ def _define_a_kernel() -> None:
         raise Fault("Triton has only part of the kernel's source")
 
 
-CASES = [Case("two lambdas in a kernel's decorator", _define_a_kernel)]
+def _define_a_plain_kernel() -> None:
+    from vllm_overlay_patches.stand_ins import kernels
+
+    if "tl.store" not in kernels.add_up.src:
+        raise Fault("Triton has only part of the kernel's source")
+
+
+CASES = [
+    Case(
+        "two lambdas in a kernel's decorator",
+        _define_a_kernel,
+        control=_define_a_plain_kernel,
+        fails_on="-" if _PYTHON_CUTS_SHORT else "",
+    )
+]
