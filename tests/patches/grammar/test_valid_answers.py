@@ -3,6 +3,8 @@
 import json
 import os
 import random
+import threading
+import time
 
 import pytest
 
@@ -117,3 +119,52 @@ def test_each_turn_of_a_streaming_input_has_its_own_constraint(backend):
         engine.run()
         answers.append(answer_in([token for each in engine.outputs for token in each.new_token_ids]))
     assert answers == ["a", "x1", "01"]
+
+
+@pytest.mark.parametrize(
+    "schema", [{"type": "string", "maxLength": 3}, {"const": "maxLength"}], ids=json.dumps
+)
+def test_a_schema_with_a_length_is_compiled_once(schema):
+    import xgrammar
+
+    from vllm_overlay_patches.grammar.samples import asking_for
+    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+
+    compiles = []
+
+    def counted(compile_):
+        return lambda *args, **kwargs: compiles.append(1) or compile_(*args, **kwargs)
+
+    for name in ("compile_json_schema", "compile_grammar"):
+        setattr(xgrammar.GrammarCompiler, name, counted(getattr(xgrammar.GrammarCompiler, name)))
+    assert ScriptedEngine().compile_grammar(asking_for(json=schema)) and len(compiles) == 1
+
+
+def test_a_slow_grammar_of_a_later_turn_holds_up_neither_admission_nor_other_requests():
+    from vllm.sampling_params import SamplingParams
+    from vllm.v1.request import Request
+    from vllm.v1.structured_output.backend_xgrammar import XgrammarBackend
+
+    from vllm_overlay_patches.grammar.samples import CHATTER, answer_in, asking_for
+    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine, admit
+    from vllm_overlay_patches.stand_ins.model import STOP, encode
+
+    engine, gate = ScriptedEngine(), threading.Event()
+    engine.add(asking_for(regex="a"), [*encode("x"), STOP], "session")
+    engine.run()
+    manager = engine.scheduler.structured_output_manager
+    compile_ = XgrammarBackend.compile_grammar
+    XgrammarBackend.compile_grammar = lambda *args, **kwargs: gate.wait(20) and compile_(*args, **kwargs)
+    turn = Request.from_engine_core_request(admit(engine.processor, asking_for(regex="b")), None)
+    turn.request_id, turn.resumable = "session", True
+    manager.grammar_init(turn)
+    engine.scheduler.add_request(turn)
+    other = engine.add(SamplingParams(max_tokens=2), CHATTER)
+    engine.step(), engine.step()
+    assert other.is_finished() and not turn.structured_output_request._grammar.done()
+    engine.outputs.clear()
+    gate.set()
+    while not turn.structured_output_request.is_grammar_ready:
+        time.sleep(0.01)
+    engine.run()
+    assert answer_in([token for each in engine.outputs for token in each.new_token_ids]) == "b"

@@ -134,13 +134,17 @@ def test_a_token_outside_the_grammar_ends_the_request(backend, options, reason):
     assert reason_given(engine, request).startswith(f"vllm-overlay {reason}")
 
 
-def outputs_with_a_bad_logprob(victim, bystander):
-    import numpy as np
-    from vllm.v1.engine import EngineCoreOutput
-    from vllm.v1.outputs import LogprobsLists
+def test_a_stop_token_outside_the_grammar_is_no_answer():
+    """Older releases let go of the request before they advance its grammar."""
+    from vllm_overlay_patches.grammar.samples import asking_for
+    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+    from vllm_overlay_patches.stand_ins.model import STOP
 
-    logprobs = LogprobsLists(np.array([[9, -1]]), np.array([[-1.0, -2.0]]), np.array([1]))
-    return [EngineCoreOutput(victim, [9], logprobs), EngineCoreOutput(bystander, [9])]
+    engine = ScriptedEngine()
+    sample = engine.sample
+    engine.sample = lambda plan, _masks: sample(plan, None)
+    request = engine.generate(asking_for(regex="[0-9]+"), [STOP])
+    assert reason_given(engine, request) == "vllm-overlay contained: the grammar rejected a sampled token"
 
 
 def test_a_client_that_waits_is_given_the_error_and_the_engine_is_told():
@@ -154,7 +158,7 @@ def test_a_client_that_waits_is_given_the_error_and_the_engine_is_told():
     processor = front_end.output_processor(engine)
     queues = [RequestOutputCollector(params.output_kind, name) for name in "ab"]
     victim, bystander = (front_end.expect(engine, processor, params, queue) for queue in queues)
-    result = processor.process_outputs(outputs_with_a_bad_logprob(victim, bystander))
+    result = front_end.process_logprobs(processor, {victim: -1, bystander: 20})
     assert result.reqs_to_abort == [victim] and list(processor.request_states) == [bystander]
     assert asyncio.run(queues[1].get()).outputs[0].token_ids == [9]
     with pytest.raises(RuntimeError, match="while building its output"):
@@ -172,3 +176,41 @@ def test_a_load_alone_still_frees_its_blocks_when_it_ends():
     reproduction.SlowConnector.saves = False
     reproduction.abort_then((), (reproduction.LOAD,))
     assert tally.unsent == {("kv-abort-race", "contained"): 1}
+
+
+@pytest.mark.parametrize("parser", ["", "deepseek_r1"])
+@pytest.mark.parametrize("overlapped", [False, True])
+def test_a_request_whose_grammar_did_not_compile_never_reaches_the_model(parser, overlapped):
+    from vllm_overlay_patches.grammar.samples import CHATTER, asking_for
+    from vllm_overlay_patches.requests.containment.outputs import reason_in
+    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+
+    engine = ScriptedEngine(parser=parser, overlapped=overlapped)
+    type(engine.compile_grammar(asking_for())).__init__ = lambda *_, **__: 1 / 0
+    request = engine.generate(asking_for(max_tokens=3), CHATTER)
+    (output,) = (each for each in engine.outputs if each.request_id == request.request_id)
+    assert (str(output.finish_reason), request.num_computed_tokens) == ("error", 0)
+    assert "division by zero" in (output.error.message if hasattr(output, "error") else reason_in(output))
+
+
+@pytest.mark.parametrize("method", ["fill_next_token_bitmask", "accept_token"])
+def test_ending_a_request_moves_no_other_output(method):
+    """From 0.36, a batch's logprobs are matched to its outputs by position."""
+    from vllm_overlay_patches.requests.containment import reproduction
+
+    engine, requests = batch()
+    reproduction.break_matcher(requests[1], method, reproduction.Injected())
+    engine.outputs.clear()
+    engine.step()
+    order = [0, 1, 2] if method == "accept_token" else [0, 2, 1]  # vLLM has no output for one that has ended
+    assert [each.request_id for each in engine.outputs[:3]] == [requests[each].request_id for each in order]
+
+
+def test_two_engines_in_one_process_each_end_their_own_request():
+    from vllm_overlay_patches.requests.containment import reproduction
+
+    (engine, (victim, *others)), (neighbour, _) = batch(), batch()
+    reproduction.break_matcher(victim, "fill_next_token_bitmask", reproduction.Injected())
+    sample = engine.sample
+    engine.sample = lambda *step: neighbour.step() or sample(*step)
+    reproduction.ends_alone(engine, victim, others)

@@ -7,7 +7,7 @@ import importlib
 from itertools import chain, takewhile
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target
+from vllm_overlay import NotFound, NotNeeded, Target
 from vllm_overlay.target import Function
 from vllm_overlay_patches.grammar.drafts.reasoning import answer_start, has_reasoner, is_reasoning
 
@@ -16,8 +16,10 @@ _PADDING = -1
 
 def mend_drafts(target: Target) -> None:
     manager = importlib.import_module("vllm.v1.structured_output").StructuredOutputManager
-    if not hasattr(manager, "should_advance"):
+    if hasattr(manager, "accept_tokens"):
         raise NotNeeded("this release finds where the grammar starts within a draft")
+    if not hasattr(manager, "should_advance"):
+        raise NotFound("the grammar manager has no should_advance")
     for name in ("update_draft_token_ids", "update_draft_token_ids_in_output"):
         if target.has(f"Scheduler.{name}"):
             target.wrap(f"Scheduler.{name}", _with_valid_drafts, ["self", "draft_token_ids"])
@@ -27,6 +29,7 @@ def mend_drafts(target: Target) -> None:
         _feeding_the_answer,
         ["self", "scheduler_output", "model_runner_output"],
     )
+    target.watch_subclasses("Scheduler")
 
 
 def _unpadded(tokens: list[int]) -> list[int]:

@@ -6,10 +6,7 @@ PATCH = Patch(
     summary="each turn of a streaming-input request gets a fresh grammar",
     symptoms=("Unexpected: grammar rejected tokens",),
     since="0.15.0",
-    hooks=[
-        Hook("vllm.v1.core.sched.scheduler", f"{__package__}.fix:renew_each_turn"),
-        Hook("vllm.v1.structured_output", f"{__package__}.fix:compile_before_the_turn"),
-    ],
+    hooks=[Hook("vllm.v1.core.sched.scheduler", f"{__package__}.fix:renew_each_turn")],
     reproduction=f"{__package__}.reproduction:CASES",
     preload="vllm_overlay_patches.stand_ins:prepare",
 )

@@ -1,9 +1,9 @@
 """Each turn arrives as a request with its own grammar, of which the scheduler keeps only the parameters."""
 
-import concurrent.futures
+from functools import partial
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target
+from vllm_overlay import NotFound, Target
 from vllm_overlay.target import Function
 
 _NEW_TURN = "Scheduler._update_request_as_session"
@@ -15,27 +15,14 @@ _BEGUN = "_overlay_turns_begun"
 
 def renew_each_turn(target: Target) -> None:
     if not target.has(_NEW_TURN):
-        raise NotNeeded("this release has no streaming input")
+        raise NotFound(f"there is no {_NEW_TURN}")
     target.wrap("Scheduler.add_request", _keeping_the_grammar, ["self", "request"])
     target.wrap(_NEW_TURN, _noting_the_turn, ["self", "session", "update"])
-    target.wrap("Scheduler.schedule", _with_new_grammars, ["self"])
+    statuses = target.get("RequestStatus")
+    compiling = getattr(statuses, "WAITING_FOR_FSM", None) or statuses.WAITING_FOR_STRUCTURED_OUTPUT_GRAMMAR
+    target.wrap("Scheduler.schedule", partial(_with_new_grammars, statuses.WAITING, compiling), ["self"])
     target.add(f"Scheduler.{_BEGUN}", ())
-
-
-def compile_before_the_turn(target: Target) -> None:
-    """A later turn does not queue for its grammar. This waits in the input thread, not the scheduler's."""
-
-    def waiting(stock_init: Function) -> Function:
-        def grammar_init(self: Any, request: Any) -> None:
-            stock_init(self, request)
-            if getattr(request, "resumable", False) and request.structured_output_request:
-                compiling = request.structured_output_request._grammar
-                if isinstance(compiling, concurrent.futures.Future):
-                    compiling.result()  # an error here ends that request alone
-
-        return grammar_init
-
-    target.wrap("StructuredOutputManager.grammar_init", waiting, ["self", "request"])
+    target.watch_subclasses("Scheduler")
 
 
 def _keeping_the_grammar(stock_add: Function) -> Function:
@@ -62,11 +49,13 @@ def _noting_the_turn(stock_update: Function) -> Function:
     return _update_request_as_session
 
 
-def _with_new_grammars(stock_schedule: Function) -> Function:
+def _with_new_grammars(waiting: Any, compiling: Any, stock_schedule: Function) -> Function:
     def schedule(self: Any, *args: Any, **kwargs: Any) -> Any:
         if self._overlay_turns_begun:
             for session, structured in vars(self).pop(_BEGUN):
                 session.structured_output_request = structured
+                if structured is not None and session.status == waiting:
+                    session.status = compiling  # vLLM then treats the grammar as it does a new request's
         return stock_schedule(self, *args, **kwargs)
 
     return schedule

@@ -17,11 +17,13 @@ PATCH = Patch(
             "vllm.entrypoints.openai.completion.serving",
             f"{__package__}.fix:default_null_max_tokens",
             optional=True,
+            found_in="0.18-0.23",
         ),
         Hook(
             "vllm.v1.structured_output.backend_xgrammar",
             f"{__package__}.null_patterns:keep_from_xgrammar",
             optional=True,
+            found_in="-",
         ),
     ],
     reproduction=f"{__package__}.reproduction:CASES",

@@ -7,7 +7,7 @@ from typing import Any
 from vllm_overlay import NotNeeded, Target, warn_once
 from vllm_overlay.errors import describe
 from vllm_overlay.target import Function
-from vllm_overlay_patches.requests import tally
+from vllm_overlay_patches.requests import refusal
 from vllm_overlay_patches.requests.checks import rules
 
 _REMOTE = "_overlay_engine_is_remote"
@@ -16,8 +16,12 @@ _REMOTE = "_overlay_engine_is_remote"
 def check_at_admission(target: Target) -> None:
     target.wrap("InputProcessor._validate_params", _checked_as_given, ["self", "params"])
     target.wrap(
-        "InputProcessor.process_inputs", _checked_when_final, ["self", "request_id", "prompt", "params"]
+        "InputProcessor.process_inputs",
+        refusal.then_checking(_check_when_final),
+        ["self", "request_id", "prompt", "params"],
     )
+    if getattr(importlib.import_module("vllm.envs"), "VLLM_USE_RUST_FRONTEND", False):
+        warn_once("vLLM's Rust front end does not go through request-checks, so its requests are not checked")
 
 
 def note_the_engine_is_remote(target: Target) -> None:
@@ -65,16 +69,11 @@ def _checked_as_given(stock_validate: Function) -> Function:
     return _validate_params
 
 
-def _checked_when_final(stock_process: Function) -> Function:
-    def process_inputs(self: Any, *args: Any, **kwargs: Any) -> Any:
-        request = stock_process(self, *args, **kwargs)
-        _refuse(rules.in_values(request, self.vllm_config))
-        _refuse(rules.in_lengths(request, self.vllm_config))
-        if hasattr(self, _REMOTE) or importlib.import_module("vllm.envs").VLLM_ENABLE_V1_MULTIPROCESSING:
-            _refuse(rules.in_transport(request))
-        return request
-
-    return process_inputs
+def _check_when_final(processor: Any, request: Any) -> None:
+    _refuse(rules.in_values(request, processor.vllm_config))
+    _refuse(rules.in_lengths(request, processor.vllm_config))
+    if hasattr(processor, _REMOTE) or importlib.import_module("vllm.envs").VLLM_ENABLE_V1_MULTIPROCESSING:
+        _refuse(rules.in_transport(request))
 
 
 def _refuse(problems: Iterator[rules.Problem]) -> None:
@@ -84,7 +83,5 @@ def _refuse(problems: Iterator[rules.Problem]) -> None:
         warn_once(f"request-checks could not check a request: {describe(error)}")
         return
     if problem:
-        tally.count("request-checks", tally.REFUSED)
         parameter, complaint = problem
-        refusal = importlib.import_module("vllm.exceptions").VLLMValidationError
-        raise refusal(f"{parameter} {complaint}.", parameter=parameter)
+        refusal.refuse("request-checks", parameter, f"{parameter} {complaint}.")

@@ -6,16 +6,16 @@ import importlib
 import json
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target
+from vllm_overlay import NotFound, Target
 from vllm_overlay.target import Function
-from vllm_overlay_patches.requests import tally
+from vllm_overlay_patches.requests import refusal, tally
 
 _VALIDATE = "validate_xgrammar_grammar"
 
 
 def keep_from_xgrammar(target: Target) -> None:
     if not target.has(_VALIDATE):
-        raise NotNeeded("this release validates grammars elsewhere")
+        raise NotFound(f"there is no {_VALIDATE}")
     target.wrap(_VALIDATE, _checked_first)
 
 
@@ -25,9 +25,9 @@ def _checked_first(stock_validate: Function) -> Function:
         if _has_null_pattern(constraint) and _xgrammar_cuts_short():
             if getattr(constraint, "_backend", None) != "auto":  # which turns to guidance on this error
                 tally.count("request-checks", tally.REFUSED)
-            raise importlib.import_module("vllm.exceptions").VLLMValidationError(
+            raise refusal.validation_error(
+                "structured_outputs",
                 "structured_outputs has a pattern with a null character, which this xgrammar cannot read.",
-                parameter="structured_outputs",
             )
         return stock_validate(sampling_params, *args, **kwargs)
 

@@ -2,7 +2,9 @@
 
 import functools
 import importlib
+import math
 from collections.abc import Iterable, Iterator
+from itertools import compress
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,6 +16,9 @@ Problem = tuple[str, str]
 _SENT_BESIDE_PARAMS = ("request_id", "cache_salt", "priority", "trace_headers")
 # Logits are scaled by these in float32, and must stay finite.
 _LARGEST_FACTOR = 1e35
+_LARGEST_FLOAT32 = 3.4e38
+_MAKE_NAN = ("structured_outputs", "allowed_token_ids", "bad_words", "min_tokens", "logprob_token_ids")
+_EMBEDDING_PADDING = 64
 
 
 def in_bad_words(params: Any, tokenizer: Any) -> Iterator[Problem]:
@@ -27,22 +32,47 @@ def in_bad_words(params: Any, tokenizer: Any) -> Iterator[Problem]:
 def in_values(request: Any, config: Any) -> Iterator[Problem]:
     """Each of these indexes outside a tensor, which on a GPU ends the engine, or turns the logits to NaN."""
     size = config.model_config.get_vocab_size()
-    if prompt := request.prompt_token_ids:
-        # An image's placeholders may lie beyond the embeddings, and so may a LoRA's own tokens.
-        may_exceed = config.model_config.is_multimodal_model or request.lora_request
-        if min(prompt) < 0 or (not may_exceed and max(prompt) >= size):
-            yield from _outside("prompt", prompt, size)
+    yield from _in_prompt(request, config, size)
     if (params := request.sampling_params) is None:
         return
     if params.min_tokens:  # only then are they looked up
         yield from _outside("stop_token_ids", params.all_stop_token_ids, size)
     for name in ("allowed_token_ids", "logprob_token_ids"):
         yield from _outside(name, getattr(params, name, None) or (), size)
-    for name, least in (("temperature", 0), ("repetition_penalty", 1 / _LARGEST_FACTOR)):
-        if not least <= (value := getattr(params, name)) <= _LARGEST_FACTOR:
-            yield name, f"is {value}, and must be between {least:g} and {_LARGEST_FACTOR:g}"
-    if any(bias != bias or bias > _LARGEST_FACTOR for bias in (params.logit_bias or {}).values()):
-        yield "logit_bias", f"holds a bias that is not a number, or is over {_LARGEST_FACTOR:g}"
+    if not 0 <= params.temperature <= _LARGEST_FLOAT32:
+        yield "temperature", f"is {params.temperature}, and must be between 0 and {_LARGEST_FLOAT32:.2g}"
+    # Greedy sampling copes with infinite logits, unless a mask or a softmax turns them to NaN.
+    fragile = params.logprobs is not None or any(getattr(params, name, None) for name in _MAKE_NAN)
+    largest = math.inf if params.sampling_type.name == "GREEDY" and not fragile else _LARGEST_FACTOR
+    if not 1 / largest <= (penalty := params.repetition_penalty) <= largest:
+        yield "repetition_penalty", f"is {penalty}, and must be between {1 / largest:g} and {largest:g}"
+    if not all(bias <= largest for bias in (params.logit_bias or {}).values()):
+        yield "logit_bias", f"holds a bias that is not a number, or is over {largest:g}"
+
+
+def _in_prompt(request: Any, config: Any, size: int) -> Iterator[Problem]:
+    prompt = request.prompt_token_ids
+    if not prompt or size <= 0 or (min(prompt) >= 0 and max(prompt) < size):
+        return
+    looked_up = list(
+        getattr(request, "prompt_is_token_ids", None) or [request.prompt_embeds is None] * len(prompt)
+    )
+    for place in (feature.mm_position for feature in request.mm_features or ()):
+        looked_up[place.offset : place.offset + place.length] = [False] * place.length
+    rows = _embedding_rows(request, config, size)
+    yield from _outside(
+        "prompt", (each for each in compress(prompt, looked_up) if not 0 <= each < rows), size
+    )
+
+
+def _embedding_rows(request: Any, config: Any, size: int) -> float:
+    """A tokenizer may know more tokens than the model. Stock serves those that index no tensor's end."""
+    if config.model_config.is_multimodal_model or request.lora_request:  # they may bring rows of their own
+        return math.inf
+    params = request.sampling_params
+    if params and (params.repetition_penalty != 1 or params.presence_penalty or params.frequency_penalty):
+        return size
+    return math.inf if config.parallel_config.tensor_parallel_size > 1 else size + -size % _EMBEDDING_PADDING
 
 
 def in_lengths(request: Any, config: Any) -> Iterator[Problem]:

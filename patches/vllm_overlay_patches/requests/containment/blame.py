@@ -10,6 +10,8 @@ from vllm_overlay_patches.requests import tally
 PATCH = "request-containment"
 # A request that ends in an error carries its reason as `stop_reason`, after one of these.
 CLIENTS_FAULT, SERVERS_FAULT = "vllm-overlay refused: ", "vllm-overlay contained: "
+# An output that vLLM made keeps its own `stop_reason`, and carries ours under this key of `trace_headers`.
+REASON_HEADER = "vllm-overlay-reason"
 
 _FATAL_TYPES = {"MemoryError", "OutOfMemoryError", "AcceleratorError", "DistError", "EngineDeadError"}
 _FATAL_WORDS = ("CUDA error", "HIP error", "NCCL", "UR_RESULT_ERROR", "out of memory", "std::bad_alloc")

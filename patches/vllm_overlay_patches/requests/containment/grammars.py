@@ -1,4 +1,4 @@
-"""Catches what goes wrong in compiling or advancing a grammar, for the scheduler to end that request."""
+"""Catches what goes wrong in advancing a grammar, for the scheduler to end that request."""
 
 import contextlib
 import importlib
@@ -6,12 +6,8 @@ from typing import Any
 
 from vllm_overlay import NotNeeded, Target
 from vllm_overlay.target import Function
-from vllm_overlay_patches.requests.containment import blame
+from vllm_overlay_patches.requests.containment.ledger import Unusable, contain, note_refusal, open_ledgers
 
-failed: dict[str, str] = {}
-"""Why each of these requests must end."""
-refused: set[str] = set()
-"""The requests whose grammar has turned down a token."""
 # With any other, a vendor or a later release has given the manager's `accept_tokens` more to do.
 _NAMES_IN_STOCK_ADVANCE = {
     *("use_structured_output", "structured_output_request", "grammar", "reasoning_ended", "request_id"),
@@ -20,28 +16,8 @@ _NAMES_IN_STOCK_ADVANCE = {
 }
 
 
-class Unusable(Exception):
-    """The client's grammar is at fault."""
-
-
-class Uncompiled:
-    """Stands where the grammar would, so that its request fails on first using it."""
-
-    def __init__(self, error: BaseException) -> None:
-        self._error = error
-
-    def _fail(self, *_: Any) -> Any:
-        raise Unusable(" ".join(str(self._error).split())) from self._error
-
-    accept_tokens = validate_tokens = fill_bitmask = is_terminated = rollback = _fail
-
-
 def guard_manager(target: Target) -> None:
     manager = "StructuredOutputManager"
-    # Where an output can carry an error, vLLM tells the client of a failed compile by itself.
-    if "error" not in importlib.import_module("vllm.v1.engine").EngineCoreOutput.__struct_fields__:
-        target.wrap(f"{manager}._create_grammar", _deferring_failure)
-        target.get("StructuredOutputGrammar").register(Uncompiled)  # the scheduler asserts the type
     if target.has(f"{manager}.accept_tokens"):
         target.wrap(f"{manager}.accept_tokens", _guarded_advance, ["self", "request", "new_token_ids"])
     else:
@@ -64,7 +40,7 @@ def guard_guidance(target: Target) -> None:
     def raising(stock_fill: Function) -> Function:
         def fill_bitmask(self: Any, bitmask: Any, idx: int) -> None:
             stock_fill(self, bitmask, idx)
-            if self.printed_error:
+            if self.printed_error and open_ledgers:
                 raise Unusable(self.ll_matcher.get_error().partition("\n")[0])
 
         return fill_bitmask
@@ -75,35 +51,14 @@ def guard_guidance(target: Target) -> None:
         guard_backend(target)
 
 
-def note_failure(request_id: str, doing: str, error: BaseException) -> None:
-    if not blame.is_one_requests(error):
-        raise error
-    reason = blame.report(request_id, doing, error)
-    if isinstance(error, Unusable):
-        reason = f"{blame.CLIENTS_FAULT}the grammar cannot be used: {error}"
-    failed.setdefault(request_id, reason)
-
-
-def _deferring_failure(stock_create: Function) -> Function:
-    def _create_grammar(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return stock_create(*args, **kwargs)
-        except BaseException as error:
-            if not blame.is_one_requests(error):
-                raise
-            return Uncompiled(error)
-
-    return _create_grammar
-
-
 def guarded_accept(stock_accept: Function) -> Function:
     def accept_tokens(self: Any, request_id: str, tokens: list[int]) -> bool:
         try:
             if stock_accept(self, request_id, tokens):
                 return True
         except BaseException as error:
-            note_failure(request_id, "advancing its grammar", error)
-        refused.add(request_id)
+            contain(request_id, "advancing its grammar", error)
+        note_refusal(request_id)
         return False
 
     return accept_tokens
@@ -115,6 +70,8 @@ def _guarded_advance(stock_accept: Function) -> Function:
     may_skip = code is not None and not code.co_freevars and set(code.co_names) <= _NAMES_IN_STOCK_ADVANCE
 
     def accept_tokens(self: Any, request: Any, new_token_ids: list[int]) -> bool:
+        if not open_ledgers:
+            return bool(stock_accept(self, request, new_token_ids))
         try:
             structured = request.structured_output_request
             if may_skip and structured is None:
@@ -125,8 +82,8 @@ def _guarded_advance(stock_accept: Function) -> Function:
             elif stock_accept(self, request, new_token_ids):
                 return True
         except BaseException as error:
-            note_failure(request.request_id, "advancing its grammar", error)
-        refused.add(request.request_id)
+            contain(request.request_id, "advancing its grammar", error)
+        note_refusal(request.request_id)
         return False
 
     return accept_tokens
@@ -144,7 +101,7 @@ def _guarding_the_reasoner(stock_init: Function) -> Function:
             try:
                 return type(self).should_advance(self, request, *args, **kwargs)
             except BaseException as error:
-                note_failure(request.request_id, "looking for the end of its reasoning", error)
+                contain(request.request_id, "looking for the end of its reasoning", error)
                 return False
 
         self.should_advance = should_advance

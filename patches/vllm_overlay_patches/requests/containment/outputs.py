@@ -9,6 +9,7 @@ from vllm_overlay.target import Function
 from vllm_overlay_patches.requests.containment import blame
 
 _PROCESS = "OutputProcessor.process_outputs"
+_NO_REQUEST = "vllm-overlay passed over"
 # What the loop had done when it raised is read from its frame, so that the usual case costs nothing.
 _PROGRESS = ("engine_core_output", "request_outputs", "reqs_to_abort")
 
@@ -23,7 +24,7 @@ def guard_outputs(target: Target) -> None:
             done: list[Any] = []
             to_abort: list[str] = []
             for output in engine_core_outputs:
-                if output.stop_reason:
+                if output.finish_reason is not None:
                     to_abort += _pass_on_refusal(self, output)
             while True:
                 try:
@@ -37,7 +38,9 @@ def guard_outputs(target: Target) -> None:
                     done += built
                     to_abort += stopped + _end(self, culprit.request_id, error, done)
                     index = next(index for index, each in enumerate(engine_core_outputs) if each is culprit)
-                    engine_core_outputs = engine_core_outputs[index + 1 :]
+                    # The rest keep their places, by which vLLM may find their logprobs.
+                    passed_over = [type(culprit)(_NO_REQUEST, [])] * (index + 1)
+                    engine_core_outputs = [*passed_over, *engine_core_outputs[index + 1 :]]
             result.request_outputs[:0] = done
             result.reqs_to_abort[:0] = to_abort
             return result
@@ -47,9 +50,14 @@ def guard_outputs(target: Target) -> None:
     target.wrap(_PROCESS, guarded, ["self", "engine_core_outputs"])
 
 
+def reason_in(output: Any) -> str:
+    headers = output.trace_headers if str(output.finish_reason) == "error" else None
+    return str((headers or {}).get(blame.REASON_HEADER, output.stop_reason))
+
+
 def _pass_on_refusal(processor: Any, output: Any) -> list[str]:
     """vLLM would answer 500 to any request that the engine ends in an error."""
-    state, reason = processor.request_states.get(output.request_id), str(output.stop_reason)
+    state, reason = processor.request_states.get(output.request_id), reason_in(output)
     if state is None or state.queue is None or not reason.startswith(blame.CLIENTS_FAULT):
         return []
     refusal = importlib.import_module("vllm.exceptions").VLLMValidationError

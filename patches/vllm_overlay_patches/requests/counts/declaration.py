@@ -9,6 +9,7 @@ PATCH = Patch(
         Hook("vllm.v1.engine.output_processor", f"{__package__}.fix:receive_from_engine_core"),
         Hook("vllm.v1.metrics.loggers", f"{__package__}.fix:register_counter"),
     ],
+    kind="feature",
     reproduction=f"{__package__}.reproduction:CASES",
     preload="vllm_overlay_patches.stand_ins:prepare",
 )

@@ -43,6 +43,7 @@ def send_from_engine_core(target: Target) -> None:
         return update_from_output
 
     target.wrap("Scheduler.update_from_output", sending, ["self", "scheduler_output", "model_runner_output"])
+    target.watch_subclasses("Scheduler")
 
 
 def receive_from_engine_core(target: Target) -> None:

@@ -16,6 +16,7 @@ def wait_for_both_transfers(target: Target) -> None:
     target.wrap("Scheduler._connector_finished", _noting_the_save, ["self", "request"])
     target.wrap("Scheduler._free_request", _noting_both, ["self", "request", "delay_free_blocks"])
     target.wrap("Scheduler._free_blocks", _after_the_second, ["self", "request"])
+    target.watch_subclasses("Scheduler")
 
 
 def _noting_the_save(stock_finished: Function) -> Function:

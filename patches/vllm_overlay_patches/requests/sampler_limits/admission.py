@@ -1,16 +1,18 @@
-"""Raises vLLM's own validation error, which its routes turn into HTTP 400, for an oversized request."""
+"""Refuses an oversized request, as early as its size is known."""
 
 import contextlib
 import copy
-import importlib
 from collections.abc import Callable, Sized
 from typing import Any
 
 from vllm_overlay import warn_once
 from vllm_overlay.errors import describe
-from vllm_overlay_patches.requests import tally
+from vllm_overlay_patches.requests import refusal
 from vllm_overlay_patches.requests.sampler_limits.limits import Excess, Limits, first_excess
 from vllm_overlay_patches.requests.sampler_limits.runners import limits_for
+
+# The early check runs on the event loop. Longer lists wait for admission, which tokenizes them anyway.
+_MOST_CHARACTERS_TOKENIZED_EARLY = 4096
 
 
 def check_request(holder: Any, request: Any) -> None:
@@ -26,7 +28,8 @@ def check_params(processor: Any, params: Any) -> None:
 def check_ahead(caller: Any, prompt: object, params: Any) -> None:
     """The whole check, for a request that an engine, or a route with one, will admit later."""
     processor = getattr(getattr(caller, "engine_client", caller), "input_processor", None)
-    _refuse(lambda: _foreseen_excess(processor, prompt, params, tokenize=True))
+    with refusal.taking_back_media(processor, prompt):
+        _refuse(lambda: _foreseen_excess(processor, prompt, params, tokenize=True))
 
 
 def _refuse(find_excess: Callable[[], Excess | None]) -> None:
@@ -36,9 +39,7 @@ def _refuse(find_excess: Callable[[], Excess | None]) -> None:
         warn_once(f"sampler-limits could not check a request: {describe(error)}")
         return
     if excess:
-        tally.count("sampler-limits", tally.REFUSED)
-        refusal = importlib.import_module("vllm.exceptions").VLLMValidationError
-        raise refusal(excess.message, parameter=excess.parameter)
+        refusal.refuse("sampler-limits", excess.parameter, excess.message)
 
 
 def _final_excess(holder: Any, request: Any) -> Excess | None:
@@ -53,8 +54,12 @@ def _foreseen_excess(processor: Any, prompt: object, params: Any, tokenize: bool
         return None
     limits = _limits(processor)
     length = _length(prompt.get("prompt_token_ids")) if isinstance(prompt, dict) else 0
-    excess = first_excess(limits, params, length)
-    may_grow = params.min_tokens or (tokenize and params.bad_words)
+    words = (
+        params.bad_words if params.bad_words and processor.tokenizer is not None else ()
+    )  # or they are ignored
+    excess = first_excess(limits, params, length, len(words))
+    tokenize = tokenize and sum(map(len, words)) <= _MOST_CHARACTERS_TOKENIZED_EARLY
+    may_grow = params.min_tokens or (tokenize and words)
     if excess is None and may_grow and limits.stop_token_ids is not None:
         return first_excess(limits, _completed(processor, params, tokenize), length)
     return excess

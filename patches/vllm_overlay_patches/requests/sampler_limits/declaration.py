@@ -24,6 +24,7 @@ PATCH = Patch(
             "vllm.entrypoints.openai.responses.serving",
             f"{__package__}.fix:refuse_before_streaming_responses",
             optional=True,
+            found_in="0.18-",
         ),
         Hook("vllm.v1.engine.core", f"{__package__}.fix:refuse_in_engine_core"),
     ),

@@ -3,22 +3,15 @@
 import inspect
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target
+from vllm_overlay import NotFound, Target
 from vllm_overlay.target import Function
+from vllm_overlay_patches.requests import refusal
 from vllm_overlay_patches.requests.sampler_limits.admission import check_ahead, check_params, check_request
 from vllm_overlay_patches.requests.sampler_limits.runners import require_readable_limits
 
 
 def refuse_at_admission(target: Target) -> None:
     """Every Python route, and `LLM.generate`, passes through here."""
-
-    def checked(stock_process: Function) -> Function:
-        def process_inputs(self: Any, *args: Any, **kwargs: Any) -> Any:
-            request = stock_process(self, *args, **kwargs)
-            check_request(self, request)
-            return request
-
-        return process_inputs
 
     def checked_early(stock_validate: Function) -> Function:
         def _validate_params(self: Any, params: Any, *args: Any, **kwargs: Any) -> Any:
@@ -30,7 +23,11 @@ def refuse_at_admission(target: Target) -> None:
 
     require_readable_limits()
     target.wrap("InputProcessor._validate_params", checked_early, ["self", "params"])
-    target.wrap("InputProcessor.process_inputs", checked, ["self", "request_id", "prompt", "params"])
+    target.wrap(
+        "InputProcessor.process_inputs",
+        refusal.then_checking(check_request),
+        ["self", "request_id", "prompt", "params"],
+    )
 
 
 def refuse_before_streaming(target: Target) -> None:
@@ -42,7 +39,7 @@ def refuse_before_streaming_responses(target: Target) -> None:
     """The Responses API calls `AsyncLLM.generate` from inside a generator of its own."""
     path = "OpenAIServingResponses._generate_with_builtin_tools"
     if not target.has(path):
-        raise NotNeeded("the Responses API has no generator of its own")
+        raise NotFound(f"there is no {path}")
     _check_when_called(target, path)
 
 

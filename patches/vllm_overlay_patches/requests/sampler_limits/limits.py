@@ -26,9 +26,11 @@ class Excess:
     message: str
 
 
-def first_excess(limits: Limits, params: Any, prompt_length: int) -> Excess | None:
+def first_excess(
+    limits: Limits, params: Any, prompt_length: int, words_to_tokenize: int = 0
+) -> Excess | None:
     """Exact once vLLM has merged in its EOS ids and tokenized the bad words; before that, a lower bound."""
-    for parameter, amount, counted, limit in _measures(limits, params, prompt_length):
+    for parameter, amount, counted, limit in _measures(limits, params, prompt_length, words_to_tokenize):
         if limit is not None and amount > limit:
             return Excess(
                 parameter, f"{parameter} is too large: {amount} {counted}, and the limit is {limit}."
@@ -36,7 +38,9 @@ def first_excess(limits: Limits, params: Any, prompt_length: int) -> Excess | No
     return _seed_excess(limits, params)
 
 
-def _measures(limits: Limits, params: Any, prompt_length: int) -> Iterator[tuple[str, int, str, int | None]]:
+def _measures(
+    limits: Limits, params: Any, prompt_length: int, words: int
+) -> Iterator[tuple[str, int, str, int | None]]:
     if params.logit_bias:
         yield "logit_bias", len(params.logit_bias), "entries", limits.logit_bias
     if params.allowed_token_ids:
@@ -53,8 +57,8 @@ def _measures(limits: Limits, params: Any, prompt_length: int) -> Iterator[tuple
         counted = "token sequences (a word with and without a leading space can be two)"
         yield "bad_words", len(sequences), counted, limits.bad_words
         yield "bad_words", sum(map(len, sequences)), "tokens in all", limits.bad_word_tokens
-    elif params.bad_words:
-        yield "bad_words", len(params.bad_words), "words", limits.bad_words
+    elif words:
+        yield "bad_words", words, "words", limits.bad_words
 
 
 def _seed_excess(limits: Limits, params: Any) -> Excess | None:

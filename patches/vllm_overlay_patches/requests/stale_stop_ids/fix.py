@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target
+from vllm_overlay import NotFound, NotNeeded, Target
 from vllm_overlay.target import Function
 
 _UPDATE = "SamplingParams.update_from_generation_config"
@@ -10,7 +10,9 @@ _SET = "_stop_token_ids_set"
 
 
 def refresh_stop_set(target: Target) -> None:
-    if not target.has(f"SamplingParams.{_SET}") or _SET in target.get(_UPDATE).__code__.co_names:
+    if not target.has(f"SamplingParams.{_SET}"):
+        raise NotFound(f"SamplingParams has no {_SET}")
+    if _SET in target.get(_UPDATE).__code__.co_names:
         raise NotNeeded("this release keeps no stale set of stop tokens")
 
     def refreshing(stock_update: Function) -> Function:
