@@ -25,10 +25,17 @@ def specs_in(group: Any) -> dict[str, Any]:
 
 
 def all_specs_of(group: Any) -> list[Any]:
-    """Including those whose layers are all on other pipeline stages."""
+    """Including those whose layers are all on other pipeline stages, if the group tells of them."""
     if hasattr(group, "distinct_specs"):
         return list(group.distinct_specs)
-    return list(specs_in(group).values()) or [group.kv_cache_spec]
+    return list(specs_in(group).values()) or (
+        [group.kv_cache_spec] if hasattr(group, "kv_cache_spec") else []
+    )
+
+
+def whole_groups(cache: Any) -> list[Any]:
+    """The groups of one stage's cache, in a form that has the other stages' specs too."""
+    return list(getattr(cache, "global_kv_cache_groups", None) or cache.kv_cache_groups)
 
 
 def is_recurrent(spec: Any) -> bool:

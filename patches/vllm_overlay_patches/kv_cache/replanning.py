@@ -10,14 +10,15 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target, warn_once
+from vllm_overlay import NotFound, Target, warn_once
 from vllm_overlay.errors import describe as describe_error
 from vllm_overlay.target import Function
 from vllm_overlay_patches.kv_cache import notes, reports
+from vllm_overlay_patches.kv_cache.companions import missing_companion
 from vllm_overlay_patches.kv_cache.description import describe, resized
 from vllm_overlay_patches.kv_cache.groups import build_groups, read_plan
 from vllm_overlay_patches.kv_cache.planning.checker import first_problem
-from vllm_overlay_patches.kv_cache.planning.geometry import Geometry
+from vllm_overlay_patches.kv_cache.planning.geometry import Geometry, Plan
 from vllm_overlay_patches.kv_cache.planning.packing import roomiest_plans
 from vllm_overlay_patches.kv_cache.planning.sizes import uniform_sizes
 
@@ -33,7 +34,7 @@ _planning: ContextVar[bool] = ContextVar("planning", default=False)
 
 def wrap_planner(target: Target) -> None:
     if not target.has(_SEAM) or target.get(_SEAM).__module__ != target.module.__name__:
-        raise NotNeeded(f"{target.module.__name__} does not plan groups in this release")
+        raise NotFound(f"{target.module.__name__} does not plan groups")
     target.get(_UNIFY)
 
     def replanning(stock_groups: Function) -> Function:
@@ -82,7 +83,7 @@ class _Planning:
             geometry = describe(self.config, self.entries)
             if geometry and (groups := self._repaired(geometry, why)):
                 return groups
-            advice = reports.no_plan(self.config, self.entries, geometry, why)
+            advice = self._why_no_plan(geometry, why)
         except Exception as error:
             advice = f"could not plan the KV cache either: {describe_error(error)}"
         raise type(refusal)(f"{refusal} vllm-overlay {advice}".strip()) from refusal
@@ -96,10 +97,17 @@ class _Planning:
             return self._roomier(geometry, groups) or groups
         if repaired := self._repaired(geometry, f"in vLLM's plan {problem}"):
             return repaired
-        warn_once(reports.no_plan(self.config, self.entries, geometry, problem))
+        warn_once(self._why_no_plan(geometry, problem))
         return groups
 
+    def _why_no_plan(self, geometry: Geometry | None, why: str) -> str:
+        if geometry and (patch := missing_companion(self.config, geometry)):
+            return f"does not plan the KV cache anew ({why}): without {patch}, the text could be wrong."
+        return reports.no_plan(self.config, self.entries, geometry, why)
+
     def _repaired(self, geometry: Geometry, why: str) -> list[Any] | None:
+        if missing_companion(self.config, geometry):
+            return None
         for described, groups in self._repairs(geometry):
             if first_problem(described, read_plan(self.config, groups)) is None:
                 return self._roomier(described, groups) or self._adopted(described, groups, why)
@@ -124,7 +132,9 @@ class _Planning:
         if not (geometry.mixed_pages and single_stage and self.config.kv_transfer_config is None):
             return None
         now = reports.tokens_per_gib(self.config, geometry, read_plan(self.config, groups))
-        for plan in itertools.islice(roomiest_plans(geometry, len(groups)), _PLANS_CHECKED):
+        for plan in itertools.islice(
+            filter(self._can_lay_out, roomiest_plans(geometry, len(groups))), _PLANS_CHECKED
+        ):
             then = reports.tokens_per_gib(self.config, geometry, plan)
             if then <= now or first_problem(geometry, plan):
                 continue
@@ -137,6 +147,11 @@ class _Planning:
             if first_problem(geometry, read_plan(self.config, roomier)) is None:
                 return self._adopted(geometry, roomier, f"kv-capacity fits {figures}")
         return None
+
+    def _can_lay_out(self, plan: Plan) -> bool:
+        """Not every release that can describe groups with unlike pages will overlay them."""
+        pages = {page for group in plan.groups for page in group.pages.values()}
+        return len(pages) == 1 or len(plan.groups) == 1 or hasattr(self.module, "_overlaid_layers_match")
 
     def _adopted(self, geometry: Geometry, groups: list[Any], why: str) -> list[Any]:
         notes.mark_replanned(groups)

@@ -60,7 +60,7 @@ def _add_notes(config: Any, rank: int, entries: dict[str, Any]) -> None:
 
 def _adopting_blocks(stock_initialize: Function) -> Function:
     def initialize_from_config(self: Any, kv_cache_configs: list[Any], *args: Any, **kwargs: Any) -> Any:
-        groups = kv_cache_configs[self.global_rank].kv_cache_groups
+        groups = notes.whole_groups(kv_cache_configs[self.global_rank])
         if notes.is_replanned(groups) or any(map(_lacks_attention, kv_cache_configs)):
             _adopt(self.vllm_config.cache_config, groups)
         return stock_initialize(self, kv_cache_configs, *args, **kwargs)
@@ -70,8 +70,8 @@ def _adopting_blocks(stock_initialize: Function) -> Function:
 
 def _lacks_attention(stage: Any) -> bool:
     """A pipeline stage with none of a hybrid's attention layers never had its block size aligned."""
-    groups = stage.kv_cache_groups
-    own = [spec for group in groups for spec in notes.specs_in(group).values()]
+    groups = notes.whole_groups(stage)
+    own = [spec for group in stage.kv_cache_groups for spec in notes.specs_in(group).values()]
     hybrid = not all(notes.is_recurrent(spec) for group in groups for spec in notes.all_specs_of(group))
     return hybrid and bool(own) and all(map(notes.is_recurrent, own))
 

@@ -1,5 +1,7 @@
 """Plans through vLLM's real planner, tensor views and cache manager, over a pretend CUDA device."""
 
+import os
+
 import pytest
 
 from tests.support.kv_plans import assert_usable, outline, qwen, random_hybrid, stand_in, start
@@ -96,3 +98,15 @@ def test_a_fault_in_our_review_leaves_vllm_its_own_plan():
         engine = start("default", qwen(8, 2, 32))
     assert outline(engine) == outline(start("stock", qwen(8, 2, 32)))
     assert sum("could not review the KV cache plan" in line for line in warnings) == 1
+
+
+@pytest.mark.releases("0.19.0")
+@pytest.mark.parametrize("companion", ["kv-draft-blocks", "kv-prefix-state"])
+def test_without_the_patch_that_keeps_it_right_a_model_is_refused_as_on_stock(companion):
+    drafter = stand_in("kv_engine").save_model(stand_in("kv_models").llama(1, 8, 128))
+    drafts = {"method": "draft_model", "model": drafter, "num_speculative_tokens": 3}
+    arguments = {"model": qwen(8, 2, 32), "extra": [(1, 8)], "speculative_config": drafts}
+    assert start("default", **arguments).tokens()
+    os.environ["VLLM_OVERLAY_DISABLE"] = companion
+    with pytest.raises((NotImplementedError, AssertionError), match=f"without {companion}"):
+        start("default", **arguments)

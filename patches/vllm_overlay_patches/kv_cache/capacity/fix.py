@@ -2,7 +2,7 @@
 
 import importlib
 
-from vllm_overlay import NotNeeded, Target
+from vllm_overlay import NotFound, Target
 from vllm_overlay_patches.kv_cache import replanning, workers
 
 
@@ -19,4 +19,4 @@ def take_part(target: Target) -> None:
 
 def _require_mixed_pages() -> None:
     if not hasattr(importlib.import_module("vllm.v1.kv_cache_interface"), "KVCacheLayerConfig"):
-        raise NotNeeded("this release's groups cannot express such plans")
+        raise NotFound("this release's groups cannot express such plans")

@@ -6,7 +6,7 @@ Groups overlay each other in memory, so the drafter's keys and values land on wh
 import copy
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target
+from vllm_overlay import NotFound, Target
 from vllm_overlay.target import Function
 
 _BUILD = "GPUModelRunner._build_attention_metadata"
@@ -15,7 +15,7 @@ _DRAFTER = "DraftModelProposer"
 
 def use_own_table(target: Target) -> None:
     if not target.has(_DRAFTER):
-        raise NotNeeded("this release has no separate draft models")
+        raise NotFound(f"the runner has no {_DRAFTER}")
     draft_model = target.get(_DRAFTER)
 
     def with_own_table(stock_build: Function) -> Function:
@@ -28,6 +28,7 @@ def use_own_table(target: Target) -> None:
         return _build_attention_metadata
 
     target.wrap(_BUILD, with_own_table, ["self", "num_tokens", "num_reqs"])
+    target.watch_subclasses("GPUModelRunner")
 
 
 def _in_own_group(runner: Any, metadata: Any, slot_mappings: dict[int, Any]) -> Any:

@@ -20,10 +20,20 @@ PATCH = Patch(
         for number in (38979, 43626, 46480, 42927, 51752, 55622)
     ),
     hooks=[
-        Hook("vllm.v1.core.kv_cache_utils", f"{_FAMILY}.replanning:wrap_planner"),
-        Hook("vllm.v1.core.kv_cache_planning", f"{_FAMILY}.replanning:wrap_planner", optional=True),
+        Hook("vllm.v1.core.kv_cache_utils", f"{_FAMILY}.replanning:wrap_planner", found_in="-0.32"),
+        Hook(
+            "vllm.v1.core.kv_cache_planning",
+            f"{_FAMILY}.replanning:wrap_planner",
+            optional=True,
+            found_in="0.33-",
+        ),
         Hook("vllm.v1.worker.worker_base", f"{_FAMILY}.workers:take_part"),
-        Hook("vllm.v1.worker.gpu.attn_utils", f"{__package__}.fix:divide_padding", optional=True),
+        Hook(
+            "vllm.v1.worker.gpu.attn_utils",
+            f"{__package__}.fix:divide_padding",
+            optional=True,
+            found_in="0.24-0.28",
+        ),
     ],
     reproduction=f"{__package__}.reproduction:CASES",
     preload="vllm_overlay_patches.stand_ins:prepare_kv_planning",

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target
+from vllm_overlay import NotFound, Target
 from vllm_overlay.target import Function
 
 _RESHAPE = "_reshape_attention_kv_cache"
@@ -12,7 +12,7 @@ _PARAMETERS = ["kv_raw_tensor", "kv_cache_spec", "kv_cache_shape", "kv_cache_str
 
 def divide_padding(target: Target) -> None:
     if not target.has(_RESHAPE):
-        raise NotNeeded("this release does not make views of padded pages here")
+        raise NotFound(f"there is no {_RESHAPE}")
     target.wrap(_RESHAPE, _with_divided_padding, _PARAMETERS)
 
 

@@ -14,6 +14,7 @@ PATCH = Patch(
             "vllm.v1.worker.gpu.model_states.mamba_hybrid",
             f"{__package__}.fix:resume_from_state_block",
             optional=True,
+            found_in="0.25-0.34",
         ),
     ],
     reproduction=f"{__package__}.reproduction:CASES",

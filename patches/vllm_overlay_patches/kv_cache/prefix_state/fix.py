@@ -6,9 +6,10 @@ which the engine has set to the smallest block of any group.
 
 import copy
 import importlib
+import inspect
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target
+from vllm_overlay import NotFound, NotNeeded, Target
 from vllm_overlay.target import Function
 from vllm_overlay_patches.kv_cache import notes
 
@@ -50,11 +51,12 @@ class _Grid:
 
 def split_on_state_blocks(target: Target) -> None:
     if not target.has(_SPLIT):
-        raise NotNeeded("this release does not cache recurrent states at the ends of steps")
+        raise NotFound(f"there is no {_SPLIT}")
     managers = importlib.import_module("vllm.v1.core.single_type_kv_cache_manager")
-    if hasattr(managers.MambaManager, "_record_mid_block_states"):
+    if "_mid_block_states" in inspect.unwrap(managers.MambaManager.__init__).__code__.co_names:
         raise NotNeeded("a state saved in the middle of a block is never cached as the block's")
     target.wrap(_SPLIT, _on_state_blocks, _SPLIT_PARAMETERS)
+    target.watch_subclasses("Scheduler")
 
 
 def _on_state_blocks(stock_split: Function) -> Function:
@@ -67,26 +69,27 @@ def _on_state_blocks(stock_split: Function) -> Function:
         *args: Any,
         **kwargs: Any,
     ) -> int:
-        grid = self.__dict__.get(_GRID) or self.__dict__.setdefault(_GRID, _Grid(self))
-        count: int = stock_split(
-            grid if grid.differs else self,
-            request,
-            num_new_tokens,
-            num_new_local_computed_tokens,
-            num_external_computed_tokens,
-            *args,
-            **kwargs,
-        )
+        counts = (num_new_tokens, num_new_local_computed_tokens, num_external_computed_tokens)
+
+        def split(scheduler: Any) -> int:
+            return stock_split(scheduler, request, *counts, *args, **kwargs)  # type: ignore[no-any-return]
+
         start = request.num_computed_tokens + num_new_local_computed_tokens + num_external_computed_tokens
-        if grid.stops_by_itself or start >= max(request.num_prompt_tokens, request.num_tokens - 1):
-            return count
-        return min(count, -start % grid.state_block or count)
+        # One token crosses no block's end. The rest of such a row is drafts or padding, and must stay whole.
+        if start >= request.num_tokens - 1 or not hasattr(self, "kv_cache_config"):
+            return split(self)
+        grid = self.__dict__.get(_GRID) or self.__dict__.setdefault(_GRID, _Grid(self))
+        # Beside running requests, a step may never have room for a whole recurrent block.
+        count = (split(grid) if grid.differs else 0) or split(self)
+        return count if grid.stops_by_itself else min(count, -start % grid.state_block or count)
 
     return _mamba_block_aligned_split
 
 
 def resume_from_state_block(target: Target) -> None:
-    used = target.get(_ADD_REQUEST).__code__.co_names if target.has(_ADD_REQUEST) else ()
+    if not target.has(_ADD_REQUEST):
+        raise NotFound(f"there is no {_ADD_REQUEST}")
+    used = target.get(_ADD_REQUEST).__code__.co_names
     if not {"_align_mode", "_mamba_state_idx_gpu", "block_size"} <= set(used):
         raise NotNeeded("the runner finds a request's state by the recurrent block")
     target.wrap(_ADD_REQUEST, _finding_the_state_block, ["self", "req_index", "new_req_data"])

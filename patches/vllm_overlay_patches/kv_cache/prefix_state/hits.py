@@ -15,7 +15,7 @@ _FIND = "HybridKVCacheCoordinator.find_longest_cache_hit"
 
 def shorten_every_group(target: Target) -> None:
     managers = importlib.import_module("vllm.v1.core.single_type_kv_cache_manager")
-    if hasattr(managers.FullAttentionManager, "retains_longer_hit") or not target.has(_FIND):
+    if hasattr(managers.FullAttentionManager, "retains_longer_hit"):
         raise NotNeeded("this release shortens the hit of every group")
     full_attention = importlib.import_module("vllm.v1.kv_cache_interface").FullAttentionSpec
 
