@@ -65,7 +65,7 @@ def run(
     # Kept on the forward context, since metadata can outlive a step while its tensors change.
     plans = vars(context).setdefault(_PLANS, {})
     if (key := (id(metadata), layer.conv_weight.shape[1])) not in plans:
-        plans[key] = (_plan(metadata, key[1]), *_plain_rows(metadata), metadata)
+        plans[key] = (plan_for(metadata, key[1]), *_plain_rows(metadata), metadata)
     plan, plain, positions, _ = plans[key]
     fallback.step(layer, plan, qkvz, ba, out)
     fallback.copy_output_gate(layer, qkvz, z)
@@ -76,7 +76,7 @@ def run(
         out.index_copy_(0, positions, plain_out)
 
 
-def _plan(metadata: Any, width: int) -> fallback.Plan:
+def plan_for(metadata: Any, width: int) -> fallback.Plan:
     rows = metadata.num_spec_decodes
     return fallback.Plan(
         metadata.spec_query_start_loc[: rows + 1],

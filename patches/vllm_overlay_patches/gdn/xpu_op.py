@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from vllm_overlay import NotNeeded, Target
+from vllm_overlay import NotFound, Target
 from vllm_overlay.target import Function
 from vllm_overlay_patches.gdn import xpu_batches
 
@@ -21,7 +21,7 @@ _libraries: dict[Any, Any] = {}
 
 def passes_drafts_to_the_kernel(target: Target) -> bool:
     if not target.has(_BODY):
-        raise NotNeeded("there is no GDN op for the XPU")
+        raise NotFound("there is no GDN op for the XPU")
     return "num_accepted_tokens" in inspect.unwrap(target.get(_BODY)).__code__.co_names
 
 

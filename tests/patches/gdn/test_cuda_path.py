@@ -118,7 +118,7 @@ def test_the_v1_runner_gives_its_counts_for_a_real_step_only(real):
 
 
 @AFFECTED
-def test_a_server_that_has_stopped_drafting_stops_waiting_for_the_device():
+def test_a_server_that_has_stopped_drafting_stops_looking():
     import torch
 
     from vllm_overlay_patches.stand_ins.gdn import Row
@@ -129,6 +129,57 @@ def test_a_server_that_has_stopped_drafting_stops_waiting_for_the_device():
         rig.builder.build(0, batch, unreadable, torch.tensor([-1]))
     for accepted in itertools.chain([torch.tensor([1])] * 64, [unreadable]):
         assert rig.builder.build(0, batch, accepted, torch.tensor([-1])).num_decodes == 1
+
+
+def with_the_kernel(rig):
+    """As on an accelerator."""
+    from vllm_overlay_patches.gdn.draftless_state.kernel import Kernel
+
+    rig.builder._vllm_overlay_mover.kernel = Kernel((rig.dtype, rig.dtype), rig.device)
+
+
+@AFFECTED
+def test_on_an_accelerator_no_count_or_length_is_read_back():
+    import torch
+
+    from vllm_overlay_patches.stand_ins.gdn import Row
+
+    class OnDevice(torch.Tensor):
+        def tolist(self):
+            raise RuntimeError("called a synchronizing CUDA operation")
+
+        item = __bool__ = __int__ = __index__ = tolist
+
+    rig = new_rig()
+    with_the_kernel(rig)
+    batch, expected = rig.batch([Row(0, 1, 9)]), state_of(rig, 0, 3)
+    batch.seq_lens = batch.seq_lens.as_subclass(OnDevice)
+    rig.builder.build(0, batch, torch.tensor([3]).as_subclass(OnDevice), torch.tensor([-1]))
+    assert state_of(rig, 0) == expected
+
+
+@pytest.mark.releases("0.26.0")
+@pytest.mark.parametrize("channels_first", [False, True])
+@pytest.mark.parametrize("shifted_rows", [0, 3])
+def test_the_kernel_moves_what_torch_does_in_every_layer(channels_first, shifted_rows):
+    import torch
+
+    from vllm_overlay_patches.gdn.draftless_state import kernel, states
+
+    torch.manual_seed(0)
+    table = (1 + torch.randperm(15)).view(5, 3).int()
+    counts, lengths = torch.tensor([3, 1, 2, 3, 3]).int(), torch.tensor([9, 9, 9, 1, 9]).int()
+    start, results = [torch.randn(16, 9100) for _ in range(2)], []
+    for move in (states._move_with_torch, kernel.Kernel([torch.float32] * 2, torch.device("cpu")).move):
+        pool = torch.stack(start)
+        windows = [
+            each[:, :35].view(16, 7, 5).mT if channels_first else each[:, :35].view(16, 5, 7) for each in pool
+        ]
+        recurrent = [each[:, 35:9035].view(16, 2, 45, 100) for each in pool]
+        move(windows, recurrent, shifted_rows, table, torch.arange(4), counts, lengths)
+        results.append(pool)
+    changed = (results[0] != torch.stack(start)).any(2).nonzero()[:, 1].tolist()
+    assert results[0].equal(results[1]) and changed == sorted(table[[0, 2], 0].tolist()) * 2
 
 
 @AFFECTED

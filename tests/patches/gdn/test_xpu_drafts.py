@@ -1,11 +1,12 @@
 """The real layer and metadata builder, with torch in place of Intel's kernel."""
 
+import importlib
 import os
 
 import pytest
 
 from tests.support.drafting import random_script
-from vllm_overlay import runtime
+from vllm_overlay import Fault, runtime
 
 pytestmark = pytest.mark.with_gdn
 WITH_A_FALLBACK = pytest.mark.releases("0.20.1", "0.26.0")
@@ -161,3 +162,21 @@ def test_switching_the_patch_off_restores_the_op():
     runtime.load_as_plugin()
     with pytest.raises((AssertionError, RuntimeError)):
         largest_error(rig, random_script(0, 2))
+
+
+@pytest.mark.releases("0.20.1")
+def test_the_stand_in_for_the_native_kernel_runs_no_code_of_the_patches():
+    from vllm_overlay_patches.gdn.xpu_drafts.reproduction import RAGGED_DRAFTS, play
+    from vllm_overlay_patches.stand_ins import recurrence, xpu
+
+    homes = {
+        getattr(each, "__module__", None) or getattr(each, "__name__", "")
+        for module in (xpu, recurrence)
+        for each in vars(module).values()
+    }
+    assert not [home for home in homes if home.startswith("vllm_overlay_patches.gdn")]
+    play(RAGGED_DRAFTS)
+    fallback = importlib.import_module("vllm_overlay_patches.gdn.fallback")
+    fallback._gates = lambda *given, right=fallback._gates: [each * 0.9 for each in right(*given)]
+    with pytest.raises(Fault, match="outputs differ"):
+        play(RAGGED_DRAFTS)

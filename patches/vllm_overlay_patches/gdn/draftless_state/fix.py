@@ -10,7 +10,9 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target, Unrecognised
+import torch
+
+from vllm_overlay import NotFound, Target, Unrecognised
 from vllm_overlay.modules import locate
 from vllm_overlay.target import Function
 
@@ -18,8 +20,8 @@ _BUILDER_MODULE = "vllm.v1.attention.backends.gdn_attn"
 _BUILDER = "GDNAttentionMetadataBuilder"
 # A builder that adds up the drafts takes a batch with none for a plain one. Its runners mark rows to match.
 _ADDS_UP_DRAFTS = re.compile(r"num_decode_draft_tokens_cpu\[[^\]]*\]\s*\.sum\(\)")
-_LAYERS, _PLAIN_STEPS = "_vllm_overlay_layers", "_vllm_overlay_plain_steps"
-# Looking waits for the device, so a server that has stopped drafting stops looking.
+_MOVER, _PLAIN_STEPS, _STEP = "_vllm_overlay_mover", "_vllm_overlay_plain_steps", "_vllm_overlay_step"
+# Looking costs a few launches, so a server that has stopped drafting stops looking.
 _PLAIN_STEPS_CHECKED = 64
 
 # The V1 runner while it builds metadata, and whether that is for real requests.
@@ -28,7 +30,7 @@ _runner: ContextVar[tuple[Any, bool] | None] = ContextVar("runner", default=None
 
 def _require_the_fault() -> None:
     if not _ADDS_UP_DRAFTS.search(Path(locate(_BUILDER_MODULE) or "").read_text(encoding="utf-8")):
-        raise NotNeeded("a step without drafts already resumes from the accepted token")
+        raise NotFound("the GDN builder is not found to take a batch without drafts for a plain one")
 
 
 def catch_up_before_plain_steps(target: Target) -> None:
@@ -39,7 +41,10 @@ def catch_up_before_plain_steps(target: Target) -> None:
         def __init__(self: Any, kv_cache_spec: Any, layer_names: Any, *args: Any, **kwargs: Any) -> None:
             stock_init(self, kv_cache_spec, layer_names, *args, **kwargs)
             if type(self) is builder_class and self.use_spec_decode:  # a subclass has caches of its own kind
-                vars(self).update({_LAYERS: list(layer_names), _PLAIN_STEPS: 0})
+                from vllm_overlay_patches.gdn.draftless_state.states import Mover
+
+                device = torch.device(kwargs["device"] if "device" in kwargs else args[1])
+                vars(self).update({_MOVER: Mover(kv_cache_spec, layer_names, device), _PLAIN_STEPS: 0})
 
         return __init__
 
@@ -55,11 +60,24 @@ def catch_up_before_plain_steps(target: Target) -> None:
         ) -> Any:
             batch, accepted, drafts = common_attn_metadata, num_accepted_tokens, num_decode_draft_tokens_cpu
             metadata = stock_build(self, common_prefix_len, batch, accepted, drafts, *args, **kwargs)
-            if _LAYERS in vars(self):
-                _catch_up(self, batch, accepted, drafts if metadata.num_spec_decodes else None)
+            if _MOVER in vars(self):
+                step = batch, accepted, drafts if metadata.num_spec_decodes else None
+                setattr(metadata, _STEP, step)
+                _catch_up(self, batch.block_table_tensor, *step)
             return metadata
 
         return build
+
+    def catching_up_too(stock_update: Function) -> Function:
+        """A model's later groups may take the first one's metadata, with a block table of their own."""
+
+        def update_block_table(self: Any, metadata: Any, blk_table: Any, *args: Any, **kwargs: Any) -> Any:
+            updated = stock_update(self, metadata, blk_table, *args, **kwargs)
+            if _MOVER in vars(self) and _STEP in vars(metadata):
+                _catch_up(self, blk_table, *vars(metadata)[_STEP])
+            return updated
+
+        return update_block_table
 
     parameters = [
         "common_prefix_len",
@@ -67,8 +85,11 @@ def catch_up_before_plain_steps(target: Target) -> None:
         "num_accepted_tokens",
         "num_decode_draft_tokens_cpu",
     ]
-    target.wrap(f"{_BUILDER}.__init__", noting_the_layers, ["self", "kv_cache_spec", "layer_names"])
+    construction = ["self", "kv_cache_spec", "layer_names", "vllm_config", "device"]
+    target.wrap(f"{_BUILDER}.__init__", noting_the_layers, construction)
     target.wrap(f"{_BUILDER}.build", catching_up, ["self", *parameters])
+    if "update_block_table" in vars(builder_class):
+        target.wrap(f"{_BUILDER}.update_block_table", catching_up_too, ["self", "metadata", "blk_table"])
 
 
 def share_accepted_counts(target: Target) -> None:
@@ -90,9 +111,10 @@ def share_accepted_counts(target: Target) -> None:
         return _build_attention_metadata
 
     target.wrap(path, noting_the_runner, ["self"])
+    target.watch_subclasses("GPUModelRunner")
 
 
-def _catch_up(builder: Any, batch: Any, accepted: Any, drafts: Any) -> None:
+def _catch_up(builder: Any, table: Any, batch: Any, accepted: Any, drafts: Any) -> None:
     """`drafts` is None if no row runs as speculative."""
     from vllm_overlay_patches.gdn.draftless_state import states
 
@@ -103,6 +125,6 @@ def _catch_up(builder: Any, batch: Any, accepted: Any, drafts: Any) -> None:
     vars(builder)[_PLAIN_STEPS] = plain_steps
     if plain_steps > _PLAIN_STEPS_CHECKED or (accepted is None and runner is None):
         return
-    if rows := states.plain_decode_rows(batch, drafts):
+    if len(rows := states.plain_decode_rows(batch, drafts)):
         counts = states.counts_in(runner) if accepted is None else accepted
-        states.move_to_first_slot(builder, vars(builder)[_LAYERS], batch, rows, counts)
+        vars(builder)[_MOVER].move_to_first_slot(builder, table, batch.seq_lens, rows, counts)

@@ -7,17 +7,19 @@ from typing import Any
 import torch
 from vllm.model_executor.layers.mamba import mamba_utils
 
+from vllm_overlay import warn_once
+from vllm_overlay.errors import describe
 from vllm_overlay_patches.gdn import xpu_kernels
 
 
-def plain_decode_rows(batch: Any, drafts: Any) -> list[int]:
+def plain_decode_rows(batch: Any, drafts: Any) -> Any:
     """Only a request that sampled last step can have accepted drafts, and it now brings one token."""
     chosen = batch.query_start_loc_cpu.diff() == 1
     if drafts is not None:
         chosen &= drafts < 0
     if (prefilling := getattr(batch, "is_prefilling", None)) is not None and prefilling.is_cpu:
         chosen[: len(prefilling)] &= ~prefilling[: len(chosen)]
-    return list(chosen.nonzero().flatten().tolist())
+    return chosen.nonzero().flatten()
 
 
 def counts_in(runner: Any) -> Any:
@@ -32,38 +34,59 @@ def _prepare_inputs_of(runner_class: type) -> Any:
     return inspect.unwrap(vars(base)["_prepare_inputs"])
 
 
-def move_to_first_slot(
-    builder: Any, layer_names: list[str], batch: Any, rows: list[int], counts: Any
+class Mover:
+    """For the layers of one cache group. On an accelerator, a kernel reads the counts, so nothing waits."""
+
+    def __init__(self, spec: Any, layer_names: list[str], device: torch.device) -> None:
+        self._layer_names = list(layer_names)
+        self.kernel: Any = None
+        if device.type != "cpu":
+            try:
+                from vllm_overlay_patches.gdn.draftless_state.kernel import Kernel
+
+                self.kernel = Kernel(spec.dtypes, device)
+            except Exception as error:
+                warn_once(f"gdn-draftless-state has no kernel, so it waits for the device: {describe(error)}")
+
+    def move_to_first_slot(self, builder: Any, table: Any, lengths: Any, rows: Any, counts: Any) -> None:
+        """`rows` are on the host. A new request, whose length is 1, may show its predecessor's count."""
+        named = builder.vllm_config.compilation_config.static_forward_context
+        layers = {layer: caches for layer in map(named.get, self._layer_names) if (caches := _caches(layer))}
+        if not layers:
+            return
+        windows, states = zip(*layers.values(), strict=True)
+        # The XPU's older kernels keep a window in each slot, and all others one long window in the first.
+        shifted_rows = (
+            0 if _native_xpu_kernel_ran(next(iter(layers))) else windows[0].shape[1] - builder.num_spec
+        )
+        move = self.kernel.move if self.kernel else _move_with_torch
+        move(windows, states, shifted_rows, _slots(builder, table, lengths), rows, counts, lengths)
+
+
+def _move_with_torch(
+    windows: Any, states: Any, shifted_rows: int, table: Any, rows: Any, counts: Any, lengths: Any
 ) -> None:
-    accepted = counts[: batch.num_reqs].tolist()
-    if not (rows := [row for row in rows if accepted[row] > 1]):
-        return
-    table = _slots(builder, batch)
-    lengths = batch.seq_lens.tolist()
-    rows = [row for row in rows if lengths[row] > 1]  # a new request's count may be its predecessor's
-    slots = table[rows].long()
-    ahead = torch.tensor([accepted[row] - 1 for row in rows], dtype=torch.long, device=table.device)[:, None]
-    first, current = slots[:, 0], slots.gather(1, ahead)[:, 0]
-    layers = builder.vllm_config.compilation_config.static_forward_context
-    for layer in map(layers.get, layer_names):
-        if not (caches := _caches(layer)):
-            continue
-        window, state = caches
-        state[first] = state[current]
-        if _native_xpu_kernel_ran(layer):
-            window[first] = window[current]
-        else:
-            kept = torch.arange(window.shape[1] - builder.num_spec, device=table.device)
-            window[first[:, None], kept] = window[first[:, None], kept + ahead]
+    accepted, known = counts.tolist(), lengths.tolist()
+    for row in rows.tolist():
+        if (ahead := accepted[row] - 1) > 0 and known[row] > 1:
+            slots = table[row].tolist()
+            first, current = slots[0], slots[ahead]
+            for window, state in zip(windows, states, strict=True):
+                state[first] = state[current]
+                if shifted_rows:
+                    window[first, :shifted_rows] = window[first, ahead : ahead + shifted_rows].clone()
+                else:
+                    window[first] = window[current]
 
 
-def _slots(builder: Any, batch: Any) -> Any:
+def _slots(builder: Any, table: Any, lengths: Any) -> Any:
     """With prefix caching, a request's slots are a stretch of a longer table."""
+    if (aligned := getattr(builder, "mamba_aligned_state_indices", None)) is not None:
+        return aligned
     select = getattr(sys.modules[type(builder).__module__], "mamba_get_block_table_tensor", None)
     if select is None:
-        return batch.block_table_tensor
-    mode = builder.vllm_config.cache_config.mamba_cache_mode
-    return select(batch.block_table_tensor, batch.seq_lens, builder.kv_cache_spec, mode)
+        return table
+    return select(table, lengths, builder.kv_cache_spec, builder.vllm_config.cache_config.mamba_cache_mode)
 
 
 def _caches(layer: Any) -> tuple[Any, Any] | None:
@@ -72,6 +95,8 @@ def _caches(layer: Any) -> tuple[Any, Any] | None:
         return None
     caches = layer.kv_cache
     window, state = caches if isinstance(caches[0], torch.Tensor) else caches[0]  # once a list, by engine
+    if window.ndim != 3:  # not allocated yet
+        return None
     channels_first = getattr(mamba_utils, "is_conv_state_dim_first", bool)()
     return window.mT if channels_first else window, state
 

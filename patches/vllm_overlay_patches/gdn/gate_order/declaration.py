@@ -1,10 +1,10 @@
 from vllm_overlay import Hook, Patch
 
-_LAYER_MODULES = (
-    "models.qwen3_next",
-    "layers.mamba.gdn_linear_attn",
-    "layers.mamba.gdn.qwen_gdn_linear_attn",
-)
+_HOMES_OF_THE_LAYER = {
+    "models.qwen3_next": "0.18",
+    "layers.mamba.gdn_linear_attn": "0.19-0.21",
+    "layers.mamba.gdn.qwen_gdn_linear_attn": "0.22-0.27",
+}
 
 PATCH = Patch(
     name="gdn-gate-order",
@@ -14,8 +14,13 @@ PATCH = Patch(
     since="0.18.0",
     fixed_in="0.28.0",
     hooks=[
-        Hook(f"vllm.model_executor.{module}", f"{__package__}.fix:gather_gates", optional=True)
-        for module in _LAYER_MODULES
+        Hook(
+            f"vllm.model_executor.{module}",
+            f"{__package__}.fix:gather_gates",
+            optional=True,
+            found_in=releases,
+        )
+        for module, releases in _HOMES_OF_THE_LAYER.items()
     ],
     reproduction=f"{__package__}.reproduction:CASES",
     preload="vllm_overlay_patches.stand_ins:prepare_gdn",

@@ -6,7 +6,7 @@ import textwrap
 from contextvars import ContextVar
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target
+from vllm_overlay import NotFound, Target
 from vllm_overlay.target import Function
 
 _CLASSES = ("Qwen3NextGatedDeltaNet", "GatedDeltaNetAttention", "QwenGatedDeltaNetAttention")
@@ -20,7 +20,7 @@ def gather_gates(target: Target) -> None:
     own = (path for path in cores if target.get(path).__module__ == target.module.__name__)
     faulty = next((path for path in own if _passes_whole_gates(target.get(path))), None)
     if faulty is None:
-        raise NotNeeded("a GDN layer already gathers its gates")
+        raise NotFound("no GDN layer is found that passes its gates whole")
     current_context = target.get("get_forward_context")
 
     def noting_a_mixed_batch(stock_core: Function) -> Function:

@@ -14,7 +14,7 @@ PATCH = Patch(
     since="0.20.0",
     fixed_in="0.31.0",
     hooks=(
-        Hook("vllm._xpu_ops", f"{__package__}.fix:serve_drafts", optional=True),
+        Hook("vllm._xpu_ops", f"{__package__}.fix:serve_drafts", optional=True, found_in="0.20-0.30"),
         Hook("vllm.model_executor.models.qwen3_next", _LLM_SCALER, optional=True, traced=True),
         Hook("vllm.model_executor.models.qwen3_5", _LLM_SCALER, optional=True, traced=True),
     ),
