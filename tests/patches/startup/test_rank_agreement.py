@@ -32,8 +32,8 @@ def test_the_odd_rank_is_named_once_even_if_it_is_the_first():
 
 @pytest.mark.with_stand_ins
 def test_another_version_is_named():
-    first, _ = start({}, lambda: setattr(identity, "__version__", "0.3.0"))
-    assert "rank 1 on" in first and f"overlay 0.3.0 instead of {identity.__version__}" in first
+    first, _ = start({}, lambda: setattr(identity, "__version__", "9.0.0"))
+    assert "rank 1 on" in first and f"overlay 9.0.0 instead of {identity.__version__}" in first
 
 
 @pytest.mark.with_stand_ins

@@ -3,6 +3,7 @@ import os
 import pickle
 import resource
 import signal
+import socket
 import sys
 import threading
 import time
@@ -270,3 +271,25 @@ def test_a_warm_cache_starts_no_process():
     kernels, _ = fresh_start()
     assert run_forked(kernels.compile_kernel) is None
     assert kernels.compile_kernel().kernel and not psutil.Process().children()
+
+
+def test_a_default_socket_timeout_changes_nothing():
+    kernels, warnings = fresh_start()
+    socket.setdefaulttimeout(30)
+    ptx, helpers = kernels.compile_kernel().asm["ptx"], generators()
+    kernels.use_an_empty_cache()
+    assert kernels.compile_kernel().asm["ptx"] == ptx
+    assert len(helpers) == 1 and generators() == helpers and not warnings
+
+
+def test_the_process_stays_in_the_servers_session_and_leaves_its_signals_to_the_server():
+    kernels, warnings = fresh_start()
+    kernels.compile_kernel()
+    (generator,) = generators()
+    assert (os.getsid(generator.pid), os.getpgid(generator.pid)) == (os.getsid(0), os.getpgid(0))
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        generator.send_signal(number)
+    kernels.use_an_empty_cache()
+    kernels.compile_kernel()
+    assert generators() == [generator] and not warnings
+    assert signal.SIGINT not in signal.pthread_sigmask(signal.SIG_BLOCK, [])

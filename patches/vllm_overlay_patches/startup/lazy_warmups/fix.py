@@ -8,7 +8,7 @@ import functools
 import sys
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target
+from vllm_overlay import NotFound, Target
 from vllm_overlay.target import Function
 from vllm_overlay_patches.startup.lazy_warmups.architectures import target_or_drafter_is
 from vllm_overlay_patches.startup.lazy_warmups.deferral import deferred, modules_imported_by, with_substitutes
@@ -16,11 +16,12 @@ from vllm_overlay_patches.startup.lazy_warmups.sites import SITES, Site
 
 
 def gate_foreign_imports(target: Target) -> None:
-    for site in SITES[target.module.__name__]:
+    sites = SITES[target.module.__name__]
+    for site in sites:
         if target.has(site.function) and modules_imported_by(target.get(site.function)) & {*site.modules}:
             target.wrap(site.function, functools.partial(_gated, site))
     if not target.edits:
-        raise NotNeeded("no warmup imports another architecture's code")
+        raise NotFound(f"no import of another architecture's code is found in {sites[0].function}")
 
 
 def _gated(site: Site, stock: Function) -> Function:

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target
+from vllm_overlay import NotFound, Target
 from vllm_overlay.modules import locate
 from vllm_overlay.target import Function
 from vllm_overlay_patches.startup.lazy_warmups.architectures import model_is, spelt_with
@@ -27,14 +27,14 @@ _ARCHITECTURE_OF = {
 _CLAIM = "override_quantization_method"
 # Besides its own architecture's names, all that a known claim mentions.
 _NEUTRAL_WORDS = {"quant_method", "model_type", "architectures", "fp8", "quark"}
-_NOT_NEEDED = "no quantization method is part of a model's code"
+_NONE_FOUND = "no quantization method is found in a model's code"
 
 _examined: ContextVar[Any] = ContextVar("examined", default=None)
 
 
 def import_only_the_method_asked_for(target: Target) -> None:
     if not modules_imported_by(target.get("get_quantization_config")) & _ARCHITECTURE_OF.keys():
-        raise NotNeeded(_NOT_NEEDED)
+        raise NotFound(_NONE_FOUND)
 
     def lazily(stock_get: Function) -> Function:
         without_imports = with_substitutes(stock_get, _substitute)
@@ -56,7 +56,7 @@ def note_whose_checkpoint_is_examined(target: Target) -> None:
     """`_verify_quantization` asks every method in turn whether it claims the checkpoint."""
     path = "ModelConfig._verify_quantization"
     if not (target.has(path) and any(map(locate, _ARCHITECTURE_OF))):
-        raise NotNeeded(_NOT_NEEDED)
+        raise NotFound(_NONE_FOUND)
 
     def noting_the_model(stock_verify: Function) -> Function:
         def _verify_quantization(self: Any, *args: Any, **kwargs: Any) -> Any:

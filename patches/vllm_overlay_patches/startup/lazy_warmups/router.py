@@ -5,7 +5,7 @@ import sys
 from contextvars import ContextVar
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target
+from vllm_overlay import NotFound, NotNeeded, Target
 from vllm_overlay.target import Function
 
 _WARMUP = "_warmup_ll_bf16_router_gemm"
@@ -15,7 +15,9 @@ _worker: ContextVar[Any] = ContextVar("worker", default=None)
 
 
 def gate_router_warmup(target: Target) -> None:
-    if not target.has(_WARMUP) or inspect.signature(target.get(_WARMUP)).parameters:
+    if not target.has(_WARMUP):
+        raise NotFound(f"there is no {_WARMUP}")
+    if inspect.signature(target.get(_WARMUP)).parameters:
         raise NotNeeded("no router GEMM is warmed up regardless of the model")
 
     def noting_the_worker(stock_warmup: Function) -> Function:

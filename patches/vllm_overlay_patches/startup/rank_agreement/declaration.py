@@ -8,6 +8,7 @@ PATCH = Patch(
         Hook("vllm.distributed.parallel_state", f"{__package__}.fix:compare_ranks"),
         Hook("vllm.v1.executor.abstract", f"{__package__}.fix:compare_actors_with_engine"),
     ),
+    kind="feature",
     reproduction=f"{__package__}.reproduction:CASES",
     preload="vllm_overlay_patches.stand_ins:prepare",
 )

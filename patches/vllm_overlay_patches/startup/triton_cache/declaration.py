@@ -12,8 +12,15 @@ PATCH = Patch(
         "Unknown key: 'cubin'",
     ),
     hooks=(
-        Hook("triton.runtime.cache", f"{__package__}.fix:rebuild_damaged_entries", optional=True),
-        Hook("triton.compiler.compiler", f"{__package__}.fix:check_hits_once_loaded", optional=True),
+        Hook(
+            "triton.runtime.cache", f"{__package__}.fix:rebuild_damaged_entries", optional=True, found_in="-"
+        ),
+        Hook(
+            "triton.compiler.compiler",
+            f"{__package__}.fix:check_hits_once_loaded",
+            optional=True,
+            found_in="-",
+        ),
     ),
     reproduction=f"{__package__}.reproduction:CASES",
     preload="vllm_overlay_patches.stand_ins:prepare_cuda",

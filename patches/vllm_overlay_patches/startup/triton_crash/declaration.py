@@ -5,7 +5,7 @@ _POSITIONS = f"{__package__}.twins:fall_back_for_position_embedding"
 PATCH = Patch(
     name="triton-crash",
     family="startup",
-    summary="LLVM's code generator runs in a process of its own, so its crash does not end the engine",
+    summary="a crash of LLVM's code generator is retried, and then is an error that names the kernel",
     symptoms=(
         "translateLLVMIRToASM",
         "LLVM ERROR:",
@@ -14,13 +14,16 @@ PATCH = Patch(
     ),
     upstream=("https://github.com/datalab-to/surya/issues/543",),
     hooks=(
-        Hook("triton._C.libtriton", f"{__package__}.fix:generate_code_elsewhere", optional=True),
-        Hook("vllm.model_executor.models.qwen3_vl", _POSITIONS, optional=True),
-        Hook("vllm.model_executor.models.cohere_compass", _POSITIONS, optional=True),
+        Hook(
+            "triton._C.libtriton", f"{__package__}.fix:generate_code_elsewhere", optional=True, found_in="-"
+        ),
+        Hook("vllm.model_executor.models.qwen3_vl", _POSITIONS, optional=True, found_in="0.20-"),
+        Hook("vllm.model_executor.models.cohere_compass", _POSITIONS, optional=True, found_in="0.30-"),
         Hook(
             "vllm.model_executor.layers.rotary_embedding.common",
             f"{__package__}.twins:fall_back_for_rotary_embedding",
             optional=True,
+            found_in="-",
         ),
     ),
     reproduction=f"{__package__}.reproduction:CASES",

@@ -13,6 +13,8 @@ import socket
 import sys
 from typing import Any
 
+LEFT_TO_THE_SERVER = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+"""Sent to a whole process group. This process stays in the server's, as `vllm snapshot` requires."""
 _LENGTH_BYTES = 8
 
 
@@ -40,6 +42,8 @@ def _die_with_parent() -> None:
 
     PR_SET_PDEATHSIG would also fire when the thread that started this process ends.
     """
+    for each in LEFT_TO_THE_SERVER:
+        signal.signal(each, signal.SIG_IGN)
     signal.signal(signal.SIGIO, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     fcntl.fcntl(0, fcntl.F_SETOWN, os.getpid())

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections import deque
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from vllm_overlay.errors import describe
@@ -54,14 +55,14 @@ class Process:
         self._output = keep(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
         self._connection, theirs = socket.socketpair()
         keep(self._connection)
-        with theirs:
+        theirs.setblocking(True)  # whatever socket.setdefaulttimeout says
+        with theirs, _blocked(generator.LEFT_TO_THE_SERVER):
             self._child = subprocess.Popen(
                 [sys.executable, "-S", generator.__file__, str(theirs.fileno()), library],
                 stdin=subprocess.PIPE,
                 stdout=self._output,
                 stderr=self._output,
                 pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Ctrl-C is for the server to handle
                 bufsize=0,
             )
         assert self._child.stdin
@@ -118,6 +119,16 @@ class Process:
         self._output.seek(0)
         self._output.truncate()
         return said.decode(errors="replace")
+
+
+@contextlib.contextmanager
+def _blocked(signals: Iterable[int]) -> Iterator[None]:
+    """A child inherits the mask, so none of these can end it before it has chosen to ignore them."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, signals)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def idle_or_new(library: str) -> Process:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target, warn_once
+from vllm_overlay import NotFound, NotNeeded, Target, warn_once
 from vllm_overlay.target import Function
 from vllm_overlay_patches.startup.triton_crash.errors import CompilerCrash
 
@@ -13,8 +13,10 @@ _given_up: set[str] = set()
 
 def fall_back_for_position_embedding(target: Target) -> None:
     kernel, twin = "triton_pos_embed_interpolate", "pos_embed_interpolate_native"
+    if not getattr(target.module, "HAS_TRITON", True):
+        raise NotNeeded("vLLM runs without Triton here")
     if not (target.has(kernel) and target.has(twin)):
-        raise NotNeeded(_NO_TWIN)
+        raise NotFound(_NO_TWIN)
 
     def or_twin(stock_interpolate: Function) -> Function:
         def interpolate(*args: Any, **kwargs: Any) -> Any:
@@ -28,7 +30,7 @@ def fall_back_for_position_embedding(target: Target) -> None:
 def fall_back_for_rotary_embedding(target: Target) -> None:
     """Edits single layers, as they are built, so as to leave alone those that torch.compile will trace."""
     if not (target.has("ApplyRotaryEmb.dispatch_forward") and target.has("ApplyRotaryEmb.forward_native")):
-        raise NotNeeded(_NO_TWIN)
+        raise NotFound(_NO_TWIN)
 
     def or_twin(stock_dispatch: Function) -> Function:
         def dispatch_forward(self: Any, *args: Any, **kwargs: Any) -> Any:

@@ -9,7 +9,7 @@ PATCH = Patch(
     symptoms=("AttributeError: 'NoneType' object has no attribute 'start'",),
     upstream=("https://github.com/python/cpython/issues/83035",),
     hooks=(
-        Hook("triton.runtime.jit", _FIX, optional=True),
+        Hook("triton.runtime.jit", _FIX, optional=True, found_in="-"),
         Hook("triton.runtime.interpreter", _FIX, optional=True),
     ),
     reproduction=f"{__package__}.reproduction:CASES",
