@@ -50,6 +50,7 @@ def _test(
         "OVERLAY_TEST_RELEASE": release,
         "OVERLAY_TEST_WHEEL": str(wheel),
         "OVERLAY_TEST_UV": tool("uv"),
+        "OVERLAY_TEST_VLLM_CACHE": str(wheel.parent / f"vllm-cache-{release}"),
     }
     variables.pop("PYTHONDONTWRITEBYTECODE", None)  # vLLM imports several times slower without bytecode
     with environment(release, python_version, wheel) as python:

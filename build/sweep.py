@@ -1,9 +1,11 @@
 """Proves the overlay on each official vLLM release, one at a time, and writes docs/releases.md.
 
-Exits 1 if a patch is broken on a release, or its declared releases are not the measured ones.
+Exits 1 if a patch is broken on a release, its declared releases are not the measured ones,
+or one of vLLM's own tests passes on stock alone.
 """
 
 import argparse
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -11,8 +13,9 @@ from pathlib import Path
 from environments import CACHE, PROJECT, build_wheel, tested_releases
 from sweep_install import installed
 from sweep_measure import Measurement, measure
-from sweep_releases import official_releases, releases_to_sweep
+from sweep_releases import FIRST_SUPPORTED, official_releases, order, releases_to_sweep
 from sweep_report import problems, render
+from upstream import compare
 
 RESULTS = CACHE / "sweep/results"
 PAGE = PROJECT / "docs/releases.md"
@@ -33,7 +36,7 @@ def main(arguments: list[str]) -> int:
         for release in chosen:
             result = _stored(release)
             if not (options.resume and result and not problems(result)):
-                result = _measure(release, wheel, options.only, earlier=result)
+                result = _measure(release, wheel, options.only, not options.no_upstream, earlier=result)
             found += problems(result)
             print(
                 f"vLLM {release}: {len(problems(result))} problems", *problems(result), sep="\n  ", flush=True
@@ -49,12 +52,21 @@ def main(arguments: list[str]) -> int:
     return int(bool(found))
 
 
-def _measure(release: str, wheel: Path, only: list[str], earlier: Measurement | None) -> Measurement:
+def _measure(
+    release: str, wheel: Path, only: list[str], with_upstream: bool, earlier: Measurement | None
+) -> Measurement:
     print(f"Measuring vLLM {release}", flush=True)
     try:
         with installed(release, tested_releases().get(release, _USUAL_PYTHON), wheel) as python:
             result = measure(release, python, only if earlier and not earlier.error else [])
-    except RuntimeError as error:
+            if with_upstream and order(release) >= order(FIRST_SUPPORTED):
+                comparison = compare(release, python)
+                result.upstream_summary, result.upstream_problems = (
+                    comparison.summary(),
+                    comparison.problems(),
+                )
+                print(f"vLLM's own tests: {result.upstream_summary}", flush=True)
+    except (RuntimeError, OSError, subprocess.CalledProcessError) as error:
         result = Measurement(release, error=str(error))
     if only and earlier:
         result.proofs = earlier.proofs | result.proofs
@@ -82,6 +94,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME",
         help="verify these patches, and keep the others' results",
     )
+    parser.add_argument("--no-upstream", action="store_true", help="leave out vLLM's own tests")
     return parser
 
 

@@ -21,6 +21,8 @@ class Measurement:
     proofs: dict[str, Any] = field(default_factory=dict)
     seconds_to_verify: float = 0
     error: str | None = None
+    upstream_summary: str = ""
+    upstream_problems: list[str] = field(default_factory=list)
 
     def save(self, file: Path) -> None:
         file.parent.mkdir(parents=True, exist_ok=True)

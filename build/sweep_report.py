@@ -6,17 +6,31 @@ from typing import Any
 from sweep_measure import Measurement
 from sweep_releases import FIRST_SUPPORTED, order
 
-# Whether these are needed depends on the Python, which a declaration cannot say.
-_ONLY_ON_PYTHON = {"triton-source": lambda python: python < (3, 10, 10) or (3, 11) <= python < (3, 11, 2)}
-_MARKS = {"fixed": "●", "not affected": "·", "could not run": "?", "STILL BROKEN": "✗"}
+_MARKS = {
+    "fixed": "●",
+    "clearer error": "◐",
+    "works": "+",
+    "not affected": "·",
+    "not tried": "-",
+    "could not run": "?",
+    "STILL BROKEN": "✗",
+}
 _PAGE = """\
 # Patches by release
 
 `python3 build/sweep.py` [writes this page](development.md#the-release-sweep), from `status --check` and
 `verify` on each official release. It ran on a CPU, with stand-ins for the device.
 
-● stock has the fault, and the patch fixes it; · stock does not have it; ? the reproduction cannot run;
-✗ stock has the fault, and so does the overlay; ! the patch does not recognise this release, and steps aside.
+| Mark | Meaning |
+|---|---|
+| ● | stock has the fault, and the patch fixes it |
+| ◐ | stock has the fault; with the patch the work still fails, with a clear error |
+| + | a feature, which works |
+| · | stock does not have the fault |
+| - | not tried: the release lacks what the cases need |
+| ? | the reproduction cannot run |
+| ✗ | stock has the fault, and so does the overlay |
+| ! | the patch does not recognise this release, and steps aside |
 
 {table}
 
@@ -32,10 +46,10 @@ def problems(result: Measurement) -> list[str]:
     found = []
     for name, status in result.statuses.items():
         if proof := result.proofs.get(name):
-            found += [f"{name}: {each}" for each in (*judge(status, proof), *_misdeclared(result, name))]
+            found += [f"{name}: {each}" for each in (*judge(status, proof), *_misdeclared(proof))]
         else:
             found.append(f"{name}: not verified")
-    return found
+    return found + result.upstream_problems
 
 
 def _faults(status: dict[str, Any], proof: dict[str, Any]) -> Iterator[str]:
@@ -55,16 +69,13 @@ def _regressions(status: dict[str, Any], proof: dict[str, Any]) -> Iterator[str]
             yield f"worse than stock: {stock['case']}: {seen['detail']}"
 
 
-def _misdeclared(result: Measurement, name: str) -> Iterator[str]:
-    status, verdict, release = result.statuses[name], result.proofs[name]["result"], order(result.release)
-    declared = order(status["since"] or "0") <= release
-    declared &= not status["fixed_in"] or release < order(status["fixed_in"])
-    if name in _ONLY_ON_PYTHON:
-        declared &= _ONLY_ON_PYTHON[name](order(result.python))
-    if verdict == "fixed" and not declared:
-        yield "stock has the fault outside the declared releases"
-    if verdict == "not affected" and declared:
-        yield "stock does not have the fault: narrow `since` or `fixed_in`, or retire the patch"
+def _misdeclared(proof: dict[str, Any]) -> Iterator[str]:
+    for stock in proof["stock"]:
+        if stock["case"] in proof["unexpected"]:
+            if stock["outcome"] == "fault":
+                yield f"stock has the fault outside the declared releases: {stock['case']}"
+            else:
+                yield f"stock lacks the fault, so narrow the releases or retire the case: {stock['case']}"
 
 
 def render(results: Sequence[Measurement]) -> str:
@@ -81,4 +92,4 @@ def render(results: Sequence[Measurement]) -> str:
 def _mark(result: Measurement, name: str) -> str:
     if result.statuses.get(name, {}).get("state") in ("unrecognised", "failed"):
         return "!"
-    return _MARKS[result.proofs.get(name, {}).get("result", "could not run")]
+    return _MARKS[result.proofs.get(name, {}).get("verdict", "could not run")]

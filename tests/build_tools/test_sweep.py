@@ -8,17 +8,16 @@ import sweep
 from sweep_measure import Measurement
 from sweep_releases import releases_to_sweep
 from sweep_report import problems, render
+from upstream import Comparison
 
 pytestmark = pytest.mark.releases("0.20.1")
 
 
-def measured(
-    release, result="fixed", state="applied", since=None, fixed_in=None, outcomes=("fault", "clean")
-):
-    status = {"state": state, "reason": "why", "since": since, "fixed_in": fixed_in}
+def measured(release, result="fixed", state="applied", unexpected=(), outcomes=("fault", "clean"), **more):
     stock, patched = ([{"case": "one", "outcome": each, "detail": "what"}] for each in outcomes)
-    proof = {"result": result, "reason": "why", "stock": stock, "patched": patched}
-    return Measurement(release, "3.12.0", {"toy": status}, {"toy": proof})
+    proof = {"result": result, "verdict": result, "reason": "why", "unexpected": unexpected}
+    proof |= {"stock": stock, "patched": patched}
+    return Measurement(release, "3.12.0", {"toy": {"state": state, "reason": "why"}}, {"toy": proof}, **more)
 
 
 def test_it_takes_the_last_patch_release_of_each_minor():
@@ -33,9 +32,9 @@ def test_it_takes_the_last_patch_release_of_each_minor():
         (measured("0.30.0", "STILL BROKEN"), "STILL BROKEN"),
         (measured("0.30.0", "could not run"), "could not run"),
         (measured("0.30.0", state="unrecognised"), "unrecognised"),
-        (measured("0.30.0", fixed_in="0.30.0"), "outside the declared releases"),
-        (measured("0.30.0", since="0.30.1"), "outside the declared releases"),
-        (measured("0.30.0", "not affected"), "retire the patch"),
+        (measured("0.30.0", unexpected=["one"]), "outside the declared releases"),
+        (measured("0.30.0", unexpected=["one"], outcomes=("clean", "clean")), "retire the case"),
+        (measured("0.30.0", upstream_problems=["passes on stock alone"]), "stock alone"),
         (measured("0.18.1", "STILL BROKEN", outcomes=("clean", "fault")), "worse than stock"),
         (measured("0.18.1", "could not run", outcomes=("clean", "error")), "worse than stock"),
         (Measurement("0.30.0", error="no wheel"), "no wheel"),
@@ -49,8 +48,8 @@ def test_what_fails_it(result, complaint):
 @pytest.mark.parametrize(
     "result",
     [
-        measured("0.30.0", since="0.30.0", fixed_in="0.30.1"),
-        measured("0.30.0", "not affected", fixed_in="0.30.0"),
+        measured("0.30.0"),
+        measured("0.30.0", "not affected"),
         measured("0.14.1", "STILL BROKEN", outcomes=("fault", "fault")),
     ],
 )
@@ -60,9 +59,10 @@ def test_what_passes_it(result):
 
 def test_the_table_hides_nothing():
     results = [
-        measured("0.30.0", each) for each in ("fixed", "not affected", "could not run", "STILL BROKEN")
+        measured("0.30.0", each)
+        for each in ("fixed", "clearer error", "not tried", "not affected", "could not run", "STILL BROKEN")
     ]
-    assert "| `toy` | ● | · | ? | ✗ | ! |" in render([*results, measured("0.31.0", state="failed")])
+    assert "| `toy` | ● | ◐ | - | · | ? | ✗ | ! |" in render([*results, measured("0.31.0", state="failed")])
 
 
 def test_it_resumes_after_an_interruption_and_only_then_writes_the_page(tmp_path, monkeypatch):
@@ -83,6 +83,7 @@ def test_it_resumes_after_an_interruption_and_only_then_writes_the_page(tmp_path
         "build_wheel": lambda folder: folder,
         "installed": lambda *_: contextlib.nullcontext(),
         "measure": measure,
+        "compare": lambda *_: Comparison({"test": None}, {"test": None}),
     }
     for name, value in replaced.items():
         monkeypatch.setattr(sweep, name, value)
