@@ -1,12 +1,13 @@
 """The models that the live tests serve."""
 
+import importlib.util
 import json
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
@@ -14,18 +15,26 @@ TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_ma
 
 def smollm_folder():
     wanted = ["config.json", "generation_config.json", "model.safetensors", *TOKENIZER_FILES]
-    return Path(snapshot_download(SMOLLM, allow_patterns=wanted))
+    # By name, since some mirrors cannot list a repository.
+    (folder,) = {Path(hf_hub_download(SMOLLM, name)).parent for name in wanted}
+    return folder
 
 
-def write_hybrid(folder, layers=4):
-    """A random Qwen3.5 with an MTP head and SmolLM2's tokenizer."""
+def _copy_tokenizer(source, folder):
+    for name in TOKENIZER_FILES:
+        if (source / name).exists():
+            shutil.copyfile(source / name, folder / name)
+
+
+def write_hybrid(folder, layers=4, words_of=None):
+    """A random Qwen3.5 with an MTP head, and the tokenizer of another model: by default, SmolLM2."""
     # Imported here, so that only the process that writes the model pays for them.
     import torch
     from safetensors.torch import save_file
     from transformers import Qwen3_5Config, Qwen3_5ForCausalLM
 
-    smollm, width = smollm_folder(), 128
-    source = json.loads((smollm / "config.json").read_text())
+    words_of, width = words_of or smollm_folder(), 128
+    source = json.loads((words_of / "config.json").read_text())
     config = Qwen3_5Config(
         architectures=["Qwen3_5ForConditionalGeneration"],  # the layout that every release registers
         dtype="bfloat16",
@@ -81,37 +90,36 @@ def write_hybrid(folder, layers=4):
         weights[f"mtp.{norm}.weight"] = torch.zeros(width)
     config.save_pretrained(folder)
     save_file({name: tensor.bfloat16() for name, tensor in weights.items()}, folder / "model.safetensors")
-    for name in TOKENIZER_FILES:
-        shutil.copyfile(smollm / name, folder / name)
+    _copy_tokenizer(words_of, folder)
 
 
 def write_deep_hybrid(folder):
     write_hybrid(folder, layers=8)
 
 
-def write_drafter(folder):
-    """A random one-layer Llama, whose KV cache takes 1.5 times the hybrid's bytes for a token."""
+def write_drafter(folder, heads=3, words_of=None, window=None):
+    """A random one-layer Llama. For a token, each head takes half the bytes of the hybrid's KV cache."""
     import torch
     from transformers import LlamaConfig, LlamaForCausalLM
 
-    smollm = smollm_folder()
+    words_of = words_of or smollm_folder()
     config = LlamaConfig(
-        vocab_size=json.loads((smollm / "config.json").read_text())["vocab_size"],
-        hidden_size=96,
+        **({"sliding_window": window, "layer_types": ["sliding_attention"]} if window else {}),
+        vocab_size=json.loads((words_of / "config.json").read_text())["vocab_size"],
+        hidden_size=32 * heads,
         intermediate_size=96,
         num_hidden_layers=1,
-        num_attention_heads=3,
-        num_key_value_heads=3,
+        num_attention_heads=heads,
+        num_key_value_heads=heads,
         head_dim=32,
     )
     torch.manual_seed(8)
     LlamaForCausalLM(config).bfloat16().save_pretrained(folder)
-    for name in TOKENIZER_FILES:
-        shutil.copyfile(smollm / name, folder / name)
+    _copy_tokenizer(words_of, folder)
 
 
-def write_miniature(folder):
-    """A random one-layer Llama with two stop tokens, and more embeddings than its tokenizer has tokens."""
+def write_miniature(folder, layers=1, spread=0.02):
+    """A random Llama with two stop tokens, and more embeddings than its tokenizer has tokens."""
     import torch
     from transformers import LlamaConfig, LlamaForCausalLM
 
@@ -122,16 +130,26 @@ def write_miniature(folder):
         vocab_size=model.VOCABULARY_SIZE + 12,
         hidden_size=64,
         intermediate_size=64,
-        num_hidden_layers=1,
+        num_hidden_layers=layers,
+        initializer_range=spread,
         num_attention_heads=1,
         bos_token_id=model.STOP,
         eos_token_id=stops,
     )
     torch.manual_seed(9)
     LlamaForCausalLM(config).save_pretrained(folder)
-    for name in TOKENIZER_FILES[:2]:
-        shutil.copyfile(Path(model.model_folder(), name), folder / name)
+    _copy_tokenizer(Path(model.model_folder()), folder)
     (folder / "chat_template.jinja").write_text("{% for each in messages %}{{ each.content }}:{% endfor %}")
+
+
+def write_for_device(folder):
+    """The device suite's models, which need no download."""
+    write_miniature(llama := folder / "llama", layers=2, spread=0.2)
+    if not importlib.util.find_spec("transformers.models.qwen3_5"):
+        return
+    write_hybrid(folder / "hybrid", layers=8, words_of=llama)
+    for name, heads, window in (("drafter", 3, None), ("windowed", 3, 256), ("wide", 7, 256)):
+        write_drafter(folder / name, heads, llama, window)
 
 
 def score_with_transformers(folder):

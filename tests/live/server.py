@@ -1,4 +1,4 @@
-"""A real `vllm serve`, on the CPU and on loopback."""
+"""A real `vllm serve`, on loopback."""
 
 import contextlib
 import json
@@ -25,14 +25,25 @@ ENGINE_OPTIONS = {
 }
 
 
-def shim_environment(scratch, overlay):
+def device_environment(scratch, overlay):
     return {
         **os.environ,
-        **QUIET_AND_LOCAL,
+        **{name: value for name, value in QUIET_AND_LOCAL.items() if name != "CUDA_VISIBLE_DEVICES"},
         "VLLM_OVERLAY": str(int(overlay)),
-        "PYTHONPATH": str(Path(__file__).with_name("shim")),
         "VLLM_CACHE_ROOT": str(scratch / "vllm-cache"),
         "HF_HUB_OFFLINE": "1",
+        "NCCL_SOCKET_IFNAME": "lo",
+    }
+
+
+def shim_environment(scratch, overlay):
+    folders = (str(Path(__file__).with_name("shim")), os.environ.get("PYTHONPATH"))
+    return {
+        **device_environment(scratch, overlay),
+        **QUIET_AND_LOCAL,
+        # Where servers share it, each is spared a process that imports vLLM to inspect the model's class.
+        "VLLM_CACHE_ROOT": os.environ.get("OVERLAY_TEST_VLLM_CACHE") or str(scratch / "vllm-cache"),
+        "PYTHONPATH": os.pathsep.join(filter(None, folders)),
         "VLLM_TARGET_DEVICE": "cpu",
         "VLLM_CPU_KVCACHE_SPACE": "1",
         # 0.20.1 raises IndexError on "nobind".
@@ -59,16 +70,17 @@ def running(*arguments, **named):
 
 
 class Server:
-    def __init__(self, model, options, overlay, scratch, vllm=(BIN / "vllm",), variables=None):
+    def __init__(self, model, options, overlay, scratch, vllm=(BIN / "vllm",), variables=None, on_cpu=True):
         port = _free_port()
+        environment = (shim_environment if on_cpu else device_environment)(scratch, overlay)
         options = {
-            **ENGINE_OPTIONS,
+            **(ENGINE_OPTIONS | {"enforce_eager": True} if on_cpu else {}),
             "host": "127.0.0.1",
             "port": port,
             "served_model_name": MODEL_NAME,
             **options,
         }
-        command = [*vllm, "serve", model, "--enforce-eager"]
+        command = [*vllm, "serve", model]
         for name, value in options.items():
             command.append("--" + name.replace("_", "-"))
             if value is not True:
@@ -77,7 +89,7 @@ class Server:
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
                 command,
-                env=shim_environment(scratch, overlay) | (variables or {}),
+                env=environment | (variables or {}),
                 stdout=log,
                 stderr=log,
                 start_new_session=True,

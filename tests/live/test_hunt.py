@@ -56,7 +56,7 @@ def test_constraints_that_exclude_each_other_are_the_clients_error(server, strea
 def test_refusals_at_admission_are_counted_by_patch(server):
     before = counted(server, "request-checks")
     with pytest.raises(openai.BadRequestError, match="repetition_penalty"):
-        server.complete("Hi", repetition_penalty=1e-50)
+        server.complete("Hi", repetition_penalty=1e-50, temperature=1)
     assert counted(server, "request-checks") == before + 1
 
 
