@@ -13,7 +13,7 @@ from pathlib import Path
 PROJECT = Path(__file__).resolve().parent.parent
 _USER_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 CACHE = Path(os.environ.get("OVERLAY_TEST_CACHE") or _USER_CACHE / "vllm-overlay").resolve()
-_TEST_REQUIREMENTS = ("pytest", "pip")
+_TEST_REQUIREMENTS = ("pytest", "pip", "wrapt")
 
 
 def tested_releases() -> dict[str, str]:

@@ -1,11 +1,13 @@
 """Patches an unmodified vLLM in memory. The names in `__all__` are the public API."""
 
+from vllm_overlay.attached import attached
 from vllm_overlay.errors import NotFound, NotNeeded, StrictModeError, Unrecognised
 from vllm_overlay.messages import warn_once
-from vllm_overlay.patch import Hook, Patch
+from vllm_overlay.patch import Hook, Patch, When
 from vllm_overlay.proof.case import Case, ClearerError, Fault, NotTried
 from vllm_overlay.runtime import patch_statuses
 from vllm_overlay.state import PatchStatus, State
+from vllm_overlay.steps import Proceed
 from vllm_overlay.target import Target
 from vllm_overlay.versions import __version__ as __version__
 
@@ -19,10 +21,13 @@ __all__ = [
     "NotTried",
     "Patch",
     "PatchStatus",
+    "Proceed",
     "State",
     "StrictModeError",
     "Target",
     "Unrecognised",
+    "When",
+    "attached",
     "patch_statuses",
     "warn_once",
 ]

@@ -3,12 +3,11 @@
 import logging
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any
 
 from vllm_overlay import edits
 from vllm_overlay.messages import first_time
 from vllm_overlay.state import PatchStatus, State
-from vllm_overlay.target import Function, Target
+from vllm_overlay.target import Target
 from vllm_overlay.versions import __version__
 
 MODULE = "vllm.engine.arg_utils"
@@ -16,17 +15,8 @@ MODULE = "vllm.engine.arg_utils"
 
 def call_when_configured(arg_utils: ModuleType, callback: Callable[[], None]) -> None:
     """Only a process that is about to start an engine builds its configuration from arguments."""
-
-    def then_call(stock_create: Function) -> Function:
-        def create_engine_config(*args: Any, **kwargs: Any) -> Any:
-            config = stock_create(*args, **kwargs)
-            callback()
-            return config
-
-        return create_engine_config
-
     target = Target(arg_utils)
-    target.wrap("EngineArgs.create_engine_config", then_call)
+    target.after("EngineArgs.create_engine_config", lambda _: callback(), watch=False)
     edits.commit(target.edits)
 
 

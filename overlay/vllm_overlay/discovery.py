@@ -1,10 +1,13 @@
 """Finds the declarations behind the `vllm_overlay.patches` entry points."""
 
 import contextlib
+import importlib
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from types import ModuleType
+from importlib.machinery import SourceFileLoader
+from types import CodeType, ModuleType
 
 from vllm_overlay.entry_points import entry_points
 from vllm_overlay.errors import CONTAINED, describe
@@ -27,13 +30,13 @@ class Catalogue:
         families = (patch.family for patch in self.patches.values())
         return {*self.patches, *families, *(status.name for status in self.unloadable)}
 
-    def load(self, name: str, reference: str) -> None:
+    def load(self, name: str, reference: str, file: str | None = None) -> None:
         """Adds what `reference` declares. If that is broken, it is recorded under `name`."""
         try:
-            declared = resolve(reference)
+            declared = (file and _run_if_plain(reference, file)) or resolve(reference)
             if isinstance(declared, ModuleType) and not hasattr(declared, "PATCH"):
-                for module in _declaration_modules(declared):
-                    self.load(module.split(".")[-2], f"{module}:PATCH")
+                for module, found in _declaration_modules(declared):
+                    self.load(module.split(".")[-2], f"{module}:PATCH", found)
             else:
                 self._add(getattr(declared, "PATCH", declared))
         except CONTAINED as error:
@@ -54,7 +57,7 @@ class Catalogue:
         for patch in patches:
             if not isinstance(patch, Patch):
                 raise TypeError(f"expected a Patch, found {type(patch).__name__}")
-            if (self.patches | added).get(patch.name, patch) is not patch:
+            if added.get(patch.name, self.patches.get(patch.name, patch)) != patch:
                 raise ValueError(f"another patch is already called {patch.name}")
             added[patch.name] = patch
         self.patches |= added
@@ -68,12 +71,30 @@ def discover() -> Catalogue:
     return catalogue
 
 
+def _run_if_plain(reference: str, file: str) -> object:
+    """Running a declaration takes a third as long as importing it and its folder.
+
+    None if that could tell: the folder's `__init__.py` has code, or the declaration defines a function.
+    """
+    module = reference.partition(":")[0]
+    package, initialiser = module.rpartition(".")[0], os.path.join(os.path.dirname(file), "__init__.py")
+    if module in sys.modules or (os.path.exists(initialiser) and os.path.getsize(initialiser)):
+        return None
+    code = SourceFileLoader(module, file).get_code(module)
+    nested = {each.co_name for each in code.co_consts if isinstance(each, CodeType)} if code else set()
+    if code is None or nested - {"<genexpr>", "<listcomp>", "<dictcomp>"}:
+        return None
+    importlib.import_module(package.rpartition(".")[0] or package)
+    exec(code, namespace := {"__name__": module, "__package__": package, "__file__": file})
+    return namespace.get("PATCH")
+
+
 def _half_imported(reference: str) -> bool:
     parts = reference.partition(":")[0].split(".")
     return any(still_running(".".join(parts[:depth])) for depth in range(1, len(parts) + 1))
 
 
-def _declaration_modules(package: ModuleType) -> list[str]:
+def _declaration_modules(package: ModuleType) -> list[tuple[str, str]]:
     folders = getattr(package, "__path__", ())
     found = [module for folder in folders for module in _declarations_under(folder, package.__name__)]
     if not found:
@@ -81,11 +102,11 @@ def _declaration_modules(package: ModuleType) -> list[str]:
     return sorted(found)
 
 
-def _declarations_under(folder: str, package: str) -> Iterator[str]:
+def _declarations_under(folder: str, package: str) -> Iterator[tuple[str, str]]:
     """pathlib's rglob is several times slower, and this is part of `import vllm`."""
     with contextlib.suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
             if entry.name == "declaration.py":
-                yield f"{package}.declaration"
+                yield f"{package}.declaration", entry.path
             elif entry.name != "__pycache__" and entry.is_dir(follow_symlinks=False):
                 yield from _declarations_under(entry.path, f"{package}.{entry.name}")

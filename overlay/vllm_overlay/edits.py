@@ -31,6 +31,8 @@ class Edit:
     """Gives the new value from the old one, which is ABSENT unless the owner itself holds it."""
     before: object = ABSENT
     after: object = ABSENT
+    may_stay: bool = False
+    """It changes nothing by itself, so no harm is done if it cannot be taken out."""
 
     @property
     def slot(self) -> tuple[int, str]:
@@ -67,7 +69,7 @@ def commit(edits: Sequence[Edit]) -> None:
 
 def undo(edits: Iterable[Edit]) -> list[str]:
     """Takes edits out, keeping later ones. Returns the names that other code has since built on."""
-    return [edit.name for edit in reversed(list(edits)) if not _undo_one(edit)]
+    return [edit.name for edit in reversed(list(edits)) if not (_undo_one(edit) or edit.may_stay)]
 
 
 def _write_all(edits: Sequence[Edit]) -> bool:
@@ -107,7 +109,7 @@ def _undo_one(edit: Edit) -> bool:
 
 
 def _follow_aliases(edit: Edit, old: object, new: object) -> None:
-    if isinstance(edit.owner, ModuleType) and new is not ABSENT:
+    if isinstance(edit.owner, ModuleType) and new is not ABSENT and new is not old:
         stock = next(made.before for made in _made if made.slot == edit.slot)
         if aliases.defined_in(edit.owner, stock):
             aliases.rebind(old, new)

@@ -30,6 +30,8 @@ def _layers(method: Any) -> list[Any]:
         held = {id(each): each for layer in newest for each in _held_by(layer)}
         newest = [each for each in held.values() if not any(each is known for known in found)]
         found += newest
+        if not newest:
+            break
     return found
 
 

@@ -13,9 +13,9 @@ Code is named as "module:attribute", so that a declaration imports neither vLLM 
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pkgutil import resolve_name
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from vllm_overlay.proof.case import Case
 from vllm_overlay.target import Target
@@ -41,6 +41,18 @@ class Hook:
             raise ValueError(f"a hook needs a module's full name, not {self.module!r}")
 
 
+class When(NamedTuple):
+    """The servers that can meet a fault: those that match an entry of each list that is not empty."""
+
+    models: Sequence[str] = ()
+    flags: Sequence[str] = ()
+    """Of `vllm serve`, whether given or on by default."""
+    devices: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        return "; ".join(" or ".join(entries) for entries in self if entries) or "any server"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Patch:
     name: str
@@ -58,12 +70,18 @@ class Patch:
     opt_in: bool = False
     kind: Literal["fix", "feature"] = "fix"
     """A feature adds what stock never claimed to have, so `verify` does not call it fixed."""
+    requires: Sequence[str] = ()
+    """The patches without which this one is off, on the releases that they affect."""
+    when: When = field(default=When())
     reproduction: str | Sequence[Case] | None = None
     preload: str | None = None
     """A function that `verify` calls once, before it forks for the patches that name it."""
 
     def __post_init__(self) -> None:
-        for label in (self.name, self.family):
+        for name in ("symptoms", "upstream", "requires"):
+            object.__setattr__(self, name, _listed(getattr(self, name)))
+        object.__setattr__(self, "when", When(*map(_listed, self.when)))
+        for label in (self.name, self.family, *self.requires):
             if not re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)*", label):
                 raise ValueError(f"{label!r} is not a valid name: use lower-case words joined by hyphens")
         if not (
@@ -74,9 +92,6 @@ class Patch:
             raise ValueError(f"{self.name}: hooks must be a list of one or more Hook")
         if self.kind not in ("fix", "feature"):
             raise ValueError(f"{self.name}: the kind is 'fix' or 'feature', not {self.kind!r}")
-        for field in ("symptoms", "upstream"):
-            if isinstance(getattr(self, field), str):
-                object.__setattr__(self, field, (getattr(self, field),))
         for release in (self.since, self.fixed_in):
             if release is not None and parse_release(release) is None:
                 raise ValueError(f"{self.name}: {release!r} is not a vLLM release such as '0.26.0'")
@@ -100,6 +115,10 @@ class Patch:
         """The declared releases, in words."""
         bounds = (self.since and f"from {self.since}", self.fixed_in and f"before {self.fixed_in}")
         return ", ".join(filter(None, bounds)) or "all"
+
+
+def _listed(entries: Sequence[str]) -> Sequence[str]:
+    return (entries,) if isinstance(entries, str) else entries
 
 
 def resolve(reference: object) -> Any:

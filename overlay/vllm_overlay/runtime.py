@@ -10,13 +10,16 @@ from vllm_overlay import banner, edits, modules, vllm_envs
 from vllm_overlay.discovery import Catalogue, discover
 from vllm_overlay.errors import CONTAINED, StrictModeError, describe
 from vllm_overlay.messages import warn_once
-from vllm_overlay.settings import DISABLE, STRICT, read_settings
+from vllm_overlay.patch import Patch
+from vllm_overlay.settings import DISABLE, STRICT, Settings, read_settings
 from vllm_overlay.state import PatchStatus, State
 from vllm_overlay.tracker import Tracker
+from vllm_overlay.versions import vllm_version
 
 started = False
 _catalogue: Catalogue | None = None
-_trackers: list[Tracker] = []
+trackers: dict[str, Tracker] = {}
+"""By patch. Replaced, never changed, since another thread may be reading it."""
 _joined: set[str] = set()
 
 
@@ -29,7 +32,7 @@ def module_imported(module: ModuleType) -> None:
     with _contained():
         _joined.discard(name)
         _join_vllm(name, module)
-        for tracker in _trackers:
+        for tracker in trackers.values():
             tracker.module_imported(name, module)
     _enforce_strict_mode()
 
@@ -45,10 +48,10 @@ def patch_statuses() -> list[PatchStatus]:
     load_catalogue()
     settings = read_settings()
     statuses = []
-    for tracker in _trackers:
+    for tracker in trackers.values():
         status = tracker.status()
         if status.state is State.OFF:
-            if reason := settings.why_off(tracker.patch):
+            if reason := _why_off(tracker.patch, settings):
                 status = PatchStatus(status.name, State.OFF, reason)
             elif watcher.route and "vllm" not in sys.modules:
                 status = PatchStatus(status.name, State.WAITING, "vllm is not imported")
@@ -58,7 +61,7 @@ def patch_statuses() -> list[PatchStatus]:
 
 def awaited_modules() -> list[tuple[str, str]]:
     """Pairs of a patch's name and a module that it has yet to see."""
-    return [(tracker.patch.name, module) for tracker in _trackers for module in tracker.awaited_modules()]
+    return [(name, module) for name, tracker in trackers.items() for module in tracker.awaited_modules()]
 
 
 def _refresh() -> None:
@@ -78,27 +81,60 @@ def _refresh() -> None:
             for status in _unloadable():
                 if status.broken:
                     warn_once(f"{status.name} is not applied ({status.state}): {status.reason}")
-        for tracker in _trackers:
+        for tracker in trackers.values():
             if reason := settings.why_off(tracker.patch):
                 tracker.switch_off(reason)
-            else:
+            elif not _lacks_a_requirement(tracker, settings):
                 tracker.switch_on()
                 watcher.watched.update(tracker.awaited_modules())
         # Only now, since one fix may import the target of another.
-        for tracker in _trackers:
+        for tracker in trackers.values():
             tracker.catch_up()
     _enforce_strict_mode()
 
 
+def _why_off(patch: Patch, settings: Settings, dependants: tuple[str, ...] = ()) -> str | None:
+    if reason := settings.why_off(patch):
+        return reason
+    for name in (each for each in patch.requires if each not in dependants):
+        if name not in trackers:
+            return f"it requires {name}, which is not installed"
+        if not trackers[name].patch.affects(vllm_version()):
+            continue
+        if (status := trackers[name].status()).broken:
+            return f"it requires {name}, which is {status.state}"
+        if reason := _why_off(trackers[name].patch, settings, (*dependants, patch.name)):
+            return f"it requires {name}, which is off: {reason}"
+    return None
+
+
+def _lacks_a_requirement(tracker: Tracker, settings: Settings) -> bool:
+    """If so, switches the patch off. Nobody asked for that, so it is said."""
+    reason = _why_off(tracker.patch, settings) if tracker.patch.requires else None
+    if reason and not tracker.status().broken:
+        tracker.switch_off(reason)
+        if not (_catalogue and _catalogue.postponed):
+            warn_once(f"{tracker.patch.name} is off: {reason}")
+    return bool(reason)
+
+
+def _stop_dependants() -> None:
+    settings = read_settings()
+    for tracker in trackers.values():
+        if not settings.why_off(tracker.patch):
+            _lacks_a_requirement(tracker, settings)
+
+
 def load_catalogue() -> Catalogue:
-    global _catalogue, _trackers
+    global _catalogue, trackers
     if _catalogue is None:
         found = discover()
         with edits.lock:
             _catalogue = _catalogue or found
     _catalogue.load_postponed()
     with edits.lock:
-        _trackers = [*_trackers, *map(Tracker, list(_catalogue.patches.values())[len(_trackers) :])]
+        declared = _catalogue.patches.items()
+        trackers = {name: trackers.get(name) or Tracker(patch, _stop_dependants) for name, patch in declared}
     return _catalogue
 
 
@@ -115,7 +151,7 @@ def _join_vllm(name: str, module: ModuleType) -> None:
 
 
 def _traced_patches() -> list[str]:
-    return [f"{each.patch.name}:{digest}" for each in _trackers for digest in each.traced_fingerprints()]
+    return [f"{name}:{digest}" for name, each in trackers.items() for digest in each.traced_fingerprints()]
 
 
 def _announce() -> None:
@@ -125,7 +161,7 @@ def _announce() -> None:
 
 
 def _known_statuses() -> list[PatchStatus]:
-    return [*(tracker.status() for tracker in _trackers), *_unloadable()]
+    return [*(tracker.status() for tracker in trackers.values()), *_unloadable()]
 
 
 def _unloadable() -> list[PatchStatus]:

@@ -1,6 +1,6 @@
 """Takes one patch through its states in this process."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from types import ModuleType
 
 from vllm_overlay import aliases, edits, modules, vllm_envs
@@ -13,18 +13,17 @@ from vllm_overlay.target import Target
 from vllm_overlay.versions import vllm_version
 
 
-@dataclass
 class _Progress:
-    hook: Hook
-    claimed: bool = False
-    made: list[edits.Edit] = field(default_factory=list)
-    needless: str | None = None
-    fingerprint: str | None = None
+    def __init__(self, hook: Hook) -> None:
+        self.hook, self.claimed = hook, False
+        self.made: list[edits.Edit] = []
+        self.needless: str | None = None
+        self.fingerprint: str | None = None
 
 
 class Tracker:
-    def __init__(self, patch: Patch) -> None:
-        self.patch = patch
+    def __init__(self, patch: Patch, on_break: Callable[[], None] = lambda: None) -> None:
+        self.patch, self._on_break = patch, on_break
         self._hooks: list[_Progress] = []
         self._stopped: PatchStatus | None = PatchStatus(patch.name, State.OFF, "the overlay is not active")
 
@@ -40,6 +39,9 @@ class Tracker:
 
     def awaited_modules(self) -> list[str]:
         return [] if self._stopped else [each.hook.module for each in self._hooks if not each.claimed]
+
+    def made(self) -> list[edits.Edit]:
+        return [edit for progress in self._hooks for edit in progress.made]
 
     def traced_fingerprints(self) -> list[str]:
         return [each.fingerprint for each in self._hooks if each.made and each.fingerprint]
@@ -118,7 +120,7 @@ class Tracker:
 
     def _run_fix(self, progress: _Progress, module: ModuleType) -> list[edits.Edit]:
         fix = resolve(progress.hook.fix)
-        target = Target(module, self._bypassed)
+        target = Target(module, self._bypassed, self.patch.name)
         fix(target)
         if not target.edits:
             raise RuntimeError(f"the fix for {progress.hook.module} asked for no edit")
@@ -140,7 +142,7 @@ class Tracker:
             if self._stopped and self._stopped.broken and state is not State.OFF:
                 return
             self._stopped = PatchStatus(self.patch.name, state, reason)
-            made = [edit for progress in self._hooks for edit in progress.made]
+            made = self.made()
             for progress in self._hooks:
                 progress.made = []
         if stuck := edits.undo(made):
@@ -148,3 +150,4 @@ class Tracker:
             self._stopped = PatchStatus(self.patch.name, State.FAILED, reason)
         if self._stopped.broken:
             warn_once(f"{self.patch.name} is not applied ({self._stopped.state}): {reason}")
+            self._on_break()

@@ -1,5 +1,6 @@
 """Our version, and vLLM's. That is only a hint: vendors decorate it, and source builds may have none."""
 
+import functools
 import re
 import sys
 
@@ -23,6 +24,7 @@ def among(version: str, releases: str) -> bool:
     return release is not None and any(first <= release[:2] <= last for first, last in spans(releases))
 
 
+@functools.cache
 def spans(releases: str) -> list[tuple[tuple[int, ...], tuple[int, ...]]]:
     """Raises ValueError for what is no list of releases."""
     found = []

@@ -11,12 +11,11 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 from vllm_overlay import edits
 from vllm_overlay.errors import Unrecognised
 from vllm_overlay.settings import VARIABLES
-from vllm_overlay.target import Function, Target
+from vllm_overlay.target import Target
 
 MODULE = "vllm.envs"
 TRACED_FACTOR = "vllm_overlay_traced_patches"
@@ -29,16 +28,13 @@ def register(envs: ModuleType, traced_patches: Callable[[], list[str]]) -> None:
     target = Target(envs)
     registered = target.get("environment_variables")
 
-    def with_our_factors(stock_factors: Function) -> Function:
-        def compile_factors(*args: Any, **kwargs: Any) -> dict[str, object]:
-            factors = {k: v for k, v in stock_factors(*args, **kwargs).items() if k not in VARIABLES}
-            if traced := traced_patches():
-                factors[TRACED_FACTOR] = " ".join(sorted(traced))
-            return factors
+    def with_our_factors(stock: dict[str, object]) -> dict[str, object]:
+        factors = {name: value for name, value in stock.items() if name not in VARIABLES}
+        if traced := traced_patches():
+            factors[TRACED_FACTOR] = " ".join(sorted(traced))
+        return factors
 
-        return compile_factors
-
-    target.wrap("compile_factors", with_our_factors)
+    target.after("compile_factors", with_our_factors)
     edits.commit(target.edits)
     _controls_cache_key = True
     registered.update({name: functools.partial(os.getenv, name) for name in VARIABLES})

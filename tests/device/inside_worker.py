@@ -48,11 +48,11 @@ class Inspection:
     def describe_run(self):
         from vllm.compilation.counter import compilation_counter
 
-        from vllm_overlay_patches.kv_cache import notes
+        from vllm_overlay_patches.compat import kv
 
         groups = self.model_runner.kv_cache_config.kv_cache_groups
-        specs = [spec for group in groups for spec in notes.all_specs_of(group)]
-        attention = [spec for spec in specs if not notes.is_recurrent(spec)]
+        specs = [spec for group in groups for spec in kv.all_specs_in(group)]
+        attention = [spec for spec in specs if not kv.is_recurrent(spec)]
         return {
             "syncs": dict(_syncs),
             "graphs": compilation_counter.num_cudagraph_captured,

@@ -21,8 +21,8 @@ def use_scheduler(**methods):
 
 
 def with_a_broken_matcher(method):
-    from vllm_overlay_patches.grammar.samples import CHATTER, asking_for
     from vllm_overlay_patches.requests.containment.reproduction import Injected, break_matcher
+    from vllm_overlay_patches.stand_ins.answers import CHATTER, asking_for
     from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 
     engine = ScriptedEngine()
@@ -95,7 +95,7 @@ def test_strict_mode_refuses_such_a_scheduler():
 def test_a_grammar_that_another_kind_of_scheduler_drives_behaves_as_on_stock():
     import torch
 
-    from vllm_overlay_patches.grammar.samples import asking_for
+    from vllm_overlay_patches.stand_ins.answers import asking_for
     from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 
     engine, request, injected = with_a_broken_matcher("accept_token")

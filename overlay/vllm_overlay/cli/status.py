@@ -17,6 +17,7 @@ from vllm_overlay.settings import MASTER, STRICT, read_settings
 from vllm_overlay.state import PatchStatus, State
 from vllm_overlay.versions import vllm_version
 
+_DECLARED = ("family", "summary", "symptoms", "upstream", "since", "fixed_in", "opt_in", "kind", "requires")
 _LIBRARIES = ("torch", "triton", "xgrammar")
 
 
@@ -89,12 +90,12 @@ def _version_of(library: str) -> str | None:
 
 
 def _as_json(status: PatchStatus, patch: Patch | None) -> dict[str, object]:
-    declared = ("family", "summary", "symptoms", "upstream", "since", "fixed_in", "opt_in", "kind")
     return {
         "name": status.name,
         "state": status.state.value,
         "reason": status.reason,
-        **{field: getattr(patch, field, None) for field in declared},
+        **{field: getattr(patch, field, None) for field in _DECLARED},
+        "when": patch and patch.when._asdict(),
     }
 
 

@@ -1,6 +1,5 @@
 """`vllm-overlay verify`: chooses the patches, shows progress and prints the verdicts."""
 
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +16,7 @@ def run(names: Sequence[str], as_json: bool) -> int:
         catalogue = runtime.load_catalogue()
     wanted = set(split_names(",".join(names))) or catalogue.names()
     if unknown := sorted(wanted - catalogue.names()):
-        print(f"vllm-overlay: {unknown_name(unknown[0], catalogue.names())}", file=sys.stderr)
+        output.complain(unknown_name(unknown[0], catalogue.names()))
         return 2
     if not (output.vllm_is_installed() and wanted):
         why = (

@@ -7,8 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
+from vllm_overlay_patches.compat.xpu_kernels import RAN_FALLBACK
 from vllm_overlay_patches.gdn import fallback
-from vllm_overlay_patches.gdn.xpu_kernels import RAN_FALLBACK
 
 _PLANS = "_vllm_overlay_gdn_plans"
 

@@ -6,6 +6,9 @@ import math
 from collections import defaultdict
 from typing import Any
 
+from vllm_overlay_patches.compat import kv
+from vllm_overlay_patches.compat.code import names_used_by
+from vllm_overlay_patches.compat.config import Config
 from vllm_overlay_patches.kv_cache import notes
 from vllm_overlay_patches.kv_cache.planning.geometry import Geometry, Kernel, Kind, Padding
 from vllm_overlay_patches.kv_cache.workers import kernel_of
@@ -24,21 +27,21 @@ _LARGEST_KERNEL_BLOCK, _LARGEST_MLA_KERNEL_BLOCK = 64, 128
 _ENDLESS_BLOCK = 1 << 30
 
 
-def describe(config: Any, entries: dict[str, Any]) -> Geometry | None:
+def describe(config: Config, entries: kv.Layers) -> Geometry | None:
     """None if the layers are not all of kinds that the planner knows."""
     if not all(map(_is_plain, entries.values())) or _has_its_own_layout(config):
         return None
     alike: dict[tuple[Any, Kernel | None], list[str]] = defaultdict(list)
     stages: dict[int, set[str]] = defaultdict(set)
     for layer, entry in entries.items():
-        spec = notes.spec_of(entry)
+        spec = kv.spec_of(entry)
         stage, kernel = notes.worker_note(spec) or (0, None)
-        if kernel is None and not notes.is_recurrent(spec):
+        if kernel is None and not kv.is_recurrent(spec):
             kernel = kernel_of(config, layer, spec)
         alike[resized(entry, 1), kernel].append(layer)
         stages[stage].add(layer)
     cache = config.cache_config
-    attention = [spec for spec in map(notes.spec_of, entries.values()) if not notes.is_recurrent(spec)]
+    attention = [spec for spec in map(kv.spec_of, entries.values()) if not kv.is_recurrent(spec)]
     configured = max((spec.block_size for spec in attention), default=1)
     set_by_user = bool(attention) and getattr(cache, "user_specified_block_size", False)
     step = _platform_step(config, configured, set_by_user)
@@ -50,11 +53,10 @@ def describe(config: Any, entries: dict[str, Any]) -> Geometry | None:
     if cache.enable_prefix_caching:  # the recurrent block must divide every other
         state_step = math.lcm(*(kind.step for kind in kinds if kind.state_bytes))
         kinds = tuple(dataclasses.replace(kind, step=math.lcm(kind.step, state_step)) for kind in kinds)
-    utilities = importlib.import_module("vllm.v1.core.kv_cache_utils")
     return Geometry(
         kinds,
         prefix_caching=cache.enable_prefix_caching,
-        hashes_smallest_block=not hasattr(utilities, "resolve_kv_cache_block_sizes"),
+        hashes_smallest_block=kv.block_size_resolver() is None,
         longest_state_block=_longest_state_block(config),
         wanted_block=configured if set_by_user else None,
         stages=tuple(map(frozenset, stages.values())),
@@ -64,19 +66,19 @@ def describe(config: Any, entries: dict[str, Any]) -> Geometry | None:
 
 def resized(entry: Any, block: int, page: int | None = None) -> Any:
     """The layer with another block, and padded to `page` if it does not fill that."""
-    spec = dataclasses.replace(notes.spec_of(entry), block_size=block, page_size_padded=None)
+    spec = dataclasses.replace(kv.spec_of(entry), block_size=block, page_size_padded=None)
     if page not in (None, spec.page_size_bytes):
         spec = dataclasses.replace(spec, page_size_padded=page)
     return dataclasses.replace(entry, spec=spec) if hasattr(entry, "spec") else spec
 
 
 def _is_plain(entry: Any) -> bool:
-    spec = notes.spec_of(entry)
+    spec = kv.spec_of(entry)
     if type(spec).__name__ not in _SPECS:
         return False
     if hasattr(entry, "manager_cls") and entry.manager_cls.__name__ not in _MANAGERS:
         return False
-    return notes.is_recurrent(spec) or (
+    return kv.is_recurrent(spec) or (
         getattr(spec, "tokens_per_state", 1) == getattr(spec, "compress_ratio", 1) == 1
         and getattr(spec, "alignment", None) is None
         # The other kind, a number of tokens, is met by any page that the kernel can split.
@@ -84,11 +86,9 @@ def _is_plain(entry: Any) -> bool:
     )
 
 
-def _has_its_own_layout(config: Any) -> bool:
-    cache = config.cache_config
-    layout = cache.get_resolved_kv_cache_layout() if getattr(cache, "kv_cache_layout", None) else None
+def _has_its_own_layout(config: Config) -> bool:
     return bool(
-        getattr(layout, "is_block_outermost", False)
+        getattr(kv.layout_of(config.cache_config), "is_block_outermost", False)
         # These ask for groups of some of their layers at a time.
         or getattr(config.model_config, "supports_kv_cache_grouping", False)
         or getattr(getattr(config, "attention_config", None), "hisparse_config", None)
@@ -97,7 +97,7 @@ def _has_its_own_layout(config: Any) -> bool:
     )
 
 
-def _platform_step(config: Any, configured: int, set_by_user: bool) -> int:
+def _platform_step(config: Config, configured: int, set_by_user: bool) -> int:
     """Platforms round blocks for kernels that declare nothing, such as the XPU's GDN kernel."""
     if set_by_user:
         return configured & -configured
@@ -106,18 +106,20 @@ def _platform_step(config: Any, configured: int, set_by_user: bool) -> int:
 
 
 def _policy(entry: Any) -> Any:
-    spec = notes.spec_of(entry)
+    spec = kv.spec_of(entry)
     if hasattr(entry, "manager_config"):
         shared = ("dcp_sharded", "state_alignment", "tp_replicated")
         return entry.manager_config, *(getattr(spec, name, None) for name in shared)
-    return notes.is_recurrent(spec), type(spec).__name__ == "SlidingWindowSpec" and spec.sliding_window
+    return kv.is_recurrent(spec), type(spec).__name__ == "SlidingWindowSpec" and spec.sliding_window
 
 
-def _kind(config: Any, layers: list[str], entry: Any, kernel: Kernel | None, policy: int, step: int) -> Kind:
-    spec, unit = notes.spec_of(entry), notes.spec_of(resized(entry, 1))
+def _kind(
+    config: Config, layers: list[str], entry: Any, kernel: Kernel | None, policy: int, step: int
+) -> Kind:
+    spec, unit = kv.spec_of(entry), kv.spec_of(resized(entry, 1))
     most, fewest = (_blocks_per_request(config, resized(entry, block)) for block in (1, _ENDLESS_BLOCK))
     kind = Kind(tuple(layers), spec.block_size, policy, reach=most - fewest + 1, spare=fewest - 1)
-    if notes.is_recurrent(spec):
+    if kv.is_recurrent(spec):
         return dataclasses.replace(
             kind,
             state_bytes=unit.page_size_bytes,
@@ -134,11 +136,11 @@ def _kind(config: Any, layers: list[str], entry: Any, kernel: Kernel | None, pol
     )
 
 
-def _blocks_per_request(config: Any, entry: Any) -> int:
-    return int(entry.max_memory_usage_bytes(config) // notes.spec_of(entry).page_size_bytes)
+def _blocks_per_request(config: Config, entry: Any) -> int:
+    return int(entry.max_memory_usage_bytes(config) // kv.spec_of(entry).page_size_bytes)
 
 
-def _checkpoint_step(config: Any, entry: Any) -> int:
+def _checkpoint_step(config: Config, entry: Any) -> int:
     """The tokens between two places where a prefill kernel can save its state."""
     if getattr(config.cache_config, "mamba_cache_mode", None) == "all":
         return int(config.model_config.get_mamba_chunk_size())
@@ -146,21 +148,17 @@ def _checkpoint_step(config: Any, entry: Any) -> int:
     return getattr(settings, "prefill_checkpoint_alignment", None) or 1
 
 
-def _longest_state_block(config: Any) -> int | None:
+def _longest_state_block(config: Config) -> int | None:
     """Releases whose scheduler cannot fill a recurrent block over several steps refuse a longer one."""
     scheduler = config.scheduler_config
-    if "max_num_batched_tokens" not in _names_used_by(getattr(type(config), "validate_block_size", None)):
+    if "max_num_batched_tokens" not in names_used_by(getattr(type(config), "validate_block_size", None)):
         return None
     if getattr(config.cache_config, "mamba_cache_mode", None) != "align":
         return None
     return int(min(scheduler.max_num_batched_tokens, scheduler.long_prefill_token_threshold or math.inf))
 
 
-def _names_used_by(function: Any) -> tuple[str, ...]:
-    return function.__code__.co_names if function else ()
-
-
-def _padding(config: Any, spec: Any) -> Padding:
+def _padding(config: Config, spec: kv.Spec) -> Padding:
     interface = importlib.import_module(type(spec).__module__)
     if not hasattr(interface, "compute_layout_strides"):
         # Where this flag exists, `kv-page-size` mends the views of split pages.
@@ -168,7 +166,7 @@ def _padding(config: Any, spec: Any) -> Padding:
     if isinstance(spec, interface.MLAAttentionSpec):
         return Padding.NEVER
     padded = resized(spec, 32, 2 * resized(spec, 32).page_size_bytes)
-    layout = config.cache_config.get_resolved_kv_cache_layout()
+    layout = kv.layout_of(config.cache_config)
     try:
         interface.compute_layout_strides(padded, 1, 1, layout)
     except AssertionError:

@@ -7,17 +7,18 @@ import math
 from collections import defaultdict
 from typing import Any
 
-from vllm_overlay_patches.kv_cache import notes
+from vllm_overlay_patches.compat import kv
+from vllm_overlay_patches.compat.config import Config
 from vllm_overlay_patches.kv_cache.description import resized
 from vllm_overlay_patches.kv_cache.planning.geometry import Group, Plan
 
 
-def read_plan(config: Any, groups: list[Any]) -> Plan:
+def read_plan(config: Config, groups: list[Any]) -> Plan:
     read = tuple(map(_read_group, groups))
     return Plan(read, _hash_block(config, groups, [group.block for group in read]))
 
 
-def build_groups(entries: dict[str, Any], plan: Plan) -> list[Any]:
+def build_groups(entries: kv.Layers, plan: Plan) -> list[Any]:
     """Only for releases whose groups hold a spec for each layer."""
     make = importlib.import_module("vllm.v1.kv_cache_interface").KVCacheGroup.from_layers
     return [
@@ -27,7 +28,7 @@ def build_groups(entries: dict[str, Any], plan: Plan) -> list[Any]:
 
 def _placed(entry: Any, group: Group, layer: str) -> Any:
     page = group.pages[layer]
-    if not notes.is_recurrent(entry.spec):
+    if not kv.is_recurrent(entry.spec):
         return resized(entry, group.block, page)
     # A group's states must have equal pages, but may lie further apart than a page.
     entry = resized(entry, group.block, min(group.pages.values()))
@@ -38,7 +39,7 @@ def _placed(entry: Any, group: Group, layer: str) -> Any:
 
 def _read_group(group: Any) -> Group:
     layers_with: dict[Any, list[str]] = defaultdict(list)  # vLLM lays equal specs side by side
-    for layer, spec in notes.specs_in(group).items():
+    for layer, spec in kv.specs_in(group).items():
         layers_with[spec].append(layer)
     pages = {layer: _stride(spec) for spec, layers in layers_with.items() for layer in layers}
     return Group(next(iter(layers_with)).block_size, pages)
@@ -49,15 +50,11 @@ def _stride(spec: Any) -> int:
     return int(-(-spec.page_size_bytes // alignment) * alignment)
 
 
-def _hash_block(config: Any, groups: list[Any], blocks: list[int]) -> int:
+def _hash_block(config: Config, groups: list[Any], blocks: list[int]) -> int:
     """Some releases hash by a common multiple when the recurrent block is not the smallest."""
-    resolve = getattr(
-        importlib.import_module("vllm.v1.core.kv_cache_utils"), "resolve_kv_cache_block_sizes", None
-    )
+    resolve = kv.block_size_resolver()
     specs = (group.kv_cache_spec for group in groups if hasattr(group, "kv_cache_spec"))
-    if resolve is None or not any(
-        notes.is_recurrent(spec) and spec.block_size > min(blocks) for spec in specs
-    ):
+    if resolve is None or not any(kv.is_recurrent(spec) and spec.block_size > min(blocks) for spec in specs):
         return math.gcd(*blocks)
     as_engine_will_have_it = copy.copy(config)
     as_engine_will_have_it.cache_config = copy.copy(config.cache_config)

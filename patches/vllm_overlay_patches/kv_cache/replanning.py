@@ -5,52 +5,37 @@ import itertools
 import logging
 import traceback
 from collections.abc import Iterator
-from contextvars import ContextVar
 from dataclasses import dataclass
-from types import ModuleType
 from typing import Any
 
-from vllm_overlay import NotFound, Target, warn_once
+from vllm_overlay import NotFound, Proceed, Target, warn_once
 from vllm_overlay.errors import describe as describe_error
-from vllm_overlay.target import Function
+from vllm_overlay_patches.compat import kv
+from vllm_overlay_patches.compat.config import Config
 from vllm_overlay_patches.kv_cache import notes, reports
-from vllm_overlay_patches.kv_cache.companions import missing_companion
 from vllm_overlay_patches.kv_cache.description import describe, resized
 from vllm_overlay_patches.kv_cache.groups import build_groups, read_plan
 from vllm_overlay_patches.kv_cache.planning.checker import first_problem
 from vllm_overlay_patches.kv_cache.planning.geometry import Geometry, Plan
 from vllm_overlay_patches.kv_cache.planning.packing import roomiest_plans
 from vllm_overlay_patches.kv_cache.planning.sizes import uniform_sizes
+from vllm_overlay_patches.seams.kv_plan import PLAN
 
 FOR_CAPACITY = "_overlay_plans_for_capacity"
-_SEAM = "get_kv_cache_groups"
 _UNIFY = "unify_kv_cache_spec_page_size"
 _GAIN_WORTH_A_HINT = 1.25
 _PLANS_CHECKED = 32
 
-# Both patches wrap the same function, and the outer one does the work of both.
-_planning: ContextVar[bool] = ContextVar("planning", default=False)
-
 
 def wrap_planner(target: Target) -> None:
-    if not target.has(_SEAM) or target.get(_SEAM).__module__ != target.module.__name__:
+    if target.find(*PLAN.paths).__module__ != target.module.__name__:
         raise NotFound(f"{target.module.__name__} does not plan groups")
     target.get(_UNIFY)
+    PLAN.around(target, "replan", _replan)
 
-    def replanning(stock_groups: Function) -> Function:
-        def get_kv_cache_groups(vllm_config: Any, *args: Any, **kwargs: Any) -> Any:
-            if _planning.get() or len(args) + len(kwargs) != 1:
-                return stock_groups(vllm_config, *args, **kwargs)
-            (entries,) = (*args, *kwargs.values())
-            entered = _planning.set(True)
-            try:
-                return _Planning(target.module, stock_groups, vllm_config, entries).groups()
-            finally:
-                _planning.reset(entered)
 
-        return get_kv_cache_groups
-
-    target.wrap(_SEAM, replanning, ["vllm_config"])
+def _replan(proceed: Proceed[list[Any]], config: Config, entries: kv.Layers, /) -> list[Any]:
+    return _Planning(proceed, config, entries).groups()
 
 
 def raised_while_unifying(error: BaseException) -> bool:
@@ -59,14 +44,13 @@ def raised_while_unifying(error: BaseException) -> bool:
 
 @dataclass
 class _Planning:
-    module: ModuleType
-    stock_groups: Function
-    config: Any
-    entries: dict[str, Any]
+    stock_groups: Proceed[list[Any]]
+    config: Config
+    entries: kv.Layers
 
-    def groups(self) -> Any:
+    def groups(self) -> list[Any]:
         try:
-            groups = self.stock_groups(self.config, self.entries)
+            groups = self.stock_groups()
         except (NotImplementedError, AssertionError) as error:
             if not raised_while_unifying(error):
                 raise
@@ -77,7 +61,7 @@ class _Planning:
             warn_once(f"could not review the KV cache plan, so vLLM's own is used: {describe_error(error)}")
             return groups
 
-    def _after_refusal(self, refusal: Exception) -> Any:
+    def _after_refusal(self, refusal: Exception) -> list[Any]:
         why = "vLLM cannot give all layers the same page size"
         try:
             geometry = describe(self.config, self.entries)
@@ -88,8 +72,8 @@ class _Planning:
             advice = f"could not plan the KV cache either: {describe_error(error)}"
         raise type(refusal)(f"{refusal} vllm-overlay {advice}".strip()) from refusal
 
-    def _reviewed(self, groups: list[Any]) -> Any:
-        pages = {spec.page_size_bytes for group in groups for spec in notes.specs_in(group).values()}
+    def _reviewed(self, groups: list[Any]) -> list[Any]:
+        pages = {spec.page_size_bytes for group in groups for spec in kv.specs_in(group).values()}
         if len(groups) < 2 or len(pages) > 1 or not (geometry := describe(self.config, self.entries)):
             return groups
         problem = first_problem(geometry, read_plan(self.config, groups))
@@ -101,12 +85,12 @@ class _Planning:
         return groups
 
     def _why_no_plan(self, geometry: Geometry | None, why: str) -> str:
-        if geometry and (patch := missing_companion(self.config, geometry)):
-            return f"does not plan the KV cache anew ({why}): without {patch}, the text could be wrong."
+        if notes.a_worker_is_silent(self.entries):
+            return f"does not plan the KV cache anew ({why}): a worker runs without kv-page-size."
         return reports.no_plan(self.config, self.entries, geometry, why)
 
     def _repaired(self, geometry: Geometry, why: str) -> list[Any] | None:
-        if missing_companion(self.config, geometry):
+        if notes.a_worker_is_silent(self.entries):
             return None
         for described, groups in self._repairs(geometry):
             if first_problem(described, read_plan(self.config, groups)) is None:
@@ -119,17 +103,18 @@ class _Planning:
             block_of = dict(zip(geometry.kinds, sizes.blocks, strict=True))
             blocks = {layer: block for kind, block in block_of.items() for layer in kind.layers}
             entries = {name: resized(entry, blocks[name], sizes.page) for name, entry in self.entries.items()}
-            yield geometry, self.stock_groups(self.config, entries)
+            yield geometry, self.stock_groups(entries=entries)
         if not geometry.recurrent:  # one group can mix pages, if its windows keep all their tokens
             entries = dict(self.entries)
-            self.module.unify_hybrid_kv_cache_specs(entries)
+            kv.planner().unify_hybrid_kv_cache_specs(entries)
             if as_full_attention := describe(self.config, entries):
-                yield as_full_attention, self.stock_groups(self.config, entries)
+                yield as_full_attention, self.stock_groups(entries=entries)
 
     def _roomier(self, geometry: Geometry, groups: list[Any]) -> list[Any] | None:
         """A plan that holds more, if `kv-capacity` is on. If it is off, says when it would be worth it."""
         single_stage = self.config.parallel_config.pipeline_parallel_size == 1
-        if not (geometry.mixed_pages and single_stage and self.config.kv_transfer_config is None):
+        plain = single_stage and self.config.kv_transfer_config is None
+        if not (geometry.mixed_pages and plain) or notes.a_worker_is_silent(self.entries):
             return None
         now = reports.tokens_per_gib(self.config, geometry, read_plan(self.config, groups))
         for plan in itertools.islice(
@@ -139,7 +124,7 @@ class _Planning:
             if then <= now or first_problem(geometry, plan):
                 continue
             figures = f"{then:,} tokens per GiB in place of {now:,}"
-            if not hasattr(self.module, FOR_CAPACITY):
+            if not hasattr(kv.planner(), FOR_CAPACITY):
                 if then > _GAIN_WORTH_A_HINT * now:
                     self._log(f"with VLLM_OVERLAY_ENABLE=kv-capacity, the KV cache would hold {figures}")
                 return None
@@ -151,7 +136,7 @@ class _Planning:
     def _can_lay_out(self, plan: Plan) -> bool:
         """Not every release that can describe groups with unlike pages will overlay them."""
         pages = {page for group in plan.groups for page in group.pages.values()}
-        return len(pages) == 1 or len(plan.groups) == 1 or hasattr(self.module, "_overlaid_layers_match")
+        return len(pages) == 1 or len(plan.groups) == 1 or kv.overlays_unlike_pages()
 
     def _adopted(self, geometry: Geometry, groups: list[Any], why: str) -> list[Any]:
         notes.mark_replanned(groups)
@@ -160,6 +145,6 @@ class _Planning:
 
     def _log(self, message: str) -> None:
         # Each worker also plans a throwaway cache to profile with, from specs that it has not reported.
-        reported = any(notes.worker_note(notes.spec_of(entry)) for entry in self.entries.values())
+        reported = any(notes.worker_note(kv.spec_of(entry)) for entry in self.entries.values())
         if reported or not importlib.import_module("torch.distributed").is_initialized():
             logging.getLogger("vllm.overlay").info("vllm-overlay: %s", message)

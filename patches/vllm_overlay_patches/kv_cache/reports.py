@@ -3,14 +3,14 @@
 import dataclasses
 import math
 from collections import Counter
-from typing import Any
 
-from vllm_overlay_patches.kv_cache import notes
+from vllm_overlay_patches.compat import kv
+from vllm_overlay_patches.compat.config import Config
 from vllm_overlay_patches.kv_cache.planning.geometry import Geometry, Plan
 from vllm_overlay_patches.kv_cache.planning.sizes import uniform_sizes
 
 
-def tokens_per_gib(config: Any, geometry: Geometry, plan: Plan) -> int:
+def tokens_per_gib(config: Config, geometry: Geometry, plan: Plan) -> int:
     return int((config.model_config.max_model_len << 30) // plan.bytes_per_request(geometry))
 
 
@@ -29,10 +29,10 @@ def new_plan(geometry: Geometry, plan: Plan, why: str) -> str:
     return line
 
 
-def no_plan(config: Any, entries: dict[str, Any], geometry: Geometry | None, why: str) -> str:
+def no_plan(config: Config, entries: kv.Layers, geometry: Geometry | None, why: str) -> str:
     alike = Counter(
         (type(spec).__name__, spec.page_size_bytes, spec.block_size)
-        for spec in map(notes.spec_of, entries.values())
+        for spec in map(kv.spec_of, entries.values())
     )
     pages = "; ".join(
         f"{count} x {name}: {page} bytes for {block} tokens" for (name, page, block), count in alike.items()
@@ -55,7 +55,7 @@ def _flags_that_work(geometry: Geometry) -> list[str]:
     return flags
 
 
-def _things_to_try(config: Any) -> str:
+def _things_to_try(config: Config) -> str:
     cache = config.cache_config
     ideas = {
         "no --speculative-config": config.speculative_config,

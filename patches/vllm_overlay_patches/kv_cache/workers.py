@@ -5,20 +5,25 @@ import importlib
 from typing import Any
 
 from vllm_overlay import Target
-from vllm_overlay.target import Function
+from vllm_overlay_patches.compat import kv
+from vllm_overlay_patches.compat.config import CacheConfig, Config
 from vllm_overlay_patches.kv_cache import notes
 from vllm_overlay_patches.kv_cache.planning.geometry import Kernel
-
-_REPORTS = ("get_kv_cache_spec", "get_kv_cache_layer_configs")
+from vllm_overlay_patches.seams import kv_plan
 
 
 def take_part(target: Target) -> None:
     # The wrapper stands in front of every platform's worker.
-    target.wrap("WorkerWrapperBase.__getattr__", _noting_reports, ["self", "attr"])
-    target.wrap("WorkerWrapperBase.initialize_from_config", _adopting_blocks, ["self", "kv_cache_configs"])
+    kv_plan.ASK_WORKER.after(target, "note kernels", _noting_reports)
+    kv_plan.ADOPT.before(target, "take blocks", _take_blocks)
 
 
-def kernel_of(config: Any, layer: str, spec: Any) -> Kernel | None:
+def listen_for_silence(target: Target) -> None:
+    seam = kv_plan.COLLECT_LAYERS if target.has(*kv_plan.COLLECT_LAYERS.paths) else kv_plan.COLLECT_SPECS
+    seam.after(target, "note silence", notes.note_silence)
+
+
+def kernel_of(config: Config, layer: str, spec: kv.Spec) -> Kernel | None:
     """None where this process has not loaded the layer, or its backend does not say."""
     with contextlib.suppress(Exception):
         backend = config.compilation_config.static_forward_context[layer].get_attn_backend()
@@ -33,53 +38,40 @@ def kernel_of(config: Any, layer: str, spec: Any) -> Kernel | None:
     return None
 
 
-def _noting_reports(stock_getattr: Function) -> Function:
-    def __getattr__(self: Any, attr: str) -> Any:
-        found = stock_getattr(self, attr)
-        if attr not in _REPORTS:
-            return found
+def _noting_reports(found: Any, worker: kv.Worker, name: str, /) -> object:
+    def report(*args: Any, **kwargs: Any) -> Any:
+        entries = found(*args, **kwargs)
+        with contextlib.suppress(Exception):  # without notes, vLLM's own plan stands
+            _add_notes(worker.vllm_config, worker.global_rank, entries)
+        return entries
 
-        def report(*args: Any, **kwargs: Any) -> Any:
-            entries = found(*args, **kwargs)
-            with contextlib.suppress(Exception):  # without notes, the planner takes fewer liberties
-                _add_notes(self.vllm_config, self.global_rank, entries)
-            return entries
-
-        return report
-
-    return __getattr__
+    return report if name in ("get_kv_cache_spec", "get_kv_cache_layer_configs") else None
 
 
-def _add_notes(config: Any, rank: int, entries: dict[str, Any]) -> None:
+def _add_notes(config: Config, rank: int, entries: kv.Layers) -> None:
     parallel = config.parallel_config
     stage = rank % parallel.world_size * parallel.pipeline_parallel_size // parallel.world_size
     for layer, entry in entries.items():
-        spec = notes.spec_of(entry)
-        notes.note_worker(spec, stage, None if notes.is_recurrent(spec) else kernel_of(config, layer, spec))
+        spec = kv.spec_of(entry)
+        notes.note_worker(spec, stage, None if kv.is_recurrent(spec) else kernel_of(config, layer, spec))
 
 
-def _adopting_blocks(stock_initialize: Function) -> Function:
-    def initialize_from_config(self: Any, kv_cache_configs: list[Any], *args: Any, **kwargs: Any) -> Any:
-        groups = notes.whole_groups(kv_cache_configs[self.global_rank])
-        if notes.is_replanned(groups) or any(map(_lacks_attention, kv_cache_configs)):
-            _adopt(self.vllm_config.cache_config, groups)
-        return stock_initialize(self, kv_cache_configs, *args, **kwargs)
-
-    return initialize_from_config
+def _take_blocks(worker: kv.Worker, kv_cache_configs: list[kv.Cache]) -> None:
+    groups = kv.whole_groups(kv_cache_configs[worker.global_rank])
+    if notes.is_replanned(groups) or any(map(_lacks_attention, kv_cache_configs)):
+        _adopt(worker.vllm_config.cache_config, kv.all_specs_in(*groups))
 
 
-def _lacks_attention(stage: Any) -> bool:
+def _lacks_attention(stage: kv.Cache) -> bool:
     """A pipeline stage with none of a hybrid's attention layers never had its block size aligned."""
-    groups = notes.whole_groups(stage)
-    own = [spec for group in stage.kv_cache_groups for spec in notes.specs_in(group).values()]
-    hybrid = not all(notes.is_recurrent(spec) for group in groups for spec in notes.all_specs_of(group))
-    return hybrid and bool(own) and all(map(notes.is_recurrent, own))
+    own = [spec for group in stage.kv_cache_groups for spec in kv.specs_in(group).values()]
+    hybrid = not all(map(kv.is_recurrent, kv.all_specs_in(*kv.whole_groups(stage))))
+    return hybrid and bool(own) and all(map(kv.is_recurrent, own))
 
 
-def _adopt(cache: Any, groups: list[Any]) -> None:
+def _adopt(cache: CacheConfig, specs: list[kv.Spec]) -> None:
     """Layers and runners read block sizes from their own configuration, which the engine cannot reach."""
-    specs = [spec for group in groups for spec in notes.all_specs_of(group)]
     cache.block_size = min(spec.block_size for spec in specs)
-    if state := next(filter(notes.is_recurrent, specs), None):
+    if state := next(filter(kv.is_recurrent, specs), None):
         cache.mamba_block_size = state.block_size
         cache.mamba_page_size_padded = state.page_size_bytes

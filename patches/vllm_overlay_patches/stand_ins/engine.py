@@ -21,12 +21,12 @@ from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
 from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
 
+from vllm_overlay import attached
 from vllm_overlay_patches.stand_ins.model import CONTEXT_LENGTH, VOCABULARY_SIZE, encode, model_folder
 
 PROMPT = encode("Answer:")
 _BLOCK_SIZE = 16
 _FILLER = encode(".")[0]
-_request_numbers = itertools.count()
 
 
 def call_with_known(function: Callable[..., Any], **arguments: Any) -> Any:
@@ -77,7 +77,9 @@ def admit(processor: Any, params: Any, tokens: Sequence[int] = PROMPT) -> Any:
     """The request that the engine core would get. Raises if a server would refuse it."""
     prompt = {"type": "token", "prompt_token_ids": list(tokens)}
     tasks = {"supported_tasks": ("generate",)} if _takes_tasks() else {}
-    return processor.process_inputs(f"request-{next(_request_numbers)}", prompt, params, **tasks)
+    return processor.process_inputs(
+        f"request-{next(attached(processor, itertools.count))}", prompt, params, **tasks
+    )
 
 
 def _takes_tasks() -> bool:

@@ -7,7 +7,7 @@ from vllm.utils.hashing import sha256
 from vllm.v1.core import kv_cache_utils
 from vllm.v1.request import Request
 
-from vllm_overlay_patches.kv_cache import notes
+from vllm_overlay_patches.compat import kv
 from vllm_overlay_patches.stand_ins.engine import call_with_known, runner_output
 from vllm_overlay_patches.stand_ins.kv_engine import Engine
 
@@ -24,8 +24,8 @@ class Traffic:
         """Where a request resumed, and up to which token one of its groups was given shared blocks."""
         self.steps: list[dict[str, int]] = []
         self._engine, self._scheduler = engine, engine.new_scheduler()
-        specs = [notes.all_specs_of(group)[0] for group in engine.cache.kv_cache_groups]
-        self._group = next(index for index, spec in enumerate(specs) if notes.is_recurrent(spec))
+        specs = [kv.all_specs_in(group)[0] for group in engine.cache.kv_cache_groups]
+        self._group = next(index for index, spec in enumerate(specs) if kv.is_recurrent(spec))
         self._blocks = [spec.block_size for spec in specs]
         self._saved_after: dict[int, int | None] = {}
         self._requests = 0

@@ -10,7 +10,7 @@ from vllm.config import set_current_vllm_config
 from vllm.v1.worker import utils
 
 from vllm_overlay.modules import locate
-from vllm_overlay_patches.kv_cache import notes
+from vllm_overlay_patches.compat import kv
 from vllm_overlay_patches.stand_ins.engine import call_with_known
 
 BLOCKS = 3
@@ -77,7 +77,7 @@ def _small(worker: Any) -> Any:
 def _by_backend(config: Any, index: int, group: Any) -> list[Any]:
     layers = config.compilation_config.static_forward_context
     alike: dict[tuple[Any, Any], list[str]] = {}
-    for name, spec in notes.specs_in(group).items():
+    for name, spec in kv.specs_in(group).items():
         alike.setdefault((layers[name].get_attn_backend(), spec), []).append(name)
     return [utils.AttentionGroup(backend, names, spec, index) for (backend, spec), names in alike.items()]
 

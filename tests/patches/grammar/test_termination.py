@@ -103,7 +103,7 @@ def test_any_sequence_of_calls_agrees_with_a_freshly_replayed_matcher(ignore_eos
     for seed in range(SCRIPTS):
         rng = random.Random(seed)
         grammar = engine.compile_grammar(params(rng.choice(GRAMMARS), ignore_eos=ignore_eos))
-        inner = getattr(grammar, "_grammar", grammar)
+        inner = getattr(grammar, "inner", grammar)
         inner.matcher, model = Watched(inner.matcher), Model(inner.ctx, padded=ignore_eos)
         for _ in range(STEPS):
             action, tokens = rng.choices("avrx", weights=(10, 5, 4, 1))[0], model.propose(rng, alphabet)

@@ -15,7 +15,7 @@ BACKENDS = pytest.mark.parametrize("backend", ["xgrammar", "guidance", "outlines
 
 
 def noisy(rng, tokens):
-    from vllm_overlay_patches.grammar.samples import CHATTER
+    from vllm_overlay_patches.stand_ins.answers import CHATTER
     from vllm_overlay_patches.stand_ins.model import END_OF_THOUGHT, OTHER_STOP, STOP
 
     noise = [*CHATTER, STOP, OTHER_STOP, END_OF_THOUGHT]
@@ -26,7 +26,7 @@ def noisy(rng, tokens):
 @pytest.mark.parametrize("overlapped", [False, True])
 @pytest.mark.parametrize("drafts", [0, 2, 5])
 def test_with_reasoning_noisy_drafts_and_padding(backend, overlapped, drafts):
-    from vllm_overlay_patches.grammar.samples import ANSWER, asking_for, require_a_tide, require_stop
+    from vllm_overlay_patches.stand_ins.answers import ANSWER, asking_for, require_a_tide, require_stop
     from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
     from vllm_overlay_patches.stand_ins.model import END_OF_THOUGHT, OTHER_STOP, STOP, encode
 
@@ -46,7 +46,7 @@ def test_with_reasoning_noisy_drafts_and_padding(backend, overlapped, drafts):
 
 @pytest.mark.parametrize("drafts", [0, 3])
 def test_valid_wishes_are_written_as_on_stock(drafts):
-    from vllm_overlay_patches.grammar.samples import asking_for
+    from vllm_overlay_patches.stand_ins.answers import asking_for
     from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
     from vllm_overlay_patches.stand_ins.model import STOP, encode
 
@@ -63,7 +63,7 @@ def test_valid_wishes_are_written_as_on_stock(drafts):
 
 
 def test_a_string_keeps_its_limit_and_takes_no_control_character():
-    from vllm_overlay_patches.grammar.samples import asking_for
+    from vllm_overlay_patches.stand_ins.answers import asking_for
     from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
     from vllm_overlay_patches.stand_ins.model import encode
 
@@ -74,7 +74,7 @@ def test_a_string_keeps_its_limit_and_takes_no_control_character():
 
 @pytest.mark.releases("0.19.0", "0.20.1", "0.26.0")
 def test_a_stop_token_that_is_text_still_stops_where_the_client_wants():
-    from vllm_overlay_patches.grammar.samples import ANSWER, asking_for, require_stop
+    from vllm_overlay_patches.stand_ins.answers import ANSWER, asking_for, require_stop
     from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
     from vllm_overlay_patches.stand_ins.model import encode
 
@@ -90,7 +90,7 @@ def test_a_stop_token_that_is_text_still_stops_where_the_client_wants():
 def test_two_backends_serve_one_batch(first, missing_embeddings):
     from vllm.config import ModelConfig
 
-    from vllm_overlay_patches.grammar.samples import asking_for, require_stop
+    from vllm_overlay_patches.stand_ins.answers import asking_for, require_stop
     from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
     from vllm_overlay_patches.stand_ins.model import STOP, VOCABULARY_SIZE, encode
 
@@ -108,7 +108,7 @@ def test_two_backends_serve_one_batch(first, missing_embeddings):
 def test_each_turn_of_a_streaming_input_has_its_own_constraint(backend):
     from vllm.sampling_params import SamplingParams
 
-    from vllm_overlay_patches.grammar.samples import answer_in, asking_for
+    from vllm_overlay_patches.stand_ins.answers import answer_in, asking_for
     from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
     from vllm_overlay_patches.stand_ins.model import STOP, encode
 
@@ -127,7 +127,7 @@ def test_each_turn_of_a_streaming_input_has_its_own_constraint(backend):
 def test_a_schema_with_a_length_is_compiled_once(schema):
     import xgrammar
 
-    from vllm_overlay_patches.grammar.samples import asking_for
+    from vllm_overlay_patches.stand_ins.answers import asking_for
     from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 
     compiles = []
@@ -145,7 +145,7 @@ def test_a_slow_grammar_of_a_later_turn_holds_up_neither_admission_nor_other_req
     from vllm.v1.request import Request
     from vllm.v1.structured_output.backend_xgrammar import XgrammarBackend
 
-    from vllm_overlay_patches.grammar.samples import CHATTER, answer_in, asking_for
+    from vllm_overlay_patches.stand_ins.answers import CHATTER, answer_in, asking_for
     from vllm_overlay_patches.stand_ins.engine import ScriptedEngine, admit
     from vllm_overlay_patches.stand_ins.model import STOP, encode
 

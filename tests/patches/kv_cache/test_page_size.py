@@ -108,5 +108,7 @@ def test_without_the_patch_that_keeps_it_right_a_model_is_refused_as_on_stock(co
     arguments = {"model": qwen(8, 2, 32), "extra": [(1, 8)], "speculative_config": drafts}
     assert start("default", **arguments).tokens()
     os.environ["VLLM_OVERLAY_DISABLE"] = companion
-    with pytest.raises((NotImplementedError, AssertionError), match=f"without {companion}"):
+    with logged() as warnings, pytest.raises((NotImplementedError, AssertionError)) as refusal:
         start("default", **arguments)
+    assert "vllm-overlay" not in str(refusal.value)
+    assert any(f"kv-page-size is off: it requires {companion}" in line for line in warnings)

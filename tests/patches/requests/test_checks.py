@@ -89,7 +89,7 @@ def test_a_null_pattern_goes_to_guidance_or_is_refused_and_counted():
     from vllm.exceptions import VLLMValidationError
     from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 
-    from vllm_overlay_patches.requests import tally
+    from vllm_overlay_patches.seams import tally
     from vllm_overlay_patches.stand_ins import engine
 
     def served_by(backend):
@@ -97,8 +97,10 @@ def test_a_null_pattern_goes_to_guidance_or_is_refused_and_counted():
         request = engine.admit(engine.ScriptedEngine(backend=backend).processor, params)
         return request.sampling_params.structured_outputs._backend
 
-    assert served_by("auto") == "guidance" and not tally.take_unsent()
+    counted = []
+    tally.count = lambda patch, outcome, *_: counted.append((patch, outcome))
+    assert served_by("auto") == "guidance" and not counted
     with pytest.raises(VLLMValidationError, match="null character") as refusal:
         served_by("xgrammar")
     assert refusal.value.parameter == "structured_outputs"
-    assert tally.take_unsent() == {("request-checks", "refused"): 1}
+    assert counted == [("request-checks", "refused")]

@@ -1,7 +1,6 @@
 """One request fails among others, in the real scheduler and output processor."""
 
 import asyncio
-import os
 
 import pytest
 
@@ -11,8 +10,8 @@ pytestmark = pytest.mark.with_stand_ins
 
 
 def batch(size=3, **options):
-    from vllm_overlay_patches.grammar.samples import asking_for
     from vllm_overlay_patches.requests.containment.reproduction import SCRIPT
+    from vllm_overlay_patches.stand_ins.answers import asking_for
     from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 
     engine = ScriptedEngine(batch_size=size + 1, **options)
@@ -91,8 +90,8 @@ def test_an_error_that_belongs_to_no_request_is_raised():
 def test_a_broken_reasoning_parser_ends_its_request_alone(drafts):
     from vllm.reasoning.deepseek_r1_reasoning_parser import DeepSeekR1ReasoningParser as Parser
 
-    from vllm_overlay_patches.grammar.samples import asking_for
     from vllm_overlay_patches.requests.containment import reproduction
+    from vllm_overlay_patches.stand_ins.answers import asking_for
     from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
     from vllm_overlay_patches.stand_ins.model import END_OF_THOUGHT, encode
 
@@ -120,7 +119,7 @@ def test_a_broken_reasoning_parser_ends_its_request_alone(drafts):
 @pytest.mark.parametrize(("options", "reason"), [({}, "contained"), ({"allowed_token_ids": [9]}, "refused")])
 def test_a_token_outside_the_grammar_ends_the_request(backend, options, reason):
     """A sampler that is left with no token returns one all the same."""
-    from vllm_overlay_patches.grammar.samples import asking_for
+    from vllm_overlay_patches.stand_ins.answers import asking_for
     from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
     from vllm_overlay_patches.stand_ins.model import encode
 
@@ -136,7 +135,7 @@ def test_a_token_outside_the_grammar_ends_the_request(backend, options, reason):
 
 def test_a_stop_token_outside_the_grammar_is_no_answer():
     """Older releases let go of the request before they advance its grammar."""
-    from vllm_overlay_patches.grammar.samples import asking_for
+    from vllm_overlay_patches.stand_ins.answers import asking_for
     from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
     from vllm_overlay_patches.stand_ins.model import STOP
 
@@ -166,27 +165,28 @@ def test_a_client_that_waits_is_given_the_error_and_the_engine_is_told():
 
 
 def test_a_load_alone_still_frees_its_blocks_when_it_ends():
-    from vllm_overlay import runtime
-    from vllm_overlay_patches.requests import tally
     from vllm_overlay_patches.requests.kv_abort_race import reproduction
+    from vllm_overlay_patches.seams import tally
 
-    os.environ["VLLM_OVERLAY_DISABLE"] = "request-counts"  # which would take the tally
-    runtime.load_as_plugin()
+    counted = []
+    tally.count = lambda patch, outcome, _: counted.append((patch, outcome))
     reproduction.abort_then((reproduction.LOAD,), (reproduction.SAVE,))
     reproduction.SlowConnector.saves = False
     reproduction.abort_then((), (reproduction.LOAD,))
-    assert tally.unsent == {("kv-abort-race", "contained"): 1}
+    assert counted == [("kv-abort-race", "contained")]
 
 
 @pytest.mark.parametrize("parser", ["", "deepseek_r1"])
 @pytest.mark.parametrize("overlapped", [False, True])
 def test_a_request_whose_grammar_did_not_compile_never_reaches_the_model(parser, overlapped):
-    from vllm_overlay_patches.grammar.samples import CHATTER, asking_for
+    from vllm.v1.structured_output.backend_xgrammar import XgrammarGrammar
+
     from vllm_overlay_patches.requests.containment.outputs import reason_in
+    from vllm_overlay_patches.stand_ins.answers import CHATTER, asking_for
     from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 
     engine = ScriptedEngine(parser=parser, overlapped=overlapped)
-    type(engine.compile_grammar(asking_for())).__init__ = lambda *_, **__: 1 / 0
+    XgrammarGrammar.__init__ = lambda *_, **__: 1 / 0
     request = engine.generate(asking_for(max_tokens=3), CHATTER)
     (output,) = (each for each in engine.outputs if each.request_id == request.request_id)
     assert (str(output.finish_reason), request.num_computed_tokens) == ("error", 0)
@@ -214,3 +214,23 @@ def test_two_engines_in_one_process_each_end_their_own_request():
     sample = engine.sample
     engine.sample = lambda *step: neighbour.step() or sample(*step)
     reproduction.ends_alone(engine, victim, others)
+
+
+def test_two_engines_with_the_same_request_ids_share_no_failure_and_no_count():
+    from vllm_overlay_patches.requests.containment import reproduction
+    from vllm_overlay_patches.stand_ins.answers import asking_for
+    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+
+    engine, neighbour = ScriptedEngine(), ScriptedEngine()
+    victim, namesake = (each.add(asking_for(), reproduction.SCRIPT) for each in (engine, neighbour))
+    assert victim.request_id == namesake.request_id
+    engine.step()
+    reproduction.break_matcher(victim, "fill_next_token_bitmask", reproduction.Injected())
+    sample = engine.sample
+    engine.sample = lambda *step: neighbour.run() or sample(*step)
+    reproduction.ends_alone(engine, victim, [namesake])
+    counts = [
+        [each.request_id for each in side.outputs if "count" in each.request_id]
+        for side in (engine, neighbour)
+    ]
+    assert counts == [["vllm-overlay count request-containment contained 1"], []]

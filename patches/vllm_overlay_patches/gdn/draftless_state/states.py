@@ -1,18 +1,23 @@
 """Moves a request's GDN state from where its last accepted token left it to where a plain step reads it."""
 
-import inspect
 import sys
 from typing import Any
 
 import torch
+from torch import Tensor
 from vllm.model_executor.layers.mamba import mamba_utils
 
 from vllm_overlay import warn_once
 from vllm_overlay.errors import describe
-from vllm_overlay_patches.gdn import xpu_kernels
+from vllm_overlay_patches.compat import xpu_kernels
+from vllm_overlay_patches.compat.code import names_used_by
+from vllm_overlay_patches.compat.runners import Batch, V1Runner
+
+# Looking costs a few launches, so a server that has stopped drafting stops looking.
+_PLAIN_STEPS_CHECKED = 64
 
 
-def plain_decode_rows(batch: Any, drafts: Any) -> Any:
+def _plain_decode_rows(batch: Batch, drafts: Tensor | None) -> Tensor:
     """Only a request that sampled last step can have accepted drafts, and it now brings one token."""
     chosen = batch.query_start_loc_cpu.diff() == 1
     if drafts is not None:
@@ -22,23 +27,19 @@ def plain_decode_rows(batch: Any, drafts: Any) -> Any:
     return chosen.nonzero().flatten()
 
 
-def counts_in(runner: Any) -> Any:
+def _counts_in(runner: V1Runner) -> Tensor:
     """From 0.19 the device's counts are kept current, and corrected there. Before, only the host's are."""
-    if "num_accepted_tokens" in _prepare_inputs_of(type(runner)).__code__.co_names:
+    base = next(each for each in reversed(type(runner).__mro__) if "_prepare_inputs" in vars(each))
+    if "num_accepted_tokens" in names_used_by(vars(base)["_prepare_inputs"]):
         return runner.num_accepted_tokens.gpu
     return torch.from_numpy(runner.input_batch.num_accepted_tokens_cpu)
-
-
-def _prepare_inputs_of(runner_class: type) -> Any:
-    base = next(each for each in reversed(runner_class.__mro__) if "_prepare_inputs" in vars(each))
-    return inspect.unwrap(vars(base)["_prepare_inputs"])
 
 
 class Mover:
     """For the layers of one cache group. On an accelerator, a kernel reads the counts, so nothing waits."""
 
     def __init__(self, spec: Any, layer_names: list[str], device: torch.device) -> None:
-        self._layer_names = list(layer_names)
+        self._layer_names, self._plain_steps = list(layer_names), 0
         self.kernel: Any = None
         if device.type != "cpu":
             try:
@@ -48,7 +49,18 @@ class Mover:
             except Exception as error:
                 warn_once(f"gdn-draftless-state has no kernel, so it waits for the device: {describe(error)}")
 
-    def move_to_first_slot(self, builder: Any, table: Any, lengths: Any, rows: Any, counts: Any) -> None:
+    def catch_up(
+        self, builder: Any, runner: Any, table: Tensor, batch: Batch, accepted: Tensor, drafts: Tensor
+    ) -> None:
+        """`drafts` is None if no row runs as speculative. Without `accepted`, a V1 runner has the counts."""
+        self._plain_steps = 0 if drafts is not None else self._plain_steps + 1
+        if self._plain_steps > _PLAIN_STEPS_CHECKED or (accepted is None and runner is None):
+            return
+        if len(rows := _plain_decode_rows(batch, drafts)):
+            counts = _counts_in(runner) if accepted is None else accepted
+            self._move(builder, table, batch.seq_lens, rows, counts)
+
+    def _move(self, builder: Any, table: Tensor, lengths: Tensor, rows: Tensor, counts: Tensor) -> None:
         """`rows` are on the host. A new request, whose length is 1, may show its predecessor's count."""
         named = builder.vllm_config.compilation_config.static_forward_context
         layers = {layer: caches for layer in map(named.get, self._layer_names) if (caches := _caches(layer))}
@@ -56,15 +68,14 @@ class Mover:
             return
         windows, states = zip(*layers.values(), strict=True)
         # The XPU's older kernels keep a window in each slot, and all others one long window in the first.
-        shifted_rows = (
-            0 if _native_xpu_kernel_ran(next(iter(layers))) else windows[0].shape[1] - builder.num_spec
-        )
+        in_each_slot = _native_xpu_kernel_ran(next(iter(layers)))
+        shifted_rows = 0 if in_each_slot else windows[0].shape[1] - builder.num_spec
         move = self.kernel.move if self.kernel else _move_with_torch
         move(windows, states, shifted_rows, _slots(builder, table, lengths), rows, counts, lengths)
 
 
 def _move_with_torch(
-    windows: Any, states: Any, shifted_rows: int, table: Any, rows: Any, counts: Any, lengths: Any
+    windows: Any, states: Any, shifted_rows: int, table: Tensor, rows: Tensor, counts: Tensor, lengths: Tensor
 ) -> None:
     accepted, known = counts.tolist(), lengths.tolist()
     for row in rows.tolist():
@@ -79,7 +90,7 @@ def _move_with_torch(
                     window[first] = window[current]
 
 
-def _slots(builder: Any, table: Any, lengths: Any) -> Any:
+def _slots(builder: Any, table: Tensor, lengths: Tensor) -> Tensor:
     """With prefix caching, a request's slots are a stretch of a longer table."""
     if (aligned := getattr(builder, "mamba_aligned_state_indices", None)) is not None:
         return aligned
@@ -103,6 +114,5 @@ def _caches(layer: Any) -> tuple[Any, Any] | None:
 
 def _native_xpu_kernel_ran(layer: Any) -> bool:
     on_xpu = getattr(getattr(layer, "_forward_method", None), "__name__", "") == "forward_xpu"
-    return (
-        on_xpu and xpu_kernels.RAN_FALLBACK not in vars(layer) and xpu_kernels.keeps_a_window_in_each_slot()
-    )
+    native = on_xpu and xpu_kernels.RAN_FALLBACK not in vars(layer)
+    return native and xpu_kernels.keeps_a_window_in_each_slot()

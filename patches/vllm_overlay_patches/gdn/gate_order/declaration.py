@@ -1,4 +1,4 @@
-from vllm_overlay import Hook, Patch
+from vllm_overlay import Hook, Patch, When
 
 _HOMES_OF_THE_LAYER = {
     "models.qwen3_next": "0.18",
@@ -13,6 +13,7 @@ PATCH = Patch(
     upstream=("https://github.com/vllm-project/vllm/issues/51812",),
     since="0.18.0",
     fixed_in="0.28.0",
+    when=When(models="Gated DeltaNet", flags="--speculative-config"),
     hooks=[
         Hook(
             f"vllm.model_executor.{module}",

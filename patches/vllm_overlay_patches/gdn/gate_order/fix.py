@@ -6,13 +6,16 @@ import textwrap
 from contextvars import ContextVar
 from typing import Any
 
-from vllm_overlay import NotFound, Target
+from torch import Tensor
+
+from vllm_overlay import NotFound, Proceed, Target
+from vllm_overlay.attached import noting
 from vllm_overlay.target import Function
 
 _CLASSES = ("Qwen3NextGatedDeltaNet", "GatedDeltaNetAttention", "QwenGatedDeltaNetAttention")
 _UPDATE = "fused_sigmoid_gating_delta_rule_update"
 
-_speculative_tokens: ContextVar[Any] = ContextVar("speculative_tokens", default=None)
+_speculative_tokens: ContextVar[Tensor | None] = ContextVar("speculative_tokens", default=None)
 
 
 def gather_gates(target: Target) -> None:
@@ -23,36 +26,21 @@ def gather_gates(target: Target) -> None:
         raise NotFound("no GDN layer is found that passes its gates whole")
     current_context = target.get("get_forward_context")
 
-    def noting_a_mixed_batch(stock_core: Function) -> Function:
-        def _forward_core(self: Any, *args: Any, **kwargs: Any) -> Any:
-            batches = current_context().attn_metadata
-            batch = batches.get(self.prefix) if isinstance(batches, dict) else None
-            if (
-                batch is None
-                or batch.spec_sequence_masks is None
-                or not (batch.num_prefills or batch.num_decodes)
-            ):
-                return stock_core(self, *args, **kwargs)
-            noted = _speculative_tokens.set(batch.spec_token_indx)
-            try:
-                return stock_core(self, *args, **kwargs)
-            finally:
-                _speculative_tokens.reset(noted)
+    def note_a_mixed_batch(proceed: Proceed[object], layer: Any) -> object:
+        batches = current_context().attn_metadata
+        batch = batches.get(layer.prefix) if isinstance(batches, dict) else None
+        if batch is None or batch.spec_sequence_masks is None or not batch.num_prefills + batch.num_decodes:
+            return proceed()
+        return noting(_speculative_tokens, batch.spec_token_indx, proceed)
 
-        return _forward_core
-
-    target.wrap(faulty, noting_a_mixed_batch, ["self"])
-    target.wrap(_UPDATE, _with_gathered_gates)
+    target.around(faulty, note_a_mixed_batch, watch=False)  # a model's other layers may still need it
+    target.around(_UPDATE, _gather)
 
 
-def _with_gathered_gates(stock_update: Function) -> Function:
-    def update(*args: Any, **kwargs: Any) -> Any:
-        tokens = _speculative_tokens.get()
-        if tokens is not None and kwargs.get("num_accepted_tokens") is not None:
-            kwargs |= {gate: kwargs[gate].index_select(0, tokens) for gate in "ab"}
-        return stock_update(*args, **kwargs)
-
-    return update
+def _gather(proceed: Proceed[object], a: Tensor, b: Tensor, num_accepted_tokens: Tensor | None) -> object:
+    if (tokens := _speculative_tokens.get()) is None or num_accepted_tokens is None:
+        return proceed()
+    return proceed(a=a.index_select(0, tokens), b=b.index_select(0, tokens))
 
 
 def _passes_whole_gates(core: Function) -> bool:

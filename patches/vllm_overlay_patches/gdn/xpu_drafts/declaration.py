@@ -1,4 +1,4 @@
-from vllm_overlay import Hook, Patch
+from vllm_overlay import Hook, Patch, When
 
 _LLM_SCALER = f"{__package__}.llm_scaler:serve_drafts"
 
@@ -13,6 +13,7 @@ PATCH = Patch(
     ),
     since="0.20.0",
     fixed_in="0.31.0",
+    when=When(models="Gated DeltaNet", flags="--speculative-config", devices="XPU"),
     hooks=(
         Hook("vllm._xpu_ops", f"{__package__}.fix:serve_drafts", optional=True, found_in="0.20-0.30"),
         Hook("vllm.model_executor.models.qwen3_next", _LLM_SCALER, optional=True, traced=True),

@@ -6,13 +6,15 @@ prefills, which steers it past the refusal and its ESIMD decode paths, and its k
 
 import dataclasses
 import functools
-import inspect
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from vllm_overlay import NotNeeded, Target
 from vllm_overlay.target import Function
+from vllm_overlay_patches.compat.code import names_used_by
 
 _CLASSES = ("Qwen3NextGatedDeltaNet", "Qwen3_5GatedDeltaNet")
 _KERNEL = "gdn_attention"
@@ -40,7 +42,7 @@ def serve_drafts(target: Target) -> None:
 
 
 def _refuses_drafts(forward: Function) -> bool:
-    names = inspect.unwrap(forward).__code__.co_names
+    names = names_used_by(forward)
     return _KERNEL in names and "spec_sequence_masks" in names and "num_accepted_tokens" not in names
 
 
@@ -48,21 +50,21 @@ def _with_drafts(stock_forward: Function) -> Function:
     key = len(_stock_forwards)
     _stock_forwards[key] = stock_forward
 
-    def forward_xpu(self: Any, hidden_states: Any, output: Any) -> None:
-        if not self.num_spec:
-            stock_forward(self, hidden_states, output)
-        elif torch.compiler.is_compiling():  # a trace would keep one step's metadata for ever
-            torch.ops.vllm_overlay.gdn_forward_xpu(hidden_states, output, self.prefix, key)
-        else:
-            _forward(stock_forward, self, hidden_states, output)
+    def forward_xpu(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if self.num_spec and not torch.compiler.is_compiling():
+            return _forward(self, functools.partial(stock_forward, self, *args, **kwargs))
+        if self.num_spec and len(args) + len(kwargs) == 2:  # a trace would keep one step's metadata for ever
+            return torch.ops.vllm_overlay.gdn_forward_xpu(*args, **kwargs, layer_name=self.prefix, key=key)
+        return stock_forward(self, *args, **kwargs)
 
     return forward_xpu
 
 
 @functools.cache
 def _register_op() -> None:
-    def forward(hidden_states: torch.Tensor, output: torch.Tensor, layer_name: str, key: int) -> None:
-        _forward(_stock_forwards[key], _context().no_compile_layers[layer_name], hidden_states, output)
+    def forward(hidden_states: Tensor, output: Tensor, layer_name: str, key: int) -> None:
+        module = _context().no_compile_layers[layer_name]
+        _forward(module, functools.partial(_stock_forwards[key], module, hidden_states, output))
 
     torch.library.custom_op("vllm_overlay::gdn_forward_xpu", forward, mutates_args=["output"])
 
@@ -73,21 +75,18 @@ def _context() -> Any:
     return get_forward_context()
 
 
-def _forward(stock_forward: Function, module: Any, hidden_states: Any, output: Any) -> None:
-    from vllm_overlay_patches.gdn import (
-        xpu_batches,
-    )  # every Qwen3.5 server imports this file; few need that one
+def _forward(module: Any, stock_forward: Callable[[], object]) -> object:
+    from vllm_overlay_patches.gdn import xpu_batches  # few of the servers that import this file need it
 
     context = _context()
     metadata = xpu_batches.metadata_of(module, context)
     if not xpu_batches.has_drafts(metadata):
-        stock_forward(module, hidden_states, output)
-        return
+        return stock_forward()
     kernels = torch.ops._xpu_C
     kernel, caught = getattr(kernels, _KERNEL), []
 
-    def catch(out: Any, z: Any, qkvz: Any, ba: Any, *sizes: int, **options: Any) -> None:
-        def native(plain: Any, *tensors: Any) -> None:
+    def catch(out: Tensor, z: Tensor, qkvz: Tensor, ba: Tensor, *sizes: int, **options: Any) -> None:
+        def native(plain: Any, *tensors: Tensor) -> None:
             kernel(*tensors, *sizes, **options | {name: getattr(plain, name) for name in _ROW_ARGUMENTS})
 
         caches = options["conv_state"], _as_the_kernel_reads(options["ssm_state"], module)
@@ -99,16 +98,15 @@ def _forward(stock_forward: Function, module: Any, hidden_states: Any, output: A
     setattr(kernels, _KERNEL, catch)
     try:
         with xpu_batches.showing(prefills, module, context):
-            stock_forward(module, hidden_states, output)
+            result = stock_forward()
     finally:
         setattr(kernels, _KERNEL, kernel)
     if not caught:
-        raise RuntimeError(
-            f"{module.prefix} ran a step with drafts without calling {_KERNEL}, so it is wrong"
-        )
+        raise RuntimeError(f"{module.prefix} ran drafts without calling {_KERNEL}, so the step is wrong")
+    return result
 
 
-def _as_the_kernel_reads(states: Any, module: Any) -> Any:
+def _as_the_kernel_reads(states: Tensor, module: Any) -> Tensor:
     """vLLM 0.14 declares a head's state [K, V], while the SYCL kernel keeps [V, K] in the same memory."""
     key, value = module.head_k_dim, module.head_v_dim
     return states.view(*states.shape[:2], value, key) if states.shape[2:] == (key, value) else states

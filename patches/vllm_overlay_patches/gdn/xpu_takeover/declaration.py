@@ -1,4 +1,4 @@
-from vllm_overlay import Hook, Patch
+from vllm_overlay import Hook, Patch, When
 
 PATCH = Patch(
     name="gdn-xpu-takeover",
@@ -15,6 +15,7 @@ PATCH = Patch(
     since="0.23.0",
     fixed_in="0.31.0",
     opt_in=True,
+    when=When(models="Gated DeltaNet", flags="--speculative-config", devices="XPU"),
     hooks=(Hook("vllm._xpu_ops", f"{__package__}.fix:take_over_drafts", optional=True),),
     reproduction=f"{__package__}.reproduction:CASES",
     preload="vllm_overlay_patches.stand_ins:prepare_gdn",

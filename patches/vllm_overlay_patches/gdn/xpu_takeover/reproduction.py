@@ -1,10 +1,7 @@
 """Gives the real layer's XPU entry drafts of unequal length, beside a prefill."""
 
-import importlib
-import inspect
-
 from vllm_overlay import Case, Fault
-from vllm_overlay.modules import locate
+from vllm_overlay_patches.compat.code import source_of
 from vllm_overlay_patches.gdn.xpu_drafts.reproduction import RAGGED_DRAFTS, one_prefill, play
 from vllm_overlay_patches.gdn.xpu_takeover.declaration import PATCH
 from vllm_overlay_patches.stand_ins import TORCH_FOR_SYCL, require, xpu
@@ -12,8 +9,7 @@ from vllm_overlay_patches.stand_ins import TORCH_FOR_SYCL, require, xpu
 
 def _play_ragged_drafts() -> None:
     xpu.install()
-    source = inspect.getsource(importlib.import_module("vllm._xpu_ops")) if locate("vllm._xpu_ops") else ""
-    require("num_spec_decodes" in source, "XPU kernel that takes drafts")
+    require("num_spec_decodes" in source_of("vllm._xpu_ops"), "XPU kernel that takes drafts")
     try:
         play(RAGGED_DRAFTS)
     except RuntimeError as error:

@@ -5,8 +5,8 @@ from typing import Any
 from vllm.exceptions import VLLMValidationError
 
 from vllm_overlay import Case, Fault
-from vllm_overlay_patches.grammar.samples import ANSWER, asking_for, death_is_a_fault, require_stop
 from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
+from vllm_overlay_patches.stand_ins.answers import ANSWER, asking_for, death_is_a_fault, require_stop
 from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 from vllm_overlay_patches.stand_ins.model import STOP, encode
 

@@ -3,7 +3,8 @@
 from functools import partial
 
 from vllm_overlay import Case
-from vllm_overlay_patches.grammar.samples import (
+from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
+from vllm_overlay_patches.stand_ins.answers import (
     ANSWER,
     CHATTER,
     a_valid_answer,
@@ -12,7 +13,6 @@ from vllm_overlay_patches.grammar.samples import (
     require_a_tide,
     require_stop,
 )
-from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
 from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 from vllm_overlay_patches.stand_ins.model import END_OF_THOUGHT, STOP, encode
 

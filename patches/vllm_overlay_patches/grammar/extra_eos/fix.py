@@ -1,44 +1,37 @@
 """xgrammar knows the tokenizer's stop token. Any other is text to it, and so may stand inside a string."""
 
 import importlib
-import inspect
-from typing import Any
 
 from vllm_overlay import NotNeeded, Target
-from vllm_overlay.target import Function
+from vllm_overlay_patches.compat.code import takes
+from vllm_overlay_patches.compat.grammars import XgrammarGrammar
+from vllm_overlay_patches.compat.scheduler import GrammarManager, Request
+from vllm_overlay_patches.seams.grammar import CREATE
 
 
 def teach_matcher_every_stop(target: Target) -> None:
-    if "stop_token_ids" in inspect.signature(target.get("XgrammarBackend.compile_grammar")).parameters:
+    if takes(target.get("XgrammarBackend.compile_grammar"), "stop_token_ids"):
         raise NotNeeded("this release tells xgrammar a request's stop tokens")
-    target.wrap("StructuredOutputManager._create_grammar", _with_every_stop, ["self", "request"])
+    CREATE.after(target, "matcher", _add_further_stops)
 
 
-def _with_every_stop(stock_create: Function) -> Function:
-    def _create_grammar(self: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
-        grammar = stock_create(self, request, *args, **kwargs)
-        inner: Any = getattr(grammar, "_grammar", grammar)  # another patch may have wrapped it
-        if not hasattr(inner, "ctx"):  # other backends never allow a special token
-            return grammar
-        known = set(inner.matcher.stop_token_ids)
-        further = set(request.sampling_params.stop_token_ids or ()) & _end_tokens(self) - known
-        # A grammar can spell such a token out, as a tool call's closing tag may.
-        spec = request.structured_output_request.structured_output_key[1]
-        further = {token for token in further if self.tokenizer.decode([token]) not in spec}
-        if further:
-            xgrammar = importlib.import_module("xgrammar")
-            inner.matcher = xgrammar.GrammarMatcher(inner.ctx, override_stop_tokens=sorted(known | further))
-        return grammar
-
-    return _create_grammar
+def _add_further_stops(grammar: XgrammarGrammar, manager: GrammarManager, request: Request) -> None:
+    if not hasattr(grammar, "ctx"):  # other backends never allow a special token
+        return
+    known = set(grammar.matcher.stop_token_ids)
+    further = set(request.sampling_params.stop_token_ids or ()) & _end_tokens(manager) - known
+    # A grammar can spell such a token out, as a tool call's closing tag may.
+    spec = request.structured_output_request.structured_output_key[1]
+    if further := {token for token in further if manager.tokenizer.decode([token]) not in spec}:
+        xgrammar = importlib.import_module("xgrammar")
+        grammar.matcher = xgrammar.GrammarMatcher(grammar.ctx, override_stop_tokens=sorted(known | further))
 
 
-def _end_tokens(manager: Any) -> set[int]:
+def _end_tokens(manager: GrammarManager) -> set[int]:
     """A stop token that is ordinary text is the client's wish to stop at that text, and is left alone."""
     tokens: set[int] | None = vars(manager).get("_overlay_end_tokens")
     if tokens is None:
-        added = getattr(manager.tokenizer, "added_tokens_decoder", {})
-        tokens = {*manager.tokenizer.all_special_ids, *added}
-        size = manager.vllm_config.model_config.get_vocab_size()
-        tokens = manager._overlay_end_tokens = {token for token in tokens if token < size}
+        tokenizer, size = manager.tokenizer, manager.vllm_config.model_config.get_vocab_size()
+        special = {*tokenizer.all_special_ids, *getattr(tokenizer, "added_tokens_decoder", {})}
+        tokens = vars(manager)["_overlay_end_tokens"] = {token for token in special if token < size}
     return tokens

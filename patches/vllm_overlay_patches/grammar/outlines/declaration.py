@@ -1,4 +1,4 @@
-from vllm_overlay import Hook, Patch
+from vllm_overlay import Hook, Patch, When
 
 PATCH = Patch(
     name="grammar-outlines",
@@ -7,6 +7,7 @@ PATCH = Patch(
     symptoms=("Unexpected: grammar rejected tokens",),
     upstream=("https://github.com/vllm-project/vllm/issues/57723",),
     fixed_in="0.31.0",
+    when=When(flags="--structured-outputs-config"),
     hooks=[
         Hook(
             "vllm.v1.structured_output.backend_outlines",

@@ -1,8 +1,8 @@
 """Lets the outlines backend finish an answer, and offers it text after a point where it could have."""
 
 from vllm_overlay import Case, Fault
-from vllm_overlay_patches.grammar.samples import asking_for, require_stop
 from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
+from vllm_overlay_patches.stand_ins.answers import asking_for, require_stop
 from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 from vllm_overlay_patches.stand_ins.model import STOP, encode
 

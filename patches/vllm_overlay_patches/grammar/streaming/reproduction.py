@@ -3,8 +3,8 @@
 from functools import partial
 
 from vllm_overlay import Case, Fault
-from vllm_overlay_patches.grammar.samples import ANSWER, CHATTER, answer_in, asking_for, require_a_tide
 from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL, require
+from vllm_overlay_patches.stand_ins.answers import ANSWER, CHATTER, answer_in, asking_for, require_a_tide
 from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 from vllm_overlay_patches.stand_ins.model import STOP
 

@@ -2,10 +2,11 @@
 
 import copy
 import importlib
+from enum import Enum
 from typing import Any
 
-from vllm_overlay import Target
-from vllm_overlay.target import Function
+from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.compat.grammars import Grammar
 
 _LOOSE, _STRICT = r"[^\"\\\r\n]", r"[^\0-\x1f\"\\]"
 
@@ -31,14 +32,11 @@ class _StrictCompiler:
 
 
 def forbid_control_characters(target: Target) -> None:
-    target.wrap("XgrammarBackend.compile_grammar", _strictly, ["self", "request_type", "grammar_spec"])
+    target.around("XgrammarBackend.compile_grammar", _strictly)
 
 
-def _strictly(stock_compile: Function) -> Function:
-    def compile_grammar(self: Any, request_type: Any, grammar_spec: str, *args: Any, **kwargs: Any) -> Any:
-        if request_type.name == "JSON" and ("maxLength" in grammar_spec or "minLength" in grammar_spec):
-            self = copy.copy(self)  # other threads are compiling with the real one
-            self.compiler = _StrictCompiler(self.compiler)
-        return stock_compile(self, request_type, grammar_spec, *args, **kwargs)
-
-    return compile_grammar
+def _strictly(proceed: Proceed[Grammar], backend: Any, request_type: Enum, grammar_spec: str) -> Grammar:
+    if request_type.name == "JSON" and ("maxLength" in grammar_spec or "minLength" in grammar_spec):
+        backend = copy.copy(backend)  # other threads are compiling with the real one
+        backend.compiler = _StrictCompiler(backend.compiler)
+    return proceed(backend=backend)

@@ -13,6 +13,7 @@ PATCH = Patch(
     hooks=(
         Hook("vllm.v1.structured_output.backend_xgrammar", f"{__package__}.fix:guard_matcher"),
         Hook("vllm.v1.structured_output", f"{__package__}.fix:handle_requests_that_outlive_the_stop"),
+        Hook("vllm.v1.core.sched.scheduler", f"{__package__}.lookout:look_out_for_stops"),
     ),
     reproduction=f"{__package__}.reproduction:CASES",
     preload="vllm_overlay_patches.stand_ins:prepare",

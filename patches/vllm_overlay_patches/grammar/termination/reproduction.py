@@ -12,8 +12,8 @@ from typing import Any
 from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 
 from vllm_overlay import Case, Fault
-from vllm_overlay_patches.grammar.samples import ANSWER, CHATTER, SCHEMA, a_valid_answer
 from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
+from vllm_overlay_patches.stand_ins.answers import ANSWER, CHATTER, SCHEMA, a_valid_answer
 from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 from vllm_overlay_patches.stand_ins.model import STOP
 

@@ -1,11 +1,9 @@
 """Quantising most of a KV cache should make room for more tokens than not quantising it."""
 
-import sys
 from functools import partial
 
-from vllm.v1 import kv_cache_interface
-
 from vllm_overlay import Case, Fault, NotTried
+from vllm_overlay_patches.compat import kv
 from vllm_overlay_patches.kv_cache.page_size.reproduction import a_plain_hybrid
 from vllm_overlay_patches.stand_ins import PRETEND_CUDA, require
 from vllm_overlay_patches.stand_ins.kv_engine import Engine
@@ -14,7 +12,7 @@ from vllm_overlay_patches.stand_ins.kv_views import overwritten_layer
 
 
 def _holds_more_than_bf16(cache_type: str) -> None:
-    require(hasattr(kv_cache_interface, "KVCacheLayerConfig"), "cache groups that can mix pages")
+    require(kv.describes_unlike_pages(), "cache groups that can mix pages")
     model = qwen(32, 4, 32)
     plain = Engine(model)
     quantised = Engine(model, kv_cache_dtype=cache_type, kv_cache_dtype_skip_layers=["3"])
@@ -25,7 +23,7 @@ def _holds_more_than_bf16(cache_type: str) -> None:
 
 
 def _turboquant() -> None:
-    if not hasattr(sys.modules.get("vllm.v1.core.kv_cache_planning"), "_overlaid_layers_match"):
+    if not kv.overlays_unlike_pages():
         raise NotTried("this vLLM cannot overlay unlike pages, so such a cache stays smaller than a bf16 one")
     _holds_more_than_bf16("turboquant_k8v4")
 

@@ -6,32 +6,24 @@ Groups overlay each other in memory, so the drafter's keys and values land on wh
 import copy
 from typing import Any
 
-from vllm_overlay import NotFound, Target
-from vllm_overlay.target import Function
-
-_BUILD = "GPUModelRunner._build_attention_metadata"
-_DRAFTER = "DraftModelProposer"
+from vllm_overlay import Target
+from vllm_overlay_patches.compat.runners import Batch, V1Runner
+from vllm_overlay_patches.seams.model_step import METADATA
 
 
 def use_own_table(target: Target) -> None:
-    if not target.has(_DRAFTER):
-        raise NotFound(f"the runner has no {_DRAFTER}")
-    draft_model = target.get(_DRAFTER)
+    draft_model = target.find("DraftModelProposer")
 
-    def with_own_table(stock_build: Function) -> Function:
-        def _build_attention_metadata(self: Any, *args: Any, **kwargs: Any) -> Any:
-            for_layers, for_drafter = stock_build(self, *args, **kwargs)
-            if for_drafter is not None and isinstance(getattr(self, "drafter", None), draft_model):
-                for_drafter = _in_own_group(self, for_drafter, kwargs["slot_mappings"])
-            return for_layers, for_drafter
+    def give(built: tuple[object, Batch | None], runner: V1Runner, slot_mappings: dict[int, Any]) -> object:
+        for_layers, for_drafter = built
+        if for_drafter is None or not isinstance(getattr(runner, "drafter", None), draft_model):
+            return None
+        return for_layers, _in_own_group(runner, for_drafter, slot_mappings)
 
-        return _build_attention_metadata
-
-    target.wrap(_BUILD, with_own_table, ["self", "num_tokens", "num_reqs"])
-    target.watch_subclasses("GPUModelRunner")
+    METADATA.after(target, "drafter's table", give)
 
 
-def _in_own_group(runner: Any, metadata: Any, slot_mappings: dict[int, Any]) -> Any:
+def _in_own_group(runner: V1Runner, metadata: Batch, slot_mappings: dict[int, Any]) -> Batch:
     group = getattr(runner.drafter, "kv_cache_gid", 0)
     if group <= 0:
         return metadata

@@ -1,4 +1,4 @@
-from vllm_overlay import Hook, Patch
+from vllm_overlay import Hook, Patch, When
 
 _FAMILY = "vllm_overlay_patches.kv_cache"
 
@@ -19,6 +19,9 @@ PATCH = Patch(
         f"https://github.com/vllm-project/vllm/issues/{number}"
         for number in (38979, 43626, 46480, 42927, 51752, 55622)
     ),
+    # Without them, a model that only this patch can start may write wrong text.
+    requires=("kv-draft-blocks", "kv-prefix-state"),
+    when=When(models=("hybrid", "sliding-window")),
     hooks=[
         Hook("vllm.v1.core.kv_cache_utils", f"{_FAMILY}.replanning:wrap_planner", found_in="-0.32"),
         Hook(
@@ -28,6 +31,7 @@ PATCH = Patch(
             found_in="0.33-",
         ),
         Hook("vllm.v1.worker.worker_base", f"{_FAMILY}.workers:take_part"),
+        Hook("vllm.v1.executor.abstract", f"{_FAMILY}.workers:listen_for_silence"),
         Hook(
             "vllm.v1.worker.gpu.attn_utils",
             f"{__package__}.fix:divide_padding",

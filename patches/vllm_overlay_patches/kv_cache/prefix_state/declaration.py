@@ -1,4 +1,4 @@
-from vllm_overlay import Hook, Patch
+from vllm_overlay import Hook, Patch, When
 
 PATCH = Patch(
     name="kv-prefix-state",
@@ -7,6 +7,7 @@ PATCH = Patch(
     upstream=("https://github.com/vllm-project/vllm/issues/54076",),
     since="0.18.0",
     fixed_in="0.35.0",
+    when=When(models="hybrid", flags="--enable-prefix-caching"),
     hooks=[
         Hook("vllm.v1.core.sched.scheduler", f"{__package__}.fix:split_on_state_blocks"),
         Hook("vllm.v1.core.kv_cache_coordinator", f"{__package__}.hits:shorten_every_group"),

@@ -8,9 +8,6 @@ import importlib
 from typing import Any
 
 from vllm_overlay import NotNeeded, Target
-from vllm_overlay.target import Function
-
-_FIND = "HybridKVCacheCoordinator.find_longest_cache_hit"
 
 
 def shorten_every_group(target: Target) -> None:
@@ -19,14 +16,9 @@ def shorten_every_group(target: Target) -> None:
         raise NotNeeded("this release shortens the hit of every group")
     full_attention = importlib.import_module("vllm.v1.kv_cache_interface").FullAttentionSpec
 
-    def shortening(stock_find: Function) -> Function:
-        def find_longest_cache_hit(self: Any, *args: Any, **kwargs: Any) -> Any:
-            found = stock_find(self, *args, **kwargs)
-            for manager, blocks in zip(self.single_type_managers, found[0], strict=True):
-                if isinstance(manager.kv_cache_spec, full_attention):
-                    del blocks[-(-found[1] // manager.block_size) :]
-            return found
+    def shorten(hit: tuple[Any, ...], coordinator: Any) -> None:
+        for manager, blocks in zip(coordinator.single_type_managers, hit[0], strict=True):
+            if isinstance(manager.kv_cache_spec, full_attention):
+                del blocks[-(-hit[1] // manager.block_size) :]
 
-        return find_longest_cache_hit
-
-    target.wrap(_FIND, shortening, ["self", "block_hashes", "max_cache_hit_length"])
+    target.after("HybridKVCacheCoordinator.find_longest_cache_hit", shorten)

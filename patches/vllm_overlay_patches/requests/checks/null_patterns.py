@@ -6,35 +6,28 @@ import importlib
 import json
 from typing import Any
 
-from vllm_overlay import NotFound, Target
-from vllm_overlay.target import Function
-from vllm_overlay_patches.requests import refusal, tally
+from vllm_overlay import Target
+from vllm_overlay_patches.compat.front_end import Params
+from vllm_overlay_patches.seams import admission, tally
 
 _VALIDATE = "validate_xgrammar_grammar"
 
 
 def keep_from_xgrammar(target: Target) -> None:
-    if not target.has(_VALIDATE):
-        raise NotFound(f"there is no {_VALIDATE}")
-    target.wrap(_VALIDATE, _checked_first)
+    target.find(_VALIDATE)
+    target.before(_VALIDATE, _refuse_null_patterns)
 
 
-def _checked_first(stock_validate: Function) -> Function:
-    def validate_xgrammar_grammar(sampling_params: Any, *args: Any, **kwargs: Any) -> Any:
-        constraint = sampling_params.structured_outputs
-        if _has_null_pattern(constraint) and _xgrammar_cuts_short():
-            if getattr(constraint, "_backend", None) != "auto":  # which turns to guidance on this error
-                tally.count("request-checks", tally.REFUSED)
-            raise refusal.validation_error(
-                "structured_outputs",
-                "structured_outputs has a pattern with a null character, which this xgrammar cannot read.",
-            )
-        return stock_validate(sampling_params, *args, **kwargs)
-
-    return validate_xgrammar_grammar
+def _refuse_null_patterns(params: Params, /) -> None:
+    constraint = params.structured_outputs
+    if _has_null_pattern(constraint) and _xgrammar_cuts_short():
+        if getattr(constraint, "_backend", None) != "auto":  # which turns to guidance on this error
+            tally.count("request-checks", tally.REFUSED)
+        complaint = "has a pattern with a null character, which this xgrammar cannot read"
+        raise admission.refusal("structured_outputs", complaint)
 
 
-def _has_null_pattern(constraint: Any) -> bool:
+def _has_null_pattern(constraint: object) -> bool:
     patterns = [getattr(constraint, "regex", None)]
 
     def collect(node: dict[str, Any]) -> dict[str, Any]:

@@ -10,8 +10,9 @@ from typing import Any
 
 import msgspec
 
-Problem = tuple[str, str]
-"""A parameter, and what is wrong with it."""
+from vllm_overlay_patches.compat.config import Config
+from vllm_overlay_patches.compat.front_end import AdmittedRequest, Params, prompt_length
+from vllm_overlay_patches.seams.admission import Problem
 
 _SENT_BESIDE_PARAMS = ("request_id", "cache_salt", "priority", "trace_headers")
 # Logits are scaled by these in float32, and must stay finite.
@@ -21,7 +22,7 @@ _MAKE_NAN = ("structured_outputs", "allowed_token_ids", "bad_words", "min_tokens
 _EMBEDDING_PADDING = 64
 
 
-def in_bad_words(params: Any, tokenizer: Any) -> Iterator[Problem]:
+def in_bad_words(params: Params, tokenizer: Any) -> Iterator[Problem]:
     for word in params.bad_words or () if tokenizer is not None else ():
         if _unsendable(word) or not (
             word.strip() or tokenizer.encode(word.lstrip(), add_special_tokens=False)
@@ -29,7 +30,7 @@ def in_bad_words(params: Any, tokenizer: Any) -> Iterator[Problem]:
             yield "bad_words", f"holds {word!a:.40}, which is blank or not valid Unicode"
 
 
-def in_values(request: Any, config: Any) -> Iterator[Problem]:
+def in_values(request: AdmittedRequest, config: Config) -> Iterator[Problem]:
     """Each of these indexes outside a tensor, which on a GPU ends the engine, or turns the logits to NaN."""
     size = config.model_config.get_vocab_size()
     yield from _in_prompt(request, config, size)
@@ -50,7 +51,7 @@ def in_values(request: Any, config: Any) -> Iterator[Problem]:
         yield "logit_bias", f"holds a bias that is not a number, or is over {largest:g}"
 
 
-def _in_prompt(request: Any, config: Any, size: int) -> Iterator[Problem]:
+def _in_prompt(request: AdmittedRequest, config: Config, size: int) -> Iterator[Problem]:
     prompt = request.prompt_token_ids
     if not prompt or size <= 0 or (min(prompt) >= 0 and max(prompt) < size):
         return
@@ -65,7 +66,7 @@ def _in_prompt(request: Any, config: Any, size: int) -> Iterator[Problem]:
     )
 
 
-def _embedding_rows(request: Any, config: Any, size: int) -> float:
+def _embedding_rows(request: AdmittedRequest, config: Config, size: int) -> float:
     """A tokenizer may know more tokens than the model. Stock serves those that index no tensor's end."""
     if config.model_config.is_multimodal_model or request.lora_request:  # they may bring rows of their own
         return math.inf
@@ -75,10 +76,9 @@ def _embedding_rows(request: Any, config: Any, size: int) -> float:
     return math.inf if config.parallel_config.tensor_parallel_size > 1 else size + -size % _EMBEDDING_PADDING
 
 
-def in_lengths(request: Any, config: Any) -> Iterator[Problem]:
-    params, prompt = request.sampling_params, request.prompt_token_ids
-    if params is not None and params.min_tokens:
-        room = config.model_config.max_model_len - len(request.prompt_embeds if prompt is None else prompt)
+def in_lengths(request: AdmittedRequest, config: Config) -> Iterator[Problem]:
+    if (params := request.sampling_params) is not None and params.min_tokens:
+        room = config.model_config.max_model_len - prompt_length(request)
         if params.min_tokens > room and _waits_beyond_the_context():
             yield "min_tokens", f"is {params.min_tokens}, and only {room} tokens fit after the prompt"
 
@@ -104,7 +104,7 @@ def _outside(name: str, tokens: Iterable[int], size: int) -> Iterator[Problem]:
             yield name, f"holds the token id {token}, and the model's ids are 0 to {size - 1}"
 
 
-def in_transport(request: Any) -> Iterator[Problem]:
+def in_transport(request: AdmittedRequest) -> Iterator[Problem]:
     """The engine core is sent MessagePack, and validates the parameters again as it reads them."""
     for name in _SENT_BESIDE_PARAMS:
         if why := _unsendable(getattr(request, name, None)):

@@ -5,8 +5,6 @@ import traceback
 from collections.abc import Iterator
 from types import FrameType
 
-from vllm_overlay_patches.requests import tally
-
 PATCH = "request-containment"
 # A request that ends in an error carries its reason as `stop_reason`, after one of these.
 CLIENTS_FAULT, SERVERS_FAULT = "vllm-overlay refused: ", "vllm-overlay contained: "
@@ -38,5 +36,4 @@ def report(request_id: str, doing: str, error: BaseException) -> str:
     logger.error(
         "vllm-overlay: request %r failed while %s, and ends alone", request_id, doing, exc_info=error
     )
-    tally.count(PATCH, tally.CONTAINED)
     return f"{SERVERS_FAULT}{type(error).__name__} while {doing}"

@@ -1,7 +1,5 @@
 from vllm_overlay import Hook, Patch
 
-_GRAMMARS, _GUARDS = "vllm.v1.structured_output", f"{__package__}.grammars"
-
 PATCH = Patch(
     name="request-containment",
     family="requests",
@@ -16,16 +14,8 @@ PATCH = Patch(
     upstream=tuple(f"https://github.com/vllm-project/vllm/issues/{number}" for number in (47312, 48567)),
     hooks=[
         Hook("vllm.v1.core.sched.scheduler", f"{__package__}.scheduling:end_failed_requests"),
-        Hook(_GRAMMARS, f"{_GUARDS}:guard_manager"),
-        Hook(f"{_GRAMMARS}.backend_xgrammar", f"{_GUARDS}:guard_backend"),
-        Hook(f"{_GRAMMARS}.backend_guidance", f"{_GUARDS}:guard_guidance"),
-        Hook(f"{_GRAMMARS}.backend_outlines", f"{_GUARDS}:guard_backend", optional=True, found_in="-0.29"),
-        Hook(
-            f"{_GRAMMARS}.backend_lm_format_enforcer",
-            f"{_GUARDS}:guard_backend",
-            optional=True,
-            found_in="-0.29",
-        ),
+        Hook("vllm.v1.structured_output", f"{__package__}.grammars:guard_grammars"),
+        Hook("vllm.v1.engine.core", f"{__package__}.decoding:count_the_undecodable"),
         Hook("vllm.v1.engine.output_processor", f"{__package__}.outputs:guard_outputs"),
         Hook("vllm.v1.serial_utils", f"{__package__}.decoding:guard_decoding"),
     ],

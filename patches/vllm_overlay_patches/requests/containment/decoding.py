@@ -4,10 +4,10 @@ from typing import Any
 
 import msgspec
 
-from vllm_overlay import Target
-from vllm_overlay.target import Function
-from vllm_overlay_patches.requests import tally
+from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.compat.scheduler import EngineCore
 from vllm_overlay_patches.requests.containment import blame
+from vllm_overlay_patches.seams import admission, tally
 
 
 class _Undecodable:
@@ -21,20 +21,24 @@ class _Undecodable:
 
 
 def guard_decoding(target: Target) -> None:
-    target.wrap("MsgpackDecoder.decode", _guarded, ["self", "bufs"])
+    target.around("MsgpackDecoder.decode", _decode_or_stand_in)
 
 
-def _guarded(stock_decode: Function) -> Function:
-    def decode(self: Any, bufs: Any) -> Any:
-        try:
-            return stock_decode(self, bufs)
-        except Exception as error:
-            kind = self.decoder.type
-            if getattr(kind, "__name__", None) != "EngineCoreRequest" or not blame.is_one_requests(error):
-                raise
-            values = msgspec.msgpack.decode(bufs[0] if isinstance(bufs, list | tuple) else bufs)
-            fields = dict(zip(kind.__struct_fields__, values, strict=False))
-            tally.count(blame.PATCH, tally.CONTAINED)
-            return _Undecodable(str(fields["request_id"]), fields.get("client_index", 0), error)
+def count_the_undecodable(target: Target) -> None:
+    def count(core: EngineCore, request: object) -> None:
+        if isinstance(request, _Undecodable):
+            tally.count(blame.PATCH, tally.CONTAINED, core.scheduler)
 
-    return decode
+    admission.ENGINE_CORE.before(target, "undecodable", count, watch=False)
+
+
+def _decode_or_stand_in(proceed: Proceed[object], decoder: Any, bufs: object) -> object:
+    try:
+        return proceed()
+    except Exception as error:
+        kind = decoder.decoder.type
+        if getattr(kind, "__name__", None) != "EngineCoreRequest" or not blame.is_one_requests(error):
+            raise
+        values = msgspec.msgpack.decode(bufs[0] if isinstance(bufs, list | tuple) else bufs)
+        fields = dict(zip(kind.__struct_fields__, values, strict=False))
+        return _Undecodable(str(fields["request_id"]), fields.get("client_index", 0), error)

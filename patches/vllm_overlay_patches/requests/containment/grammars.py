@@ -1,109 +1,96 @@
 """Catches what goes wrong in advancing a grammar, for the scheduler to end that request."""
 
-import contextlib
-import importlib
+import inspect
+from dataclasses import dataclass
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target
+from vllm_overlay import Target, attached
 from vllm_overlay.target import Function
-from vllm_overlay_patches.requests.containment.ledger import Unusable, contain, note_refusal, open_ledgers
+from vllm_overlay.wrapping import as_function
+from vllm_overlay_patches.compat.grammars import Grammar, advances_grammars, has_reasoner
+from vllm_overlay_patches.compat.scheduler import GrammarManager, Request
+from vllm_overlay_patches.requests.containment.ledger import Ledger, Unusable
+from vllm_overlay_patches.seams.grammar import CREATE, START, chain_of, recast
 
-# With any other, a vendor or a later release has given the manager's `accept_tokens` more to do.
-_NAMES_IN_STOCK_ADVANCE = {
-    *("use_structured_output", "structured_output_request", "grammar", "reasoning_ended", "request_id"),
-    *("_get_constraint_bounds", "_get_constraint_start", "accept_tokens", "len"),
-    *("TYPE_CHECKING", "isinstance", "StructuredOutputGrammar"),
-}
-
-
-def guard_manager(target: Target) -> None:
-    manager = "StructuredOutputManager"
-    if target.has(f"{manager}.accept_tokens"):
-        target.wrap(f"{manager}.accept_tokens", _guarded_advance, ["self", "request", "new_token_ids"])
-    else:
-        target.wrap(f"{manager}.__init__", _guarding_the_reasoner, ["self"])
+_ADVANCING = "advancing its grammar"
 
 
-def guard_backend(target: Target) -> None:
-    manager = getattr(importlib.import_module("vllm.v1.structured_output"), "StructuredOutputManager", None)
-    if hasattr(manager, "accept_tokens"):
-        raise NotNeeded("grammars are advanced through the manager")
-    base = target.get("StructuredOutputGrammar")
-    for name, value in vars(target.module).items():
-        if isinstance(value, type) and base in value.__bases__:
-            target.wrap(f"{name}.accept_tokens", guarded_accept, ["self", "request_id", "tokens"])
+def guard_grammars(target: Target) -> None:
+    target.after("StructuredOutputManager.__init__", _guard_the_reasoner)
+    START.before(target, "note ledger", _note_the_ledger)
+    CREATE.after(target, "guard", _guard_the_grammar)
 
 
-def guard_guidance(target: Target) -> None:
+def _guard_the_reasoner(_: None, manager: GrammarManager) -> None:
+    """On the instance, so that a server with no reasoning parser pays nothing for each request."""
+    ledger = attached(manager, Ledger)  # now, so that copies of the manager share it
+    if not has_reasoner(manager):
+        return
+    name = "accept_tokens" if advances_grammars(manager) else "should_advance"
+    stock = _method(type(manager), name)
+
+    def guarded(request: Request, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return stock(manager, request, *args, **kwargs)
+        except BaseException as error:
+            return ledger.contain(request.request_id, "looking for the end of its reasoning", error)
+
+    setattr(manager, name, guarded)
+
+
+def _note_the_ledger(manager: GrammarManager, request: Request) -> None:
+    """From 0.35 a static method makes the grammar, and knows only the request."""
+    if request.structured_output_request:
+        vars(request)["_overlay_ledger"] = attached(manager, Ledger)
+
+
+def _guard_the_grammar(grammar: Grammar, _: object, /, request: Request) -> None:
+    ledger = vars(request).get("_overlay_ledger")
+    for each in chain_of(grammar):
+        if ledger and hasattr(type(each), "accept_tokens"):
+            recast(each, contain=_Guards(ledger))
+
+
+@dataclass(frozen=True)
+class _Guards:
+    ledger: Ledger
+
+    def __call__(self, base: type, /) -> dict[str, Function]:
+        guards = {"accept_tokens": _guarded_accept(_method(base, "accept_tokens"), self.ledger)}
+        if hasattr(base, "printed_error"):
+            guards["fill_bitmask"] = _guarded_guidance(_method(base, "fill_bitmask"), self.ledger)
+        return guards
+
+
+def _guarded_accept(stock: Function, ledger: Ledger) -> Function:
+    def forwarding(self: Grammar, request_id: str, *args: Any, **kwargs: Any) -> bool:
+        try:
+            return stock(self, request_id, *args, **kwargs) or ledger.note_refusal(request_id)
+        except BaseException as error:
+            return ledger.contain(request_id, _ADVANCING, error)
+
+    def exact(self: Grammar, request_id: str, tokens: list[int]) -> bool:
+        try:
+            return stock(self, request_id, tokens) or ledger.note_refusal(request_id)
+        except BaseException as error:
+            return ledger.contain(request_id, _ADVANCING, error)
+
+    # This runs for each draft token, and packing arguments that cannot come would cost a step 1%.
+    taken = list(inspect.signature(stock, follow_wrapped=False).parameters)
+    return exact if taken == ["self", "request_id", "tokens"] else forwarding
+
+
+def _guarded_guidance(stock: Function, ledger: Ledger) -> Function:
     """A matcher that has failed allows only the stop token, and so would end a broken text with "stop"."""
 
-    def raising(stock_fill: Function) -> Function:
-        def fill_bitmask(self: Any, bitmask: Any, idx: int) -> None:
-            stock_fill(self, bitmask, idx)
-            if self.printed_error and open_ledgers:
-                raise Unusable(self.ll_matcher.get_error().partition("\n")[0])
+    def fill_bitmask(self: Any, *args: Any, **kwargs: Any) -> None:
+        stock(self, *args, **kwargs)
+        if self.printed_error and ledger.requests:
+            raise Unusable(self.ll_matcher.get_error().partition("\n")[0])
 
-        return fill_bitmask
-
-    target.get("GuidanceGrammar.printed_error")
-    target.wrap("GuidanceGrammar.fill_bitmask", raising, ["self", "bitmask", "idx"])
-    with contextlib.suppress(NotNeeded):
-        guard_backend(target)
+    return fill_bitmask
 
 
-def guarded_accept(stock_accept: Function) -> Function:
-    def accept_tokens(self: Any, request_id: str, tokens: list[int]) -> bool:
-        try:
-            if stock_accept(self, request_id, tokens):
-                return True
-        except BaseException as error:
-            contain(request_id, "advancing its grammar", error)
-        note_refusal(request_id)
-        return False
-
-    return accept_tokens
-
-
-def _guarded_advance(stock_accept: Function) -> Function:
-    """One more call for each request would cost the scheduler 2%, so the ordinary case skips vLLM's."""
-    code = getattr(stock_accept, "__code__", None)
-    may_skip = code is not None and not code.co_freevars and set(code.co_names) <= _NAMES_IN_STOCK_ADVANCE
-
-    def accept_tokens(self: Any, request: Any, new_token_ids: list[int]) -> bool:
-        if not open_ledgers:
-            return bool(stock_accept(self, request, new_token_ids))
-        try:
-            structured = request.structured_output_request
-            if may_skip and structured is None:
-                return True
-            if may_skip and structured.reasoning_ended and new_token_ids:
-                if structured.grammar.accept_tokens(request.request_id, new_token_ids):
-                    return True
-            elif stock_accept(self, request, new_token_ids):
-                return True
-        except BaseException as error:
-            contain(request.request_id, "advancing its grammar", error)
-        note_refusal(request.request_id)
-        return False
-
-    return accept_tokens
-
-
-def _guarding_the_reasoner(stock_init: Function) -> Function:
-    """On the instance, so that a server with no reasoning parser pays nothing for each request."""
-
-    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
-        stock_init(self, *args, **kwargs)
-        if not (getattr(self, "reasoner", None) or getattr(self, "reasoner_cls", None)):
-            return
-
-        def should_advance(request: Any, *args: Any, **kwargs: Any) -> Any:
-            try:
-                return type(self).should_advance(self, request, *args, **kwargs)
-            except BaseException as error:
-                contain(request.request_id, "looking for the end of its reasoning", error)
-                return False
-
-        self.should_advance = should_advance
-
-    return __init__
+def _method(owner: type, name: str) -> Function:
+    method: Function = as_function(owner, inspect.getattr_static(owner, name))
+    return method

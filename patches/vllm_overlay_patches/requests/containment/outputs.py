@@ -2,60 +2,62 @@
 
 import importlib
 import inspect
+from functools import partial
+from types import CodeType
 from typing import Any
 
-from vllm_overlay import Target, Unrecognised
-from vllm_overlay.target import Function
+from vllm_overlay import Proceed, Target, Unrecognised
+from vllm_overlay_patches.compat.front_end import OutputProcessor
+from vllm_overlay_patches.compat.scheduler import Output
 from vllm_overlay_patches.requests.containment import blame
+from vllm_overlay_patches.seams import tally
+from vllm_overlay_patches.seams.outputs import PROCESS
 
-_PROCESS = "OutputProcessor.process_outputs"
 _NO_REQUEST = "vllm-overlay passed over"
 # What the loop had done when it raised is read from its frame, so that the usual case costs nothing.
 _PROGRESS = ("engine_core_output", "request_outputs", "reqs_to_abort")
 
 
 def guard_outputs(target: Target) -> None:
-    code = inspect.unwrap(target.get(_PROCESS)).__code__
+    (path,) = PROCESS.paths
+    code = inspect.unwrap(target.get(path)).__code__
     if missing := set(_PROGRESS) - set(code.co_varnames):
-        raise Unrecognised(f"{_PROCESS} has no variable {min(missing)}")
-
-    def guarded(stock_process: Function) -> Function:
-        def process_outputs(self: Any, engine_core_outputs: list[Any], *args: Any, **kwargs: Any) -> Any:
-            done: list[Any] = []
-            to_abort: list[str] = []
-            for output in engine_core_outputs:
-                if output.finish_reason is not None:
-                    to_abort += _pass_on_refusal(self, output)
-            while True:
-                try:
-                    result = stock_process(self, engine_core_outputs, *args, **kwargs)
-                    break
-                except BaseException as error:
-                    frames = (each.f_locals for each in blame.frames_inside_out(error) if each.f_code is code)
-                    if _PROGRESS[0] not in (progress := next(frames, {})) or not blame.is_one_requests(error):
-                        raise
-                    culprit, built, stopped = (progress[name] for name in _PROGRESS)
-                    done += built
-                    to_abort += stopped + _end(self, culprit.request_id, error, done)
-                    index = next(index for index, each in enumerate(engine_core_outputs) if each is culprit)
-                    # The rest keep their places, by which vLLM may find their logprobs.
-                    passed_over = [type(culprit)(_NO_REQUEST, [])] * (index + 1)
-                    engine_core_outputs = [*passed_over, *engine_core_outputs[index + 1 :]]
-            result.request_outputs[:0] = done
-            result.reqs_to_abort[:0] = to_abort
-            return result
-
-        return process_outputs
-
-    target.wrap(_PROCESS, guarded, ["self", "engine_core_outputs"])
+        raise Unrecognised(f"{path} has no variable {min(missing)}")
+    PROCESS.around(target, "contain", partial(_without_the_failed, code))
 
 
-def reason_in(output: Any) -> str:
+def _without_the_failed(
+    code: CodeType, proceed: Proceed[Any], processor: OutputProcessor, engine_core_outputs: list[Output]
+) -> object:
+    outputs = engine_core_outputs
+    done: list[object] = []
+    ending = (each for each in outputs if each.finish_reason is not None)
+    to_abort = [name for each in ending for name in _pass_on_refusal(processor, each)]
+    while True:
+        try:
+            result = proceed(engine_core_outputs=outputs)
+            break
+        except BaseException as error:
+            frames = (each.f_locals for each in blame.frames_inside_out(error) if each.f_code is code)
+            if _PROGRESS[0] not in (progress := next(frames, {})) or not blame.is_one_requests(error):
+                raise
+            culprit, built, stopped = (progress[name] for name in _PROGRESS)
+            done += built
+            to_abort += stopped + _end(processor, culprit.request_id, error, done)
+            index = next(index for index, each in enumerate(outputs) if each is culprit)
+            # The rest keep their places, by which vLLM may find their logprobs.
+            outputs = [type(culprit)(_NO_REQUEST, [])] * (index + 1) + outputs[index + 1 :]
+    result.request_outputs[:0] = done
+    result.reqs_to_abort[:0] = to_abort
+    return result
+
+
+def reason_in(output: Output) -> str:
     headers = output.trace_headers if str(output.finish_reason) == "error" else None
     return str((headers or {}).get(blame.REASON_HEADER, output.stop_reason))
 
 
-def _pass_on_refusal(processor: Any, output: Any) -> list[str]:
+def _pass_on_refusal(processor: OutputProcessor, output: Output) -> list[str]:
     """vLLM would answer 500 to any request that the engine ends in an error."""
     state, reason = processor.request_states.get(output.request_id), reason_in(output)
     if state is None or state.queue is None or not reason.startswith(blame.CLIENTS_FAULT):
@@ -65,8 +67,9 @@ def _pass_on_refusal(processor: Any, output: Any) -> list[str]:
     return _forget(processor, state)
 
 
-def _end(processor: Any, request_id: str, error: BaseException, done: list[Any]) -> list[str]:
+def _end(processor: OutputProcessor, request_id: str, error: BaseException, done: list[object]) -> list[str]:
     reason = blame.report(request_id, "building its output", error)
+    tally.count(blame.PATCH, tally.CONTAINED)
     if (state := processor.request_states.get(request_id)) is None:  # its last output has gone out
         return [request_id]
     if state.queue is not None:
@@ -76,7 +79,7 @@ def _end(processor: Any, request_id: str, error: BaseException, done: list[Any])
     return _forget(processor, state)
 
 
-def _forget(processor: Any, state: Any) -> list[str]:
+def _forget(processor: OutputProcessor, state: Any) -> list[str]:
     """The request and its sibling samples, with no last output, since building one may raise again."""
     parent = state.parent_req
     names = {state.request_id, *(parent.child_requests if parent else ())} & processor.request_states.keys()

@@ -6,11 +6,13 @@ from typing import Any
 from vllm.sampling_params import SamplingParams
 from vllm.v1.engine import EngineCoreRequest
 from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
+from vllm.v1.structured_output.backend_xgrammar import XgrammarGrammar
 
 from vllm_overlay import Case, Fault
 from vllm_overlay.errors import describe
-from vllm_overlay_patches.grammar.samples import ANSWER, a_valid_answer, asking_for, death_is_a_fault
+from vllm_overlay_patches.seams.grammar import chain_of
 from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL, front_end
+from vllm_overlay_patches.stand_ins.answers import ANSWER, a_valid_answer, asking_for, death_is_a_fault
 from vllm_overlay_patches.stand_ins.engine import ScriptedEngine, admit
 from vllm_overlay_patches.stand_ins.model import STOP
 
@@ -34,7 +36,7 @@ class BrokenMatcher:
 
 
 def break_matcher(request: Any, method: str, error: BaseException) -> None:
-    grammar = request.structured_output_request.grammar
+    grammar = chain_of(request.structured_output_request.grammar)[-1]
     grammar.matcher = BrokenMatcher(grammar.matcher, method, error)
 
 
@@ -64,7 +66,7 @@ def _compiler_raises() -> None:
 
     engine = ScriptedEngine()
     bystander = engine.add(asking_for(), SCRIPT)
-    type(bystander.structured_output_request.grammar).__init__ = fail
+    XgrammarGrammar.__init__ = fail
     ends_alone(engine, engine.add(asking_for(), SCRIPT), [bystander])
 
 

@@ -2,11 +2,14 @@
 
 import importlib
 import re
-from typing import Any
+from collections import Counter
 
-from vllm_overlay import Target
-from vllm_overlay.target import Function
-from vllm_overlay_patches.requests import tally
+from vllm_overlay import Proceed, Target, attached
+from vllm_overlay_patches.compat.front_end import OutputProcessor
+from vllm_overlay_patches.compat.scheduler import ByClient, Output, Scheduler, put_output
+from vllm_overlay_patches.seams import tally
+from vllm_overlay_patches.seams.outputs import PROCESS
+from vllm_overlay_patches.seams.scheduler import UPDATE
 
 METRIC = "vllm:overlay_requests"
 _PREFIX = "vllm-overlay count "
@@ -14,49 +17,37 @@ _COUNT = re.compile(rf"{_PREFIX}(?P<patch>\S+) (?P<outcome>\S+) (?P<events>[0-9]
 
 
 def register_counter(target: Target) -> None:
-    def with_counter(stock_init: Function) -> Function:
-        def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
-            stock_init(self, *args, **kwargs)  # it first unregisters every metric that starts with vllm:
-            tally.counter = importlib.import_module("prometheus_client").Counter(
-                METRIC, "Requests that vllm-overlay refused or contained.", ["patch", "outcome"]
-            )
-
-        return __init__
-
-    target.get("unregister_vllm_metrics")
-    target.wrap("PrometheusStatLogger.__init__", with_counter, ["self"])
+    target.get("unregister_vllm_metrics")  # which __init__ calls, for every metric that starts with vllm:
+    target.after("PrometheusStatLogger.__init__", _register)
 
 
 def send_from_engine_core(target: Target) -> None:
-    output, outputs = target.get("EngineCoreOutput"), target.get("EngineCoreOutputs")
-
-    def sending(stock_update: Function) -> Function:
-        def update_from_output(self: Any, scheduler_output: Any, model_runner_output: Any) -> Any:
-            by_client = stock_update(self, scheduler_output, model_runner_output)
-            if tally.unsent:
-                by_client.setdefault(next(iter(by_client), 0), outputs()).outputs.extend(
-                    output(f"{_PREFIX}{patch} {outcome} {count}", [])
-                    for (patch, outcome), count in tally.take_unsent().items()
-                )
-            return by_client
-
-        return update_from_output
-
-    target.wrap("Scheduler.update_from_output", sending, ["self", "scheduler_output", "model_runner_output"])
-    target.watch_subclasses("Scheduler")
+    UPDATE.around(target, "count", _send)
 
 
 def receive_from_engine_core(target: Target) -> None:
-    def receiving(stock_process: Function) -> Function:
-        def process_outputs(self: Any, engine_core_outputs: list[Any], *args: Any, **kwargs: Any) -> Any:
-            for output in reversed(engine_core_outputs):  # counts come last
-                # A real request's output has tokens or an ending, whatever id its client chose.
-                if tally.counter is None or output.new_token_ids or output.finished:
-                    break
-                if count := _COUNT.fullmatch(output.request_id):
-                    tally.counter.labels(count["patch"], count["outcome"]).inc(int(count["events"]))
-            return stock_process(self, engine_core_outputs, *args, **kwargs)
+    PROCESS.around(target, "count", _receive)
 
-        return process_outputs
 
-    target.wrap("OutputProcessor.process_outputs", receiving, ["self", "engine_core_outputs"])
+def _register(_: None) -> None:
+    tally.counter = importlib.import_module("prometheus_client").Counter(
+        METRIC, "Requests that vllm-overlay refused or contained.", ["patch", "outcome"]
+    )
+
+
+def _send(proceed: Proceed[ByClient], scheduler: Scheduler) -> ByClient:
+    by_client = proceed()
+    if events := attached(scheduler, tally.Unsent).events:
+        for (patch, outcome), count in Counter(events.popleft() for _ in range(len(events))).items():
+            put_output(by_client, next(iter(by_client), 0), f"{_PREFIX}{patch} {outcome} {count}")
+    return by_client
+
+
+def _receive(proceed: Proceed[object], _: OutputProcessor, engine_core_outputs: list[Output]) -> object:
+    for output in reversed(engine_core_outputs):  # counts come last
+        # A real request's output has tokens or an ending, whatever id its client chose.
+        if tally.counter is None or output.new_token_ids or output.finished:
+            break
+        if count := _COUNT.fullmatch(output.request_id):
+            tally.counter.labels(count["patch"], count["outcome"]).inc(int(count["events"]))
+    return proceed()

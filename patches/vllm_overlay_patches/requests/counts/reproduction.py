@@ -5,14 +5,14 @@ from vllm.sampling_params import SamplingParams
 from vllm.v1.metrics.loggers import PrometheusStatLogger
 
 from vllm_overlay import Case, Fault
-from vllm_overlay_patches.requests import tally
+from vllm_overlay_patches.seams import tally
 from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL, front_end
 from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 
 
 def _an_event_in_the_engine_core() -> None:
     engine = ScriptedEngine()
-    tally.count("example", tally.CONTAINED)
+    tally.count("example", tally.CONTAINED, engine.scheduler)
     engine.generate(SamplingParams(max_tokens=1), [])
     PrometheusStatLogger(engine.scheduler.vllm_config)
     front_end.output_processor(engine).process_outputs(engine.outputs)

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+
+from vllm_overlay_patches.compat.front_end import Params
+from vllm_overlay_patches.seams.admission import Problem
 
 
 @dataclass(frozen=True)
@@ -20,26 +22,23 @@ class Limits:
     stores_unused_seeds: bool = False
 
 
-@dataclass(frozen=True)
-class Excess:
-    parameter: str
-    message: str
-
-
-def first_excess(
-    limits: Limits, params: Any, prompt_length: int, words_to_tokenize: int = 0
-) -> Excess | None:
+def excesses(
+    limits: Limits, params: Params, prompt_length: int, words_to_tokenize: int = 0
+) -> Iterator[Problem]:
     """Exact once vLLM has merged in its EOS ids and tokenized the bad words; before that, a lower bound."""
     for parameter, amount, counted, limit in _measures(limits, params, prompt_length, words_to_tokenize):
         if limit is not None and amount > limit:
-            return Excess(
-                parameter, f"{parameter} is too large: {amount} {counted}, and the limit is {limit}."
-            )
-    return _seed_excess(limits, params)
+            yield parameter, f"is too large: {amount} {counted}, and the limit is {limit}"
+    is_stored = limits.stores_unused_seeds or params.sampling_type.name != "GREEDY"
+    if params.seed is not None and limits.seeds is not None and is_stored:
+        lowest, highest = limits.seeds[0], limits.seeds[-1] - (params.n - 1)  # completion i gets seed + i
+        if not lowest <= params.seed <= highest:
+            when = f" when n is {params.n}" if params.n > 1 else ""
+            yield "seed", f"is out of range: the limits are {lowest} and {highest}{when}"
 
 
 def _measures(
-    limits: Limits, params: Any, prompt_length: int, words: int
+    limits: Limits, params: Params, prompt_length: int, words: int
 ) -> Iterator[tuple[str, int, str, int | None]]:
     if params.logit_bias:
         yield "logit_bias", len(params.logit_bias), "entries", limits.logit_bias
@@ -59,15 +58,3 @@ def _measures(
         yield "bad_words", sum(map(len, sequences)), "tokens in all", limits.bad_word_tokens
     elif words:
         yield "bad_words", words, "words", limits.bad_words
-
-
-def _seed_excess(limits: Limits, params: Any) -> Excess | None:
-    if params.seed is None or limits.seeds is None:
-        return None
-    if params.sampling_type.name == "GREEDY" and not limits.stores_unused_seeds:
-        return None
-    lowest, highest = limits.seeds[0], limits.seeds[-1] - (params.n - 1)  # completion i gets seed + i
-    if lowest <= params.seed <= highest:
-        return None
-    when = f" when n is {params.n}" if params.n > 1 else ""
-    return Excess("seed", f"seed is out of range: the limits are {lowest} and {highest}{when}.")

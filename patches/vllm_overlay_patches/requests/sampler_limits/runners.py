@@ -1,4 +1,4 @@
-"""Finds the model runner that a configuration uses, and reads its limits from vLLM.
+"""Reads from vLLM the limits of the model runner that a configuration uses.
 
 The runner's modules are read, not imported: a front-end process has no use for their kernels,
 and on a CPU vLLM must replace some of their dependencies before they are first imported.
@@ -9,16 +9,14 @@ import contextlib
 import functools
 import importlib
 import sys
-from pathlib import Path
-from typing import Any
 
 from vllm_overlay import Unrecognised
 from vllm_overlay.modules import locate
+from vllm_overlay_patches.compat import runners
+from vllm_overlay_patches.compat.code import source_of
+from vllm_overlay_patches.compat.config import Config
 from vllm_overlay_patches.requests.sampler_limits.limits import Limits
 
-_V1_RUNNER = "vllm.v1.worker.gpu_model_runner"
-_V2_RUNNER = "vllm.v1.worker.gpu.model_runner"
-_V2_CPU_RUNNER = "vllm.v1.worker.cpu.model_runner"
 _V2_SAMPLER = "vllm.v1.worker.gpu.sample.sampler"
 _V2_TABLES = "vllm.v1.worker.gpu.sample.logit_bias"
 _V2_BAD_WORDS = "vllm.v1.worker.gpu.sample.bad_words"
@@ -36,15 +34,15 @@ _TORCH_GENERATOR_SEEDS = range(-(2**63), 2**64)
 
 
 def require_readable_limits() -> None:
-    if _has_v2_tables() or locate(_V1_RUNNER) is None:
+    if _has_v2_tables() or locate(runners.V1_MODULE) is None:
         _table_sizes(_V2_TABLES)
 
 
-def limits_for(vllm_config: Any) -> Limits:
+def limits_for(vllm_config: Config) -> Limits:
     platform = importlib.import_module("vllm.platforms").current_platform
     if platform.is_out_of_tree() or platform.is_tpu():
         return Limits()  # they bring their own runners
-    if not _uses_v2(vllm_config, platform):
+    if not runners.uses_v2(vllm_config, platform):
         return Limits(seeds=_TORCH_GENERATOR_SEEDS)
     if not _has_v2_tables():
         return Limits(seeds=_INT64, stores_unused_seeds=True)
@@ -58,26 +56,14 @@ def limits_for(vllm_config: Any) -> Limits:
         bad_words=_bad_words_limit("MAX_NUM_BAD_WORDS"),
         bad_word_tokens=_bad_words_limit("MAX_BAD_WORDS_TOTAL_TOKENS"),
         prompt_plus_min_tokens=_INT32_MAX,
-        prompt_plus_max_tokens=_INT32_MAX if "max_tokens" in _source(_V2_REQUESTS) else None,
+        prompt_plus_max_tokens=_INT32_MAX if "max_tokens" in source_of(_V2_REQUESTS) else None,
         seeds=_INT64,
         stores_unused_seeds=True,
     )
 
 
-def _uses_v2(vllm_config: Any, platform: Any) -> bool:
-    if locate(_V1_RUNNER) is None:
-        return True
-    if locate(_V2_CPU_RUNNER if platform.is_cpu() else _V2_RUNNER) is None:
-        return False
-    if platform.is_xpu() and "use_v2_model_runner" not in _source("vllm.v1.worker.xpu_worker"):
-        return False
-    if hasattr(type(vllm_config), "use_v2_model_runner"):
-        return bool(vllm_config.use_v2_model_runner)
-    return bool(getattr(importlib.import_module("vllm.envs"), "VLLM_USE_V2_MODEL_RUNNER", False))
-
-
 def _has_v2_tables() -> bool:
-    return "LogitBiasState" in _source(_V2_SAMPLER)
+    return "LogitBiasState" in source_of(_V2_SAMPLER)
 
 
 def _table_sizes(module: str) -> dict[str, int]:
@@ -104,7 +90,7 @@ def _constant(module: str, name: str) -> int | None:
 @functools.cache
 def _literals(module: str) -> dict[str, object]:
     literals = {}
-    for statement in ast.parse(_source(module)).body:
+    for statement in ast.parse(source_of(module)).body:
         match statement:
             case (
                 ast.Assign(targets=[ast.Name(id=name)], value=value)
@@ -113,8 +99,3 @@ def _literals(module: str) -> dict[str, object]:
                 with contextlib.suppress(ValueError):
                     literals[name] = ast.literal_eval(value)
     return literals
-
-
-def _source(module: str) -> str:
-    file = locate(module) or ""
-    return Path(file).read_text(encoding="utf-8") if file.endswith(".py") else ""

@@ -1,7 +1,6 @@
 """Which architectures a configuration names. Every rank has the same configuration."""
 
 import re
-from typing import Any
 
 
 def spelt_with(architecture: str, label: object) -> bool:
@@ -9,7 +8,7 @@ def spelt_with(architecture: str, label: object) -> bool:
     return isinstance(label, str) and _squashed(architecture) in _squashed(label)
 
 
-def model_is(architecture: str, model_config: Any) -> bool:
+def model_is(architecture: str, model_config: object) -> bool:
     configs = (getattr(model_config, part, None) for part in ("hf_config", "hf_text_config"))
     return any(
         spelt_with(architecture, label)
@@ -18,7 +17,7 @@ def model_is(architecture: str, model_config: Any) -> bool:
     )
 
 
-def target_or_drafter_is(architecture: str, vllm_config: Any) -> bool:
+def target_or_drafter_is(architecture: str, vllm_config: object) -> bool:
     target = getattr(vllm_config, "model_config", None)
     drafter = getattr(getattr(vllm_config, "speculative_config", None), "draft_model_config", None)
     return model_is(architecture, target) or model_is(architecture, drafter)

@@ -2,14 +2,15 @@
 
 import builtins
 import dis
+import functools
 import importlib
 import inspect
 import sys
+import threading
 from collections.abc import Callable
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
-from vllm_overlay import Unrecognised
 from vllm_overlay.target import Function
 
 
@@ -47,8 +48,6 @@ def with_substitutes(function: Function, substitute: Callable[[str, str], object
 
     The twin has builtins of its own, so no other function or thread is affected.
     """
-    if not isinstance(function, FunctionType) or hasattr(function, "__wrapped__"):
-        raise Unrecognised(f"{function.__name__} is already wrapped, which hides its imports")
 
     def own_import(module: str, scope: Any = None, local: Any = None, names: Any = (), level: int = 0) -> Any:
         found = {name: substitute(module, name) for name in names} if names and not level else {}
@@ -56,6 +55,8 @@ def with_substitutes(function: Function, substitute: Callable[[str, str], object
             return SimpleNamespace(**found)
         return builtins.__import__(module, scope, local, names, level)
 
+    if not isinstance(function, FunctionType) or hasattr(function, "__wrapped__"):
+        return functools.partial(_call_through_wrappers, function, own_import)
     # A function takes its builtins from its globals when it is made, and keeps them.
     scope = function.__globals__
     usual = scope["__builtins__"]
@@ -66,3 +67,20 @@ def with_substitutes(function: Function, substitute: Callable[[str, str], object
         scope["__builtins__"] = usual
     twin.__kwdefaults__ = function.__kwdefaults__
     return twin
+
+
+def _call_through_wrappers(function: Function, own_import: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Another tool's wrapper holds the function itself, so for this call the shared importer stands in."""
+    callers, usual = {(inspect.unwrap(function).__code__, threading.get_ident())}, builtins.__import__
+
+    def importer(*request: Any, **options: Any) -> Any:
+        ours = (sys._getframe(1).f_code, threading.get_ident()) in callers
+        return (own_import if ours else usual)(*request, **options)
+
+    builtins.__import__ = importer
+    try:
+        return function(*args, **kwargs)
+    finally:
+        callers.clear()  # something may have built on it meanwhile
+        if builtins.__import__ is importer:
+            builtins.__import__ = usual

@@ -4,19 +4,16 @@ import ast
 import functools
 import sys
 from contextvars import ContextVar
-from pathlib import Path
 from typing import Any
 
-from vllm_overlay import NotFound, Target
+from vllm_overlay import NotFound, Proceed, Target
+from vllm_overlay.attached import noting
 from vllm_overlay.modules import locate
 from vllm_overlay.target import Function
+from vllm_overlay_patches.compat.code import source_of
+from vllm_overlay_patches.compat.config import ModelConfig
+from vllm_overlay_patches.startup.lazy_warmups import deferral
 from vllm_overlay_patches.startup.lazy_warmups.architectures import model_is, spelt_with
-from vllm_overlay_patches.startup.lazy_warmups.deferral import (
-    Deferred,
-    deferred,
-    modules_imported_by,
-    with_substitutes,
-)
 
 _ARCHITECTURE_OF = {
     "vllm.model_executor.models.deepseek_v4": "deepseek_v4",
@@ -29,22 +26,22 @@ _CLAIM = "override_quantization_method"
 _NEUTRAL_WORDS = {"quant_method", "model_type", "architectures", "fp8", "quark"}
 _NONE_FOUND = "no quantization method is found in a model's code"
 
-_examined: ContextVar[Any] = ContextVar("examined", default=None)
+_examined: ContextVar[ModelConfig | None] = ContextVar("examined", default=None)
 
 
 def import_only_the_method_asked_for(target: Target) -> None:
-    if not modules_imported_by(target.get("get_quantization_config")) & _ARCHITECTURE_OF.keys():
+    if not deferral.modules_imported_by(target.get("get_quantization_config")) & _ARCHITECTURE_OF.keys():
         raise NotFound(_NONE_FOUND)
 
     def lazily(stock_get: Function) -> Function:
-        without_imports = with_substitutes(stock_get, _substitute)
+        without_imports = deferral.with_substitutes(stock_get, _substitute)
 
         def get_quantization_config(quantization: str, *args: Any, **kwargs: Any) -> Any:
             found = without_imports(quantization, *args, **kwargs)
-            if not isinstance(found, Deferred):
+            if not isinstance(found, deferral.Deferred):
                 return found
             if _would_decline(found.origin[0], quantization, _examined.get()):
-                return deferred(*found.origin, override_quantization_method=lambda *_, **__: None)
+                return deferral.deferred(*found.origin, override_quantization_method=lambda *_, **__: None)
             return found.resolve()
 
         return get_quantization_config
@@ -57,25 +54,19 @@ def note_whose_checkpoint_is_examined(target: Target) -> None:
     path = "ModelConfig._verify_quantization"
     if not (target.has(path) and any(map(locate, _ARCHITECTURE_OF))):
         raise NotFound(_NONE_FOUND)
+    target.around(path, _note_the_model, watch=False)
 
-    def noting_the_model(stock_verify: Function) -> Function:
-        def _verify_quantization(self: Any, *args: Any, **kwargs: Any) -> Any:
-            noted = _examined.set(self)
-            try:
-                return stock_verify(self, *args, **kwargs)
-            finally:
-                _examined.reset(noted)
 
-        return _verify_quantization
-
-    target.wrap(path, noting_the_model, ["self"])
+def _note_the_model(proceed: Proceed[object], model: ModelConfig) -> object:
+    return noting(_examined, model, proceed)
 
 
 def _substitute(module: str, name: str) -> object | None:
-    return deferred(module, name) if module in _ARCHITECTURE_OF and module not in sys.modules else None
+    foreign = module in _ARCHITECTURE_OF and module not in sys.modules
+    return deferral.deferred(module, name) if foreign else None
 
 
-def _would_decline(module: str, method: str, model_config: Any) -> bool:
+def _would_decline(module: str, method: str, model_config: ModelConfig | None) -> bool:
     return (
         model_config is not None
         and model_config.quantization != method
@@ -87,9 +78,8 @@ def _would_decline(module: str, method: str, model_config: Any) -> bool:
 @functools.cache
 def _claims_only_its_own_models(module: str) -> bool:
     """Checks the source: if a release let it claim another model, that model would be misread silently."""
-    file = locate(f"{module}.quant_config") or locate(module)
     try:
-        tree = ast.parse(Path(file or "").read_bytes())
+        tree = ast.parse(source_of(f"{module}.quant_config") or source_of(module))
     except (OSError, SyntaxError, ValueError):
         return False
     claims = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef) and node.name == _CLAIM]

@@ -5,8 +5,8 @@ import sys
 from contextvars import ContextVar
 from typing import Any
 
-from vllm_overlay import NotFound, NotNeeded, Target
-from vllm_overlay.target import Function
+from vllm_overlay import NotNeeded, Proceed, Target
+from vllm_overlay.attached import noting
 
 _WARMUP = "_warmup_ll_bf16_router_gemm"
 _CALLS_THE_GEMM_DIRECTLY = "vllm.models.inkling.nvidia.moe"
@@ -15,31 +15,17 @@ _worker: ContextVar[Any] = ContextVar("worker", default=None)
 
 
 def gate_router_warmup(target: Target) -> None:
-    if not target.has(_WARMUP):
-        raise NotFound(f"there is no {_WARMUP}")
-    if inspect.signature(target.get(_WARMUP)).parameters:
+    parameters = inspect.signature(target.find(_WARMUP)).parameters.values()
+    if any(each.default is each.empty for each in parameters):
         raise NotNeeded("no router GEMM is warmed up regardless of the model")
+    target.around("kernel_warmup", lambda proceed, worker: noting(_worker, worker, proceed))
+    target.around(_WARMUP, _only_if_used)
 
-    def noting_the_worker(stock_warmup: Function) -> Function:
-        def kernel_warmup(worker: Any, *args: Any, **kwargs: Any) -> Any:
-            noted = _worker.set(worker)
-            try:
-                return stock_warmup(worker, *args, **kwargs)
-            finally:
-                _worker.reset(noted)
 
-        return kernel_warmup
-
-    def only_if_used(stock_warmup: Function) -> Function:
-        def warm_up_router_gemm() -> None:
-            # Pipeline stages may differ here, which is safe: this warmup has no collective.
-            if _worker.get() is None or _has_such_a_router(_worker.get()):
-                stock_warmup()
-
-        return warm_up_router_gemm
-
-    target.wrap("kernel_warmup", noting_the_worker, ["worker"])
-    target.wrap(_WARMUP, only_if_used)
+def _only_if_used(proceed: Proceed[None]) -> None:
+    # Pipeline stages may differ here, which is safe: this warmup has no collective.
+    if _worker.get() is None or _has_such_a_router(_worker.get()):
+        proceed()
 
 
 def _has_such_a_router(worker: Any) -> bool:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from vllm_overlay import StrictModeError, Target, warn_once
+from vllm_overlay import Proceed, StrictModeError, Target, warn_once
 from vllm_overlay.errors import describe
 from vllm_overlay.settings import STRICT, read_settings
 from vllm_overlay.target import Function
@@ -18,30 +18,27 @@ _SECONDS_FOR_LATECOMERS = 3.0
 
 
 def compare_ranks(target: Target) -> None:
-    target.wrap("init_world_group", _through_the_store, ["ranks"])
+    target.around("init_world_group", _through_the_store)
 
 
 def compare_actors_with_engine(target: Target) -> None:
-    target.wrap("Executor.__init__", _then_asking_actors, ["self"])
+    target.after("Executor.__init__", _ask_actors)
 
 
-def _through_the_store(stock_init: Function) -> Function:
-    def init_world_group(ranks: list[int], *args: Any, **kwargs: Any) -> Any:
-        if len(ranks) < 2:
-            return stock_init(ranks, *args, **kwargs)
-        store = None
+def _through_the_store(form_group: Proceed[object], ranks: list[int]) -> object:
+    if len(ranks) < 2:
+        return form_group()
+    store = None
+    with _never_fatal():
+        distributed = importlib.import_module("torch.distributed.distributed_c10d")
+        rank, store = distributed.get_rank(), distributed._get_default_store()
+        store.set(_KEY.format(rank), identity.own())
+    group = form_group()
+    if store is not None:
         with _never_fatal():
-            distributed = importlib.import_module("torch.distributed.distributed_c10d")
-            rank, store = distributed.get_rank(), distributed._get_default_store()
-            store.set(_KEY.format(rank), identity.own())
-        group = stock_init(ranks, *args, **kwargs)
-        if store is not None:
-            with _never_fatal():
-                stated = _read(store, ranks)
-                _report(identity.disagreement(stated), speak=rank == min(filter(stated.get, stated)))
-        return group
-
-    return init_world_group
+            stated = _read(store, ranks)
+            _report(identity.disagreement(stated), speak=rank == min(filter(stated.get, stated)))
+    return group
 
 
 def _read(store: Any, ranks: list[int]) -> dict[int, identity.Identity | None]:
@@ -55,17 +52,13 @@ def _read(store: Any, ranks: list[int]) -> dict[int, identity.Identity | None]:
     return dict.fromkeys(ranks) | dict(zip(keys, stated, strict=True))
 
 
-def _then_asking_actors(stock_init: Function) -> Function:
+def _ask_actors(_: None, executor: Any) -> None:
     # Only on Ray can the engine be on a machine of its own, where the ranks' comparison leaves it out.
-    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
-        stock_init(self, *args, **kwargs)
-        if getattr(self, "uses_ray", False):
-            with _never_fatal():
-                answers = self.collective_rpc(_question(identity.__name__))
-                stated = {rank: said and identity.parse(said) for rank, said in answers}
-                _report(identity.disagreement(stated, engine=identity.parse(identity.own())), speak=True)
-
-    return __init__
+    if getattr(executor, "uses_ray", False):
+        with _never_fatal():
+            answers = executor.collective_rpc(_question(identity.__name__))
+            stated = {rank: said and identity.parse(said) for rank, said in answers}
+            _report(identity.disagreement(stated, engine=identity.parse(identity.own())), speak=True)
 
 
 def _question(module: str) -> Function:

@@ -1,4 +1,4 @@
-from vllm_overlay import Hook, Patch
+from vllm_overlay import Hook, Patch, When
 
 PATCH = Patch(
     name="triton-cache",
@@ -11,6 +11,7 @@ PATCH = Patch(
         "KeyError: 'cubin'",
         "Unknown key: 'cubin'",
     ),
+    when=When(devices=("CUDA", "ROCm", "XPU")),
     hooks=(
         Hook(
             "triton.runtime.cache", f"{__package__}.fix:rebuild_damaged_entries", optional=True, found_in="-"

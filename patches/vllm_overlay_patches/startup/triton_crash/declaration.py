@@ -1,4 +1,4 @@
-from vllm_overlay import Hook, Patch
+from vllm_overlay import Hook, Patch, When
 
 _POSITIONS = f"{__package__}.twins:fall_back_for_position_embedding"
 
@@ -13,6 +13,7 @@ PATCH = Patch(
         "realloc(): invalid pointer",
     ),
     upstream=("https://github.com/datalab-to/surya/issues/543",),
+    when=When(devices=("CUDA", "ROCm")),
     hooks=(
         Hook(
             "triton._C.libtriton", f"{__package__}.fix:generate_code_elsewhere", optional=True, found_in="-"

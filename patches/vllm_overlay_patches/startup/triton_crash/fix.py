@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from vllm_overlay import NotFound, NotNeeded, Target, Unrecognised, warn_once
+from vllm_overlay import NotNeeded, Target, Unrecognised, warn_once
 from vllm_overlay.target import Function
 
 _STAGE = "llvm.translate_to_asm"
@@ -15,8 +15,7 @@ _KNOWN_SETTERS = {"set_short_ptr", "set_nvvm_reflect_ftz"}
 def generate_code_elsewhere(target: Target) -> None:
     if not target.has("llvm"):
         raise NotNeeded("this Triton does not generate code with LLVM")
-    if not target.has(_STAGE):
-        raise NotFound(f"this Triton has no {_STAGE}")
+    target.find(_STAGE)
     library = str(target.module.__file__)
     backend = dir(target.get("nvidia")) if target.has("nvidia") else []
     if unknown := {name for name in backend if name.startswith("set_")} - _KNOWN_SETTERS:

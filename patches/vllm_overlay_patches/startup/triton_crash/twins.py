@@ -2,45 +2,35 @@
 
 from typing import Any
 
-from vllm_overlay import NotFound, NotNeeded, Target, warn_once
+from vllm_overlay import NotNeeded, Target, warn_once
 from vllm_overlay.target import Function
 from vllm_overlay_patches.startup.triton_crash.errors import CompilerCrash
 
-_NO_TWIN = "there is no Triton kernel with a torch twin"
-
-_given_up: set[str] = set()
+_given_up: set[str] = set()  # a fact about this process's compiler, whichever engine met it
 
 
 def fall_back_for_position_embedding(target: Target) -> None:
     kernel, twin = "triton_pos_embed_interpolate", "pos_embed_interpolate_native"
     if not getattr(target.module, "HAS_TRITON", True):
         raise NotNeeded("vLLM runs without Triton here")
-    if not (target.has(kernel) and target.has(twin)):
-        raise NotFound(_NO_TWIN)
+    target.find(kernel)
+    target.find(twin)
 
-    def or_twin(stock_interpolate: Function) -> Function:
-        def interpolate(*args: Any, **kwargs: Any) -> Any:
-            return _run("position embedding", stock_interpolate, target.get(twin), *args, **kwargs)
-
-        return interpolate
+    def or_twin(stock: Function) -> Function:
+        return lambda *args, **kwargs: _run("position embedding", stock, target.get(twin), *args, **kwargs)
 
     target.wrap(kernel, or_twin)
 
 
 def fall_back_for_rotary_embedding(target: Target) -> None:
     """Edits single layers, as they are built, so as to leave alone those that torch.compile will trace."""
-    if not (target.has("ApplyRotaryEmb.dispatch_forward") and target.has("ApplyRotaryEmb.forward_native")):
-        raise NotFound(_NO_TWIN)
+    target.find("ApplyRotaryEmb.forward_native")
+    target.after("ApplyRotaryEmb.dispatch_forward", _or_twin, watch=False)
 
-    def or_twin(stock_dispatch: Function) -> Function:
-        def dispatch_forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-            chosen = stock_dispatch(self, *args, **kwargs)
-            uses_triton = getattr(chosen, "__name__", None) in ("forward_cuda", "forward_hip")
-            return _RotaryOrTwin(chosen) if uses_triton and _in_an_eager_encoder(self) else chosen
 
-        return dispatch_forward
-
-    target.wrap("ApplyRotaryEmb.dispatch_forward", or_twin)
+def _or_twin(chosen: Function, layer: object) -> Function:
+    uses_triton = getattr(chosen, "__name__", None) in ("forward_cuda", "forward_hip")
+    return _RotaryOrTwin(chosen) if uses_triton and _in_an_eager_encoder(layer) else chosen
 
 
 class _RotaryOrTwin:
@@ -53,7 +43,7 @@ class _RotaryOrTwin:
         return _run("rotary embedding", self._forward, self._forward.__self__.forward_native, *args, **kwargs)
 
 
-def _in_an_eager_encoder(layer: Any) -> bool:
+def _in_an_eager_encoder(layer: object) -> bool:
     from vllm.config import get_cached_compilation_config
 
     compiled = getattr(get_cached_compilation_config(), "compile_mm_encoder", True)

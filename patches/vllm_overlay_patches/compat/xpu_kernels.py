@@ -1,5 +1,6 @@
 """What the installed vllm-xpu-kernels does with drafts. It is compiled, so only its version can tell."""
 
+import functools
 import importlib.metadata
 
 from packaging.version import InvalidVersion, Version
@@ -15,6 +16,7 @@ def refuses_ragged_drafts() -> bool:
     return _older_than((0, 1, 16), pinned_from_vllm=(0, 31))
 
 
+@functools.cache  # asked in each step
 def keeps_a_window_in_each_slot() -> bool:
     """Where vLLM's other kernels and the fallback keep one longer convolution window, in the first slot."""
     is_given_drafts = (parse_release(vllm_version()) or (0, 23)) >= (0, 23)

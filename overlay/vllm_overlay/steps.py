@@ -1,0 +1,129 @@
+"""One wrapper for a function, which calls the steps that patches put around, before and after it.
+
+A step names only the parameters that it reads. The function gets the caller's arguments as they came.
+"""
+
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar
+
+from vllm_overlay.errors import Unrecognised
+
+Function = Callable[..., Any]
+Arguments = tuple[Any, ...]
+Keywords = dict[str, Any]
+AROUND, BEFORE, AFTER = range(3)
+_MARK = "_overlay_junction"
+_Result = TypeVar("_Result", covariant=True)
+
+
+class Proceed(Protocol[_Result]):
+    """Makes the call. `changes` are new values for parameters that the step names."""
+
+    def __call__(self, /, **changes: object) -> _Result: ...
+
+
+class Step:
+    def __init__(self, kind: int, function: Function, order: int, wrapped: Function, path: str) -> None:
+        self.kind, self.function, self.order = kind, function, order
+        wanted = list(inspect.signature(function).parameters.values())[kind != BEFORE :]
+        offered = list(inspect.signature(wrapped).parameters.values()) if wanted else []
+        self._places = {each.name: _place(index, each, offered, path) for index, each in enumerate(wanted)}
+        positions = [position for position, _, _ in self._places.values()]
+        self._leading = len(positions) if positions == list(range(len(positions))) else sys.maxsize
+
+    def read(self, args: Arguments, kwargs: Keywords) -> Sequence[Any]:
+        if len(args) >= self._leading:
+            return args[: self._leading]
+        places = self._places.values()
+        return [args[at] if at < len(args) else kwargs.get(name, default) for at, name, default in places]
+
+    def change(self, args: Arguments, kwargs: Keywords, changes: Keywords) -> tuple[Arguments, Keywords]:
+        for own_name, value in changes.items():
+            at, name, _ = self._places[own_name]
+            if at < len(args):
+                args = (*args[:at], value, *args[at + 1 :])
+            else:
+                kwargs = {**kwargs, name: value}
+        return args, kwargs
+
+
+def _place(
+    index: int, wanted: inspect.Parameter, offered: list[inspect.Parameter], path: str
+) -> tuple[int, str, object]:
+    """The position, keyword and default under which a step finds one of its parameters."""
+    names = [each.name for each in offered if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    by_position = wanted.kind is wanted.POSITIONAL_ONLY or (index == 0 and names[:1] in (["self"], ["cls"]))
+    name = names[index] if by_position and index < len(names) else wanted.name
+    for position, each in enumerate(offered):
+        if each.name == name and name in names:
+            default = None if each.default is each.empty else each.default
+            return sys.maxsize if each.kind is each.KEYWORD_ONLY else position, name, default
+    if wanted.default is wanted.empty:
+        raise Unrecognised(f"{path} takes ({', '.join(each.name for each in offered)}), and no {name}")
+    return sys.maxsize, name, wanted.default
+
+
+class Junction:
+    """The steps on one function. They come and go here, even under another tool's wrapper."""
+
+    def __init__(self, owner: object, name: str) -> None:
+        self.slot = id(owner), name
+        self.steps: tuple[tuple[Step, ...], ...] = ((), (), ())
+        self.wrapper: Function | None = None
+
+    def wrap(self, original: Function) -> Function:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            return _run(original, self.steps, 0, args, kwargs)
+
+        async def awaiting(*args: Any, **kwargs: Any) -> Any:
+            return await wrapper(*args, **kwargs)
+
+        self.wrapper = awaiting if inspect.iscoroutinefunction(original) else wrapper
+        return self.wrapper
+
+    def mark(self) -> None:
+        """functools.wraps copies the mark and wrapt passes it on, so it shows through their wrappers."""
+        setattr(self.wrapper, _MARK, self)
+
+
+def junction_of(function: object) -> Junction | None:
+    found = getattr(function, _MARK, None)
+    return found if isinstance(found, Junction) else None
+
+
+def with_step(step: Step, steps: tuple[tuple[Step, ...], ...]) -> tuple[tuple[Step, ...], ...]:
+    """A step that several patches ask for runs once."""
+    alike = {each.function: each for each in (*steps[step.kind], step)}.values()
+    return *steps[: step.kind], tuple(sorted(alike, key=lambda each: each.order)), *steps[step.kind + 1 :]
+
+
+def beneath(function: Any, *steps: Function) -> Any:
+    """What `function` wraps, if it is a wrapper of none but these steps. Otherwise, the function itself."""
+    junction = junction_of(function)
+    if junction is None or junction.wrapper is not function:
+        return function
+    others = [each for kind in junction.steps for each in kind if each.function not in steps]
+    return function if others else vars(function)["__wrapped__"]
+
+
+def _run(
+    original: Function, steps: tuple[tuple[Step, ...], ...], depth: int, args: Arguments, kwargs: Keywords
+) -> Any:
+    around, before, after = steps
+    if depth < len(around):
+        outer = around[depth]
+
+        def proceed(**changes: object) -> Any:
+            call = outer.change(args, kwargs, changes) if changes else (args, kwargs)
+            return _run(original, steps, depth + 1, *call)
+
+        return outer.function(proceed, *outer.read(args, kwargs))
+    for step in before:
+        step.function(*step.read(args, kwargs))
+    result = original(*args, **kwargs)
+    for step in after:
+        if (instead := step.function(result, *step.read(args, kwargs))) is not None:
+            result = instead
+    return result

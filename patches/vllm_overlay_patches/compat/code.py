@@ -1,0 +1,21 @@
+"""What a release's code shows of itself, under whatever wrappers it has."""
+
+import inspect
+from pathlib import Path
+
+from vllm_overlay.modules import locate
+from vllm_overlay.target import Function
+
+
+def names_used_by(function: Function | None) -> tuple[str, ...]:
+    return inspect.unwrap(function).__code__.co_names if function else ()
+
+
+def takes(function: Function, parameter: str) -> bool:
+    return parameter in inspect.signature(function).parameters
+
+
+def source_of(module: str) -> str:
+    """Empty if there is no such module. It is not imported."""
+    file = locate(module) or ""
+    return Path(file).read_text(encoding="utf-8") if file.endswith(".py") else ""

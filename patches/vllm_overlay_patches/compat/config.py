@@ -1,0 +1,49 @@
+"""An engine's configuration. Each attribute here is on every release."""
+
+from typing import Any, Protocol
+
+
+class ModelConfig(Protocol):
+    max_model_len: int
+    hf_text_config: object
+    quantization: str | None
+    is_hybrid: bool
+    is_multimodal_model: bool
+    use_mla: bool
+
+    def get_vocab_size(self) -> int: ...
+    def get_mamba_chunk_size(self) -> int: ...
+
+
+class CacheConfig(Protocol):
+    block_size: int
+    cache_dtype: str
+    enable_prefix_caching: bool
+    mamba_block_size: int
+    mamba_page_size_padded: int | None
+
+
+class ParallelConfig(Protocol):
+    world_size: int
+    pipeline_parallel_size: int
+    tensor_parallel_size: int
+
+
+class SchedulerConfig(Protocol):
+    max_num_batched_tokens: int
+    long_prefill_token_threshold: int
+
+
+class Config(Protocol):
+    model_config: ModelConfig
+    cache_config: CacheConfig
+    parallel_config: ParallelConfig
+    scheduler_config: SchedulerConfig
+    compilation_config: Any
+    structured_outputs_config: Any
+    speculative_config: object
+    kv_transfer_config: object
+
+
+class Configured(Protocol):
+    vllm_config: Config

@@ -1,0 +1,44 @@
+"""Grammars, their manager and its reasoning parser."""
+
+from typing import Any, Protocol
+
+from vllm_overlay_patches.compat.scheduler import GrammarManager, Request, Scheduler
+
+
+class Grammar(Protocol):
+    def accept_tokens(self, request_id: str, tokens: list[int]) -> bool: ...
+    def validate_tokens(self, tokens: list[int]) -> list[int]: ...
+    def rollback(self, num_tokens: int) -> None: ...
+    def fill_bitmask(self, bitmask: Any, batch_index: int) -> None: ...
+    def is_terminated(self) -> bool: ...
+    def reset(self) -> None: ...
+
+
+class XgrammarGrammar(Grammar, Protocol):
+    matcher: Any
+    ctx: object
+    num_processed_tokens: int
+    _is_terminated: bool
+
+
+def advances_grammars(manager: object) -> bool:
+    """Later managers feed a step's tokens to the grammar. Earlier ones only say `should_advance`."""
+    return hasattr(manager, "accept_tokens")
+
+
+def has_reasoner(manager: GrammarManager) -> bool:
+    return bool(getattr(manager, "reasoner", None) or getattr(manager, "reasoner_cls", None))
+
+
+def reasoner_for(manager: Any, request: Request) -> Any:
+    return manager._get_reasoner(request) if hasattr(manager, "_get_reasoner") else manager.reasoner
+
+
+def compiling_status(statuses: Any) -> int:
+    status: int = getattr(statuses, "WAITING_FOR_FSM", None) or statuses.WAITING_FOR_STRUCTURED_OUTPUT_GRAMMAR
+    return status
+
+
+def uncompiled(scheduler: Scheduler) -> set[str] | None:
+    """The requests that it will end for a grammar that did not compile. None if it ends no such request."""
+    return getattr(scheduler, "grammar_compile_error_reqs", None)

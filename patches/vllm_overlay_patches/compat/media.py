@@ -1,0 +1,39 @@
+"""The front end's record of the media that the engine core has been sent."""
+
+import asyncio
+from collections.abc import Iterator
+from typing import Any
+
+from vllm_overlay_patches.compat.front_end import AdmittedRequest
+
+_MIRRORING_CACHES = ("MultiModalProcessorSenderCache", "LruKeyReplicatedSenderCache")
+
+
+def in_request(request: AdmittedRequest) -> Iterator[str]:
+    return (getattr(each, "mm_hash", None) or each.identifier for each in request.mm_features or ())
+
+
+def in_prompt(prompt: object) -> Iterator[str]:
+    if isinstance(prompt, dict):
+        for hashes in (prompt.get("mm_hashes") or {}).values():
+            yield from hashes
+        for part in ("encoder_prompt", "decoder_prompt"):
+            yield from in_prompt(prompt.get(part))
+
+
+def forget(processor: object, media: list[str]) -> None:
+    renderer = getattr(processor, "renderer", processor)
+    cache: Any = getattr(renderer, "mm_processor_cache", None)
+
+    def drop() -> None:
+        for each in media:
+            cache._cache.pop(each, None)
+
+    if hasattr(renderer, "queue_mm_cache_invalidations"):
+        renderer.queue_mm_cache_invalidations(media)
+    elif type(cache).__name__ in _MIRRORING_CACHES:
+        # A server renders in a thread, which must not lose an item between looking it up and taking it.
+        if asyncio._get_running_loop() and hasattr(renderer, "_mm_executor"):
+            renderer._mm_executor.submit(drop)
+        else:
+            drop()

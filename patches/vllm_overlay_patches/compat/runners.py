@@ -1,0 +1,35 @@
+"""vLLM's two model runners."""
+
+import importlib
+from typing import Any, Protocol
+
+from vllm_overlay.modules import locate
+from vllm_overlay_patches.compat.code import source_of
+
+V1_MODULE = "vllm.v1.worker.gpu_model_runner"
+
+
+class V1Runner(Protocol):
+    input_batch: Any
+    num_accepted_tokens: Any
+    drafter: Any
+
+
+class Batch(Protocol):
+    """vLLM's CommonAttentionMetadata."""
+
+    query_start_loc_cpu: Any
+    seq_lens: Any
+    block_table_tensor: Any
+    slot_mapping: Any
+
+
+def uses_v2(config: object, platform: Any) -> bool:
+    if locate(V1_MODULE) is None:
+        return True
+    if locate(f"vllm.v1.worker.{'cpu' if platform.is_cpu() else 'gpu'}.model_runner") is None:
+        return False
+    if platform.is_xpu() and "use_v2_model_runner" not in source_of("vllm.v1.worker.xpu_worker"):
+        return False
+    by_default = getattr(importlib.import_module("vllm.envs"), "VLLM_USE_V2_MODEL_RUNNER", False)
+    return bool(getattr(config, "use_v2_model_runner", by_default))

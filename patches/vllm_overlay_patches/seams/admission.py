@@ -1,0 +1,73 @@
+"""Where every Python route, and `LLM.generate`, admits a request. A refusal here is an HTTP 400."""
+
+import contextlib
+import importlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from vllm_overlay import Proceed, Target, warn_once
+from vllm_overlay.errors import describe
+from vllm_overlay_patches.compat import media
+from vllm_overlay_patches.compat.front_end import AdmittedRequest, InputProcessor
+from vllm_overlay_patches.compat.scheduler import Scheduler
+from vllm_overlay_patches.seams import Seam, tally
+
+PARAMS = Seam("InputProcessor._validate_params", stages=("unreadable", "values", "limits"))
+"""The parameters as the client gave them, before anything is tokenized."""
+REQUEST = Seam("InputProcessor.process_inputs", stages=("take back media", "values", "limits"))
+ENGINE_CORE = Seam("EngineCore.preprocess_add_request", stages=("undecodable", "limits"))
+"""Requests from any front end. An error here ends that request alone."""
+
+Problem = tuple[str, str]
+"""A parameter, and the rest of a sentence that says what is wrong with it."""
+Check = Callable[[AdmittedRequest, InputProcessor], Iterable[Problem]]
+_OURS = "_overlay_refusal"
+
+
+def check(problems_in: Check, stage: str = "values") -> Callable[[Target], None]:
+    """Makes a generator of problems the fix for a hook on `vllm.v1.engine.input_processor`."""
+
+    def fix(target: Target) -> None:
+        def step(request: AdmittedRequest, processor: InputProcessor) -> None:
+            with taking_back(processor, media.in_request(request)):
+                refuse(target.patch, problems_in(request, processor))
+
+        REQUEST.around(target, "take back media", _taking_back_the_prompts)
+        REQUEST.after(target, stage, step)
+
+    return fix
+
+
+def refuse(patch: str, problems: Iterable[Problem], scheduler: Scheduler | None = None) -> None:
+    """Raises for the first problem, if there is one. A check that fails refuses nothing."""
+    try:
+        problem = next(iter(problems), None)
+    except Exception as error:
+        warn_once(f"{patch} could not check a request: {describe(error)}")
+        return
+    if problem:
+        tally.count(patch, tally.REFUSED, scheduler)
+        raise refusal(*problem)
+
+
+def refusal(parameter: str, complaint: str) -> Exception:
+    kind = importlib.import_module("vllm.exceptions").VLLMValidationError
+    error: Exception = kind(f"{parameter} {complaint}.", parameter=parameter)
+    setattr(error, _OURS, True)
+    return error
+
+
+@contextlib.contextmanager
+def taking_back(processor: object, hashes: Iterable[str]) -> Iterator[None]:
+    """Rendering a prompt marks its images as sent, so after a refusal the next request would omit them."""
+    try:
+        yield
+    except Exception as error:
+        if hasattr(error, _OURS) and (hashes := list(hashes)):
+            media.forget(processor, hashes)
+        raise
+
+
+def _taking_back_the_prompts(proceed: Proceed[Any], processor: InputProcessor, prompt: object) -> Any:
+    with taking_back(processor, media.in_prompt(prompt)):
+        return proceed()

@@ -1,0 +1,48 @@
+"""The scheduler's methods, in the order of a step. Their module is `vllm.v1.core.sched.scheduler`."""
+
+import inspect
+import sys
+from functools import partial
+
+from vllm_overlay import Target
+from vllm_overlay.target import Function
+from vllm_overlay_patches.compat.code import names_used_by
+from vllm_overlay_patches.seams import Seam
+
+
+class SchedulerSeam(Seam):
+    def join(self, target: Target, kind: int, stage: str, step: Function, watch: bool) -> None:
+        super().join(target, kind, stage, step, watch)
+        if watch:
+            chooser = "SchedulerConfig.get_scheduler_cls"
+            target.at("vllm.config.scheduler").after(chooser, partial(self._check, target), watch=False)
+
+    def is_sure_for(self, scheduler: object) -> bool:
+        """False under any override, even one that seems to pass the call on."""
+        own = vars(sys.modules["vllm.v1.core.sched.scheduler"].Scheduler)
+        return all(inspect.getattr_static(scheduler, name, None) is own[name] for name in self._names())
+
+    def _check(self, target: Target, chosen: type) -> None:
+        """For a scheduler that does not derive from vLLM's, but may hold one and pass calls on to it."""
+        if not isinstance(chosen, type) or issubclass(chosen, target.get("Scheduler")):
+            return
+        for name in self._names():
+            method = getattr(chosen, name, None)
+            if inspect.isfunction(method) and name not in names_used_by(method):
+                target.bypassed(f"{chosen.__module__}.{chosen.__qualname__} has its own {name}")
+
+    def _names(self) -> list[str]:
+        return [path.partition(".")[2] for path in self.paths]
+
+
+ADD = SchedulerSeam("Scheduler.add_request", stages=("hold back", "keep turn"))
+SCHEDULE = SchedulerSeam("Scheduler.schedule", stages=("renew grammars",))
+MASKS = SchedulerSeam("Scheduler.get_grammar_bitmask", stages=("contain", "mask answer"))
+UPDATE = SchedulerSeam(
+    "Scheduler.update_from_output", stages=("count", "contain", "feed answer", "watch stops")
+)
+DRAFTS = SchedulerSeam(
+    "Scheduler.update_draft_token_ids",
+    "Scheduler.update_draft_token_ids_in_output",
+    stages=("contain", "watch stops", "validate"),
+)

@@ -1,0 +1,25 @@
+"""What the patches have refused or contained. `request-counts` publishes it."""
+
+from collections import deque
+from typing import Any
+
+from vllm_overlay import attached
+from vllm_overlay_patches.compat.scheduler import Scheduler
+
+REFUSED, CONTAINED = "refused", "contained"
+
+counter: Any = None
+"""The Prometheus counter, if this process serves /metrics. vLLM keeps one registry for all its engines."""
+
+
+class Unsent:
+    def __init__(self) -> None:
+        self.events: deque[tuple[str, str]] = deque(maxlen=100_000)  # nothing may be taking them
+
+
+def count(patch: str, outcome: str, scheduler: Scheduler | None = None) -> None:
+    """An engine core serves no metrics, so an event there waits with its scheduler."""
+    if scheduler is not None:
+        attached(scheduler, Unsent).events.append((patch, outcome))
+    elif counter is not None:
+        counter.labels(patch, outcome).inc()
