@@ -8,10 +8,10 @@ _Kind = TypeVar("_Kind")
 _Result = TypeVar("_Result")
 
 
-def attached(owner: object, kind: type[_Kind]) -> _Kind:
-    """The owner's instance of `kind`, which is made when it is first asked for."""
+def attached(owner: object, kind: Callable[..., _Kind], *arguments: object) -> _Kind:
+    """The owner's `kind(*arguments)`, which is made when it is first asked for."""
     kept, key = vars(owner), f"_overlay {kind.__module__}.{kind.__qualname__}"
-    found: _Kind = kept[key] if key in kept else kept.setdefault(key, kind())
+    found: _Kind = kept[key] if key in kept else kept.setdefault(key, kind(*arguments))
     return found
 
 

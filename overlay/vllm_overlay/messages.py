@@ -1,8 +1,12 @@
 """Says each thing once for a server and all the processes that it starts."""
 
+import contextlib
 import logging
 import os
 import zlib
+from collections.abc import Iterator
+
+from vllm_overlay.errors import StrictModeError, describe
 
 # Children inherit it. The name must not start with VLLM_, a prefix that vLLM polices.
 ALREADY_SAID = "_VLLM_OVERLAY_SAID"
@@ -24,3 +28,14 @@ def warn_once(message: str) -> None:
     """Warns on stderr, unless this process or one of its ancestors has already said the same."""
     if first_time(message):
         logger.warning("vllm-overlay: %s", message)
+
+
+@contextlib.contextmanager
+def warning_instead(consequence: str) -> Iterator[None]:
+    """For work whose failure leaves vLLM as it would be on stock."""
+    try:
+        yield
+    except StrictModeError:
+        raise
+    except Exception as error:
+        warn_once(f"{consequence}: {describe(error)}")

@@ -12,8 +12,7 @@ from vllm_overlay import steps, wrapping
 from vllm_overlay.edits import Edit
 from vllm_overlay.errors import NotFound, Unrecognised
 from vllm_overlay.overrides import bypasser
-
-Function = Callable[..., Any]
+from vllm_overlay.steps import Function
 
 
 class Target:

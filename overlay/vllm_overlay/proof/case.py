@@ -1,13 +1,26 @@
 """What a reproduction is made of."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
+from vllm_overlay.errors import describe
 from vllm_overlay.versions import spans
 
 
 class Fault(Exception):
     """Raised by a case that saw its fault. No other exception or crash counts as the fault."""
+
+    @classmethod
+    @contextlib.contextmanager
+    def on(cls, *kinds: type[Exception], saying: str = "the engine dies") -> Iterator[None]:
+        """An error of these kinds in the block is the fault."""
+        try:
+            yield
+        except kinds as error:
+            raise cls(f"{saying}: {describe(error)}") from error
 
 
 class ClearerError(Exception):
@@ -33,3 +46,15 @@ class Case:
 
     def __post_init__(self) -> None:
         spans(self.fails_on or "")
+
+
+class Cases(list[Case]):
+    """Cases that share a stand-in and, unless one names its own, a control."""
+
+    def __init__(self, stand_in: str | None = None, control: Callable[[], None] | None = None) -> None:
+        self._stand_in, self._control = stand_in, control
+
+    def add(self, name: str, run: Callable[..., None], /, *args: object, **options: Any) -> None:
+        """`run` gets the arguments, and the options other than `fails_on` and `control`."""
+        control, fails_on = options.pop("control", self._control), options.pop("fails_on", None)
+        self.append(Case(name, partial(run, *args, **options), self._stand_in, control, fails_on))

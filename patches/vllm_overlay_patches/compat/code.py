@@ -3,8 +3,8 @@
 import inspect
 from pathlib import Path
 
+from vllm_overlay import Function
 from vllm_overlay.modules import locate
-from vllm_overlay.target import Function
 
 
 def names_used_by(function: Function | None) -> tuple[str, ...]:

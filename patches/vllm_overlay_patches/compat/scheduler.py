@@ -44,7 +44,6 @@ class EngineCore(Configured, Protocol):
 
 
 class SchedulerOutput(Protocol):
-    scheduled_new_reqs: list[Any]
     scheduled_spec_decode_tokens: dict[str, list[int]]
 
 

@@ -8,8 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vllm_overlay import Proceed, Target
-from vllm_overlay.target import Function
+from vllm_overlay import Function, Proceed, Target
 from vllm_overlay_patches.compat.code import names_used_by
 from vllm_overlay_patches.gdn import xpu_batches
 from vllm_overlay_patches.seams.model_step import XPU_GDN

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from vllm_overlay import NotFound, Proceed, Target, warn_once
+from vllm_overlay import NotFound, Proceed, Target, warn_once, warning_instead
 from vllm_overlay.errors import describe as describe_error
 from vllm_overlay_patches.compat import kv
 from vllm_overlay_patches.compat.config import Config
@@ -55,11 +55,9 @@ class _Planning:
             if not raised_while_unifying(error):
                 raise
             return self._after_refusal(error)
-        try:
+        with warning_instead("could not review the KV cache plan, so vLLM's own is used"):
             return self._reviewed(groups)
-        except Exception as error:
-            warn_once(f"could not review the KV cache plan, so vLLM's own is used: {describe_error(error)}")
-            return groups
+        return groups
 
     def _after_refusal(self, refusal: Exception) -> list[Any]:
         why = "vLLM cannot give all layers the same page size"

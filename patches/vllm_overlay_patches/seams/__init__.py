@@ -1,7 +1,6 @@
 """The functions that several patches need. Each is wrapped once, and calls their steps in a stated order."""
 
-from vllm_overlay import Target, steps
-from vllm_overlay.target import Function
+from vllm_overlay import Function, Target, steps
 
 
 class Seam:

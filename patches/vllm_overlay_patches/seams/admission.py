@@ -5,8 +5,7 @@ import importlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from vllm_overlay import Proceed, Target, warn_once
-from vllm_overlay.errors import describe
+from vllm_overlay import Proceed, Target, warning_instead
 from vllm_overlay_patches.compat import media
 from vllm_overlay_patches.compat.front_end import AdmittedRequest, InputProcessor
 from vllm_overlay_patches.compat.scheduler import Scheduler
@@ -40,11 +39,9 @@ def check(problems_in: Check, stage: str = "values") -> Callable[[Target], None]
 
 def refuse(patch: str, problems: Iterable[Problem], scheduler: Scheduler | None = None) -> None:
     """Raises for the first problem, if there is one. A check that fails refuses nothing."""
-    try:
+    problem = None
+    with warning_instead(f"{patch} could not check a request"):
         problem = next(iter(problems), None)
-    except Exception as error:
-        warn_once(f"{patch} could not check a request: {describe(error)}")
-        return
     if problem:
         tally.count(patch, tally.REFUSED, scheduler)
         raise refusal(*problem)

@@ -6,7 +6,7 @@ from typing import Any
 
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
-from vllm_overlay.target import Function
+from vllm_overlay import Function
 from vllm_overlay_patches.compat.grammars import Grammar
 from vllm_overlay_patches.seams import Seam
 

@@ -4,8 +4,7 @@ import inspect
 import sys
 from functools import partial
 
-from vllm_overlay import Target
-from vllm_overlay.target import Function
+from vllm_overlay import Function, Target
 from vllm_overlay_patches.compat.code import names_used_by
 from vllm_overlay_patches.seams import Seam
 

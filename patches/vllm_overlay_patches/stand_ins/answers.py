@@ -1,14 +1,11 @@
-"""What the reproductions of this family ask for, and how they judge an answer."""
+"""What reproductions ask a grammar for, and how they judge an answer."""
 
-import contextlib
 import json
-from collections.abc import Iterator
 from typing import Any
 
 from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 
 from vllm_overlay import Fault
-from vllm_overlay.errors import describe
 from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 from vllm_overlay_patches.stand_ins.model import END_OF_THOUGHT, STOP, decode, encode
 
@@ -22,9 +19,9 @@ ANSWER = encode(json.dumps({"tide": "low"}))
 CHATTER = encode("and so on")
 
 
-def asking_for(max_tokens: int = 60, **constraint: Any) -> SamplingParams:
+def asking_for(max_tokens: int = 60, ignore_eos: bool = False, **constraint: Any) -> SamplingParams:
     structured = StructuredOutputsParams(**constraint or {"json": SCHEMA})
-    return SamplingParams(structured_outputs=structured, max_tokens=max_tokens)
+    return SamplingParams(structured_outputs=structured, max_tokens=max_tokens, ignore_eos=ignore_eos)
 
 
 def answer_in(tokens: list[int]) -> str:
@@ -49,12 +46,3 @@ def a_valid_answer(drafts: int = 0, **engine: Any) -> None:
     request = ScriptedEngine(drafts, **engine).generate(asking_for(), [*ANSWER, STOP])
     if require_stop(request) != decode(ANSWER):
         raise Fault(f"the answer is changed to {decode(list(request.output_token_ids))!r}")
-
-
-@contextlib.contextmanager
-def death_is_a_fault(*kinds: type[Exception]) -> Iterator[None]:
-    """An exception that leaves the scheduler ends the engine."""
-    try:
-        yield
-    except kinds as error:
-        raise Fault(f"the engine dies: {describe(error)[:200]}") from error

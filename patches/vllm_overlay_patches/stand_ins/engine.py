@@ -29,15 +29,10 @@ _BLOCK_SIZE = 16
 _FILLER = encode(".")[0]
 
 
-def call_with_known(function: Callable[..., Any], **arguments: Any) -> Any:
+def call_with_known(function: Callable[..., Any], /, *leading: Any, **arguments: Any) -> Any:
     """Passes only the arguments that this release's function takes."""
-    known = _parameter_names(function)
-    return function(**{name: value for name, value in arguments.items() if name in known})
-
-
-@functools.cache
-def _parameter_names(function: Callable[..., Any]) -> frozenset[str]:
-    return frozenset(inspect.signature(function).parameters)
+    known = inspect.signature(function).parameters
+    return function(*leading, **{name: value for name, value in arguments.items() if name in known})
 
 
 @functools.cache
@@ -68,22 +63,16 @@ def engine_config(drafts: int = 0, batch_size: int = 4, backend: str = "xgrammar
 
 
 def input_processor(config: Any) -> Any:
-    if "tokenizer" in _parameter_names(InputProcessor):
-        return InputProcessor(config, cached_tokenizer_from_config(config.model_config))
-    return InputProcessor(config)
+    return call_with_known(
+        InputProcessor, config, tokenizer=cached_tokenizer_from_config(config.model_config)
+    )
 
 
 def admit(processor: Any, params: Any, tokens: Sequence[int] = PROMPT) -> Any:
     """The request that the engine core would get. Raises if a server would refuse it."""
     prompt = {"type": "token", "prompt_token_ids": list(tokens)}
-    tasks = {"supported_tasks": ("generate",)} if _takes_tasks() else {}
-    return processor.process_inputs(
-        f"request-{next(attached(processor, itertools.count))}", prompt, params, **tasks
-    )
-
-
-def _takes_tasks() -> bool:
-    return "supported_tasks" in _parameter_names(InputProcessor.process_inputs)
+    name = f"request-{next(attached(processor, itertools.count))}"
+    return call_with_known(processor.process_inputs, name, prompt, params, supported_tasks=("generate",))
 
 
 def warm_up() -> None:

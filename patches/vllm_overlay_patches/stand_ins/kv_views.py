@@ -9,12 +9,10 @@ import torch
 from vllm.config import set_current_vllm_config
 from vllm.v1.worker import utils
 
-from vllm_overlay.modules import locate
 from vllm_overlay_patches.compat import kv
 from vllm_overlay_patches.stand_ins.engine import call_with_known
 
 BLOCKS = 3
-_PLANNING = "vllm.v1.core.kv_cache_planning"
 
 
 def layer_views(worker: Any) -> dict[str, list[list[torch.Tensor]]]:
@@ -58,12 +56,11 @@ def _kernel_blocks(cache: Any, groups: list[list[Any]]) -> Any:
 def _small(worker: Any) -> Any:
     cache = copy.deepcopy(worker.cache)
     if hasattr(utils, "allocate_kv_cache"):
-        planning = importlib.import_module(_PLANNING if locate(_PLANNING) else "vllm.v1.core.kv_cache_utils")
         config = copy.copy(worker.vllm_config)
         config.cache_config = copy.copy(config.cache_config)
         config.cache_config.num_gpu_blocks_override = BLOCKS
         return call_with_known(
-            planning.get_kv_cache_config_from_groups,
+            kv.planner().get_kv_cache_config_from_groups,
             vllm_config=config,
             kv_cache_groups=cache.kv_cache_groups,
             num_blocks=BLOCKS,

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from vllm.distributed.parallel_state import init_distributed_environment
 
-from vllm_overlay.errors import describe
+from vllm_overlay import describe
 from vllm_overlay.runtime import load_as_plugin
 
 _SECONDS_TO_JOIN = 60

@@ -11,8 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vllm_overlay import NotFound, Proceed, Target
-from vllm_overlay.attached import noting
+from vllm_overlay import NotFound, Proceed, Target, noting
 from vllm_overlay_patches.compat.code import source_of
 from vllm_overlay_patches.compat.runners import Batch, V1Runner
 from vllm_overlay_patches.seams.model_step import METADATA

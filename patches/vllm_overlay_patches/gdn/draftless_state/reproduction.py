@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from vllm.v1.attention.backends.gdn_attn import GDNAttentionMetadataBuilder
 
-from vllm_overlay import Case, Fault
+from vllm_overlay import Cases, Fault
 from vllm_overlay_patches.stand_ins import INTERPRETER, require, require_triton
 from vllm_overlay_patches.stand_ins.gdn import Rig, Row
 
@@ -24,7 +24,7 @@ def _a_step_without_drafts(accepted: int) -> None:
         raise Fault(f"its output, up to {float(expected.abs().max()):.2g} in size, is wrong by {error:.2g}")
 
 
-def _a_later_cache_group(accepted: int) -> None:
+def _later_group(accepted: int = 3) -> None:
     """The V2 runner builds metadata for a model's first group, and only updates it for the others."""
     require("update_block_table" in vars(GDNAttentionMetadataBuilder), "GDN metadata that groups share")
     first, later = Rig(value_size=16), Rig(value_size=16)
@@ -37,18 +37,6 @@ def _a_later_cache_group(accepted: int) -> None:
         raise Fault("its layers resume from the state after the first token")
 
 
-CASES = [
-    Case(
-        "no drafts after three accepted tokens",
-        partial(_a_step_without_drafts, 3),
-        INTERPRETER,
-        control=partial(_a_step_without_drafts, 1),
-    ),
-    Case(
-        "the same in a later cache group",
-        partial(_a_later_cache_group, 3),
-        INTERPRETER,
-        partial(_a_later_cache_group, 1),
-        "0.31",
-    ),
-]
+CASES = Cases(INTERPRETER, partial(_a_step_without_drafts, 1))
+CASES.add("no drafts after three accepted tokens", _a_step_without_drafts, 3)
+CASES.add("the same in a later cache group", _later_group, control=partial(_later_group, 1), fails_on="0.31")

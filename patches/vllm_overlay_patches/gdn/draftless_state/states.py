@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 from vllm.model_executor.layers.mamba import mamba_utils
 
-from vllm_overlay import warn_once
-from vllm_overlay.errors import describe
+from vllm_overlay import warning_instead
 from vllm_overlay_patches.compat import xpu_kernels
 from vllm_overlay_patches.compat.code import names_used_by
 from vllm_overlay_patches.compat.runners import Batch, V1Runner
@@ -42,12 +41,10 @@ class Mover:
         self._layer_names, self._plain_steps = list(layer_names), 0
         self.kernel: Any = None
         if device.type != "cpu":
-            try:
+            with warning_instead("gdn-draftless-state has no kernel, so it waits for the device"):
                 from vllm_overlay_patches.gdn.draftless_state.kernel import Kernel
 
                 self.kernel = Kernel(spec.dtypes, device)
-            except Exception as error:
-                warn_once(f"gdn-draftless-state has no kernel, so it waits for the device: {describe(error)}")
 
     def catch_up(
         self, builder: Any, runner: Any, table: Tensor, batch: Batch, accepted: Tensor, drafts: Tensor

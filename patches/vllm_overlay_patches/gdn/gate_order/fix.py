@@ -8,9 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from vllm_overlay import NotFound, Proceed, Target
-from vllm_overlay.attached import noting
-from vllm_overlay.target import Function
+from vllm_overlay import Function, NotFound, Proceed, Target, noting
 
 _CLASSES = ("Qwen3NextGatedDeltaNet", "GatedDeltaNetAttention", "QwenGatedDeltaNetAttention")
 _UPDATE = "fused_sigmoid_gating_delta_rule_update"

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from vllm_overlay import Case, Fault
+from vllm_overlay import Cases, Fault
 from vllm_overlay_patches.stand_ins import INTERPRETER, require_triton
 from vllm_overlay_patches.stand_ins.gdn import Rig, Row
 
@@ -42,11 +42,5 @@ def _beside_a_prefill(first: bool) -> None:
         raise Fault(f"its outputs, up to {float(alone.abs().max()):.2g} in size, change by {error:.2g}")
 
 
-CASES = [
-    Case(
-        "drafts behind a prefill",
-        partial(_beside_a_prefill, first=False),
-        INTERPRETER,
-        control=partial(_beside_a_prefill, first=True),
-    )
-]
+CASES = Cases(INTERPRETER, partial(_beside_a_prefill, first=True))
+CASES.add("drafts behind a prefill", _beside_a_prefill, first=False)

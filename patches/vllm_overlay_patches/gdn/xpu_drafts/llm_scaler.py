@@ -12,8 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vllm_overlay import NotNeeded, Target
-from vllm_overlay.target import Function
+from vllm_overlay import Function, NotNeeded, Target
 from vllm_overlay_patches.compat.code import names_used_by
 
 _CLASSES = ("Qwen3NextGatedDeltaNet", "Qwen3_5GatedDeltaNet")

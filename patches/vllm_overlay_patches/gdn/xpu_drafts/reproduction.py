@@ -1,9 +1,8 @@
 """Drafts, rejects and continues through the real layer's XPU entry and the real metadata builder."""
 
 import traceback
-from functools import partial
 
-from vllm_overlay import Case, ClearerError, Fault
+from vllm_overlay import Cases, ClearerError, Fault
 from vllm_overlay_patches.gdn.xpu_takeover.declaration import PATCH as TAKEOVER
 from vllm_overlay_patches.stand_ins import TORCH_FOR_SYCL, require
 from vllm_overlay_patches.stand_ins.drafting import Turn, largest_error
@@ -44,15 +43,8 @@ def _expect_to_be_served(steps: list[list[Turn]], interleaved: bool = False) -> 
         raise
 
 
-def _case(name: str, fails_on: str | None, steps: list[list[Turn]], interleaved: bool = False) -> Case:
-    return Case(
-        name, partial(_expect_to_be_served, steps, interleaved), TORCH_FOR_SYCL, one_prefill, fails_on
-    )
-
-
-CASES = [
-    _case("two prefills, with drafts configured", "0.20-0.22", [_PREFILLS]),
-    _case("drafts, Qwen3.5 layout", "0.20-0.22", _FULL_DRAFTS),
-    _case("drafts, Qwen3-Next layout", "0.20-0.22", _FULL_DRAFTS, interleaved=True),
-    _case("ragged drafts beside a prefill", None, RAGGED_DRAFTS),
-]
+CASES = Cases(TORCH_FOR_SYCL, one_prefill)
+CASES.add("two prefills, with drafts configured", _expect_to_be_served, [_PREFILLS], fails_on="0.20-0.22")
+CASES.add("drafts, Qwen3.5 layout", _expect_to_be_served, _FULL_DRAFTS, fails_on="0.20-0.22")
+CASES.add("drafts, Qwen3-Next layout", _expect_to_be_served, _FULL_DRAFTS, True, fails_on="0.20-0.22")
+CASES.add("ragged drafts beside a prefill", _expect_to_be_served, RAGGED_DRAFTS)

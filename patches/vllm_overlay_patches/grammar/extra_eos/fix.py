@@ -2,7 +2,7 @@
 
 import importlib
 
-from vllm_overlay import NotNeeded, Target
+from vllm_overlay import NotNeeded, Target, attached
 from vllm_overlay_patches.compat.code import takes
 from vllm_overlay_patches.compat.grammars import XgrammarGrammar
 from vllm_overlay_patches.compat.scheduler import GrammarManager, Request
@@ -19,7 +19,7 @@ def _add_further_stops(grammar: XgrammarGrammar, manager: GrammarManager, reques
     if not hasattr(grammar, "ctx"):  # other backends never allow a special token
         return
     known = set(grammar.matcher.stop_token_ids)
-    further = set(request.sampling_params.stop_token_ids or ()) & _end_tokens(manager) - known
+    further = set(request.sampling_params.stop_token_ids or ()) & attached(manager, _ends, manager) - known
     # A grammar can spell such a token out, as a tool call's closing tag may.
     spec = request.structured_output_request.structured_output_key[1]
     if further := {token for token in further if manager.tokenizer.decode([token]) not in spec}:
@@ -27,11 +27,8 @@ def _add_further_stops(grammar: XgrammarGrammar, manager: GrammarManager, reques
         grammar.matcher = xgrammar.GrammarMatcher(grammar.ctx, override_stop_tokens=sorted(known | further))
 
 
-def _end_tokens(manager: GrammarManager) -> set[int]:
+def _ends(manager: GrammarManager) -> set[int]:
     """A stop token that is ordinary text is the client's wish to stop at that text, and is left alone."""
-    tokens: set[int] | None = vars(manager).get("_overlay_end_tokens")
-    if tokens is None:
-        tokenizer, size = manager.tokenizer, manager.vllm_config.model_config.get_vocab_size()
-        special = {*tokenizer.all_special_ids, *getattr(tokenizer, "added_tokens_decoder", {})}
-        tokens = vars(manager)["_overlay_end_tokens"] = {token for token in special if token < size}
-    return tokens
+    tokenizer, size = manager.tokenizer, manager.vllm_config.model_config.get_vocab_size()
+    special = {*tokenizer.all_special_ids, *getattr(tokenizer, "added_tokens_decoder", {})}
+    return {token for token in special if token < size}

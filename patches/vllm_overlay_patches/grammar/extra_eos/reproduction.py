@@ -13,10 +13,8 @@ def _inside_a_string() -> None:
     params = asking_for(json={"type": "string"})
     params.update_from_generation_config({"eos_token_id": [STOP, OTHER_STOP]}, STOP)
     text = require_stop(ScriptedEngine().generate(params, [*encode('"ebb'), OTHER_STOP, *encode('"'), STOP]))
-    try:
+    with Fault.on(ValueError, saying=f"the answer is {text!r}, with finish reason stop"):
         json.loads(text)
-    except ValueError:
-        raise Fault(f"the answer is {text!r}, with finish reason stop") from None
 
 
 CASES = [Case("a second stop token inside a string", _inside_a_string, SCRIPTED_MODEL, a_valid_answer)]

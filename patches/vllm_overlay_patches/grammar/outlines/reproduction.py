@@ -1,6 +1,6 @@
 """Lets the outlines backend finish an answer, and offers it text after a point where it could have."""
 
-from vllm_overlay import Case, Fault
+from vllm_overlay import Cases, Fault
 from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
 from vllm_overlay_patches.stand_ins.answers import asking_for, require_stop
 from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
@@ -23,7 +23,6 @@ def _a_mask_is_applied() -> None:
         raise Fault("the answer does not start as the pattern does")
 
 
-CASES = [
-    Case("a finished answer", lambda: _digits("1"), SCRIPTED_MODEL, _a_mask_is_applied),
-    Case("text after a possible end", lambda: _digits("12 apples"), SCRIPTED_MODEL, _a_mask_is_applied),
-]
+CASES = Cases(SCRIPTED_MODEL, _a_mask_is_applied)
+CASES.add("a finished answer", _digits, "1")
+CASES.add("text after a possible end", _digits, "12 apples")

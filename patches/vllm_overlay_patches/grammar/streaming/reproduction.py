@@ -1,8 +1,6 @@
 """Two turns of one streaming input, in the second of which the model would rather chat."""
 
-from functools import partial
-
-from vllm_overlay import Case, Fault
+from vllm_overlay import Cases, Fault
 from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL, require
 from vllm_overlay_patches.stand_ins.answers import ANSWER, CHATTER, answer_in, asking_for, require_a_tide
 from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
@@ -33,12 +31,6 @@ def _one_turn() -> None:
     require_a_tide(answer_in(list(request.output_token_ids)))
 
 
-CASES = [
-    Case(
-        "a turn arrives after the last has ended",
-        partial(_two_turns, queued=False),
-        SCRIPTED_MODEL,
-        _one_turn,
-    ),
-    Case("a turn arrives during the last", partial(_two_turns, queued=True), SCRIPTED_MODEL, _one_turn),
-]
+CASES = Cases(SCRIPTED_MODEL, _one_turn)
+CASES.add("a turn arrives after the last has ended", _two_turns, queued=False)
+CASES.add("a turn arrives during the last", _two_turns, queued=True)

@@ -1,8 +1,7 @@
-from vllm_overlay import Hook, Patch
+from vllm_overlay_patches import Hook, declare
 
-PATCH = Patch(
+PATCH = declare(
     name="grammar-termination",
-    family="grammar",
     summary="a finished xgrammar matcher is never fed a token or asked for a mask",
     symptoms=(
         "The matcher has terminated after accepting the stop token",
@@ -11,10 +10,8 @@ PATCH = Patch(
     upstream=("https://github.com/vllm-project/vllm/pull/52805",),
     fixed_in="0.34.0",
     hooks=(
-        Hook("vllm.v1.structured_output.backend_xgrammar", f"{__package__}.fix:guard_matcher"),
-        Hook("vllm.v1.structured_output", f"{__package__}.fix:handle_requests_that_outlive_the_stop"),
-        Hook("vllm.v1.core.sched.scheduler", f"{__package__}.lookout:look_out_for_stops"),
+        Hook("vllm.v1.structured_output.backend_xgrammar", ".fix:guard_matcher"),
+        Hook("vllm.v1.structured_output", ".fix:handle_requests_that_outlive_the_stop"),
+        Hook("vllm.v1.core.sched.scheduler", ".lookout:look_out_for_stops"),
     ),
-    reproduction=f"{__package__}.reproduction:CASES",
-    preload="vllm_overlay_patches.stand_ins:prepare",
 )

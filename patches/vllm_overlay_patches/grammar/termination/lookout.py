@@ -7,9 +7,8 @@ from itertools import chain
 
 from vllm.v1.structured_output.backend_xgrammar import XgrammarGrammar
 
-from vllm_overlay import NotNeeded, Target, attached
+from vllm_overlay import Function, NotNeeded, Target, attached
 from vllm_overlay.steps import beneath, junction_of
-from vllm_overlay.target import Function
 from vllm_overlay_patches.compat.scheduler import Drafts, RunnerOutput, Scheduler, SchedulerOutput
 from vllm_overlay_patches.grammar.termination import guards
 from vllm_overlay_patches.seams.grammar import recast

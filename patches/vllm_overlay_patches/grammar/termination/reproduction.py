@@ -7,23 +7,16 @@ import tempfile
 import traceback
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
-from vllm.sampling_params import SamplingParams, StructuredOutputsParams
-
-from vllm_overlay import Case, Fault
+from vllm_overlay import Cases, Fault
 from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
-from vllm_overlay_patches.stand_ins.answers import ANSWER, CHATTER, SCHEMA, a_valid_answer
+from vllm_overlay_patches.stand_ins.answers import ANSWER, CHATTER, a_valid_answer, asking_for
 from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 from vllm_overlay_patches.stand_ins.model import STOP
 
 LONG_DRAFT = len(ANSWER) + 2  # the first draft reaches past the stop token
 _FINISHED_MATCHER = "matcher has terminated"
-
-
-def _params(**options: Any) -> SamplingParams:
-    structured = StructuredOutputsParams(json=SCHEMA)
-    return SamplingParams(structured_outputs=structured, max_tokens=len(ANSWER) + 8, **options)
+_params = partial(asking_for, len(ANSWER) + 8)
 
 
 @contextlib.contextmanager
@@ -95,31 +88,10 @@ def _refused_run_of_tokens() -> None:
         raise Fault("the refused tokens moved the matcher on")
 
 
-CASES = [
-    Case(
-        "a draft runs past the stop token",
-        _draft_runs_past_the_stop,
-        SCRIPTED_MODEL,
-        a_valid_answer,
-        fails_on="-0.28",
-    ),
-    Case("ignore_eos", partial(_ignore_eos, drafts=0), SCRIPTED_MODEL, a_valid_answer, fails_on="-0.28"),
-    Case(
-        "ignore_eos with drafts",
-        partial(_ignore_eos, drafts=LONG_DRAFT),
-        SCRIPTED_MODEL,
-        a_valid_answer,
-        fails_on="-0.28",
-    ),
-    Case(
-        "tokens follow the stop token in one step",
-        _tokens_after_the_stop,
-        SCRIPTED_MODEL,
-        a_valid_answer,
-        fails_on="-0.28",
-    ),
-    Case(
-        "reset after the stop token", _reset_after_the_stop, SCRIPTED_MODEL, a_valid_answer, fails_on="-0.28"
-    ),
-    Case("a refused run of tokens", _refused_run_of_tokens, SCRIPTED_MODEL, a_valid_answer),
-]
+CASES = Cases(SCRIPTED_MODEL, a_valid_answer)
+CASES.add("a draft runs past the stop token", _draft_runs_past_the_stop, fails_on="-0.28")
+CASES.add("ignore_eos", _ignore_eos, drafts=0, fails_on="-0.28")
+CASES.add("ignore_eos with drafts", _ignore_eos, drafts=LONG_DRAFT, fails_on="-0.28")
+CASES.add("tokens follow the stop token in one step", _tokens_after_the_stop, fails_on="-0.28")
+CASES.add("reset after the stop token", _reset_after_the_stop, fails_on="-0.28")
+CASES.add("a refused run of tokens", _refused_run_of_tokens)

@@ -1,8 +1,6 @@
 """Quantising most of a KV cache should make room for more tokens than not quantising it."""
 
-from functools import partial
-
-from vllm_overlay import Case, Fault, NotTried
+from vllm_overlay import Cases, Fault, NotTried
 from vllm_overlay_patches.compat import kv
 from vllm_overlay_patches.kv_cache.page_size.reproduction import a_plain_hybrid
 from vllm_overlay_patches.stand_ins import PRETEND_CUDA, require
@@ -28,12 +26,6 @@ def _turboquant() -> None:
     _holds_more_than_bf16("turboquant_k8v4")
 
 
-CASES = [
-    Case("TurboQuant in all layers but one", _turboquant, PRETEND_CUDA, a_plain_hybrid, "0.35"),
-    Case(
-        "int8 in all layers but one",
-        partial(_holds_more_than_bf16, "int8_per_token_head"),
-        PRETEND_CUDA,
-        a_plain_hybrid,
-    ),
-]
+CASES = Cases(PRETEND_CUDA, a_plain_hybrid)
+CASES.add("TurboQuant in all layers but one", _turboquant, fails_on="0.35")
+CASES.add("int8 in all layers but one", _holds_more_than_bf16, "int8_per_token_head")

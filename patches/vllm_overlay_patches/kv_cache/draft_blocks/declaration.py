@@ -1,13 +1,11 @@
-from vllm_overlay import Hook, Patch, When
+from vllm_overlay_patches import Hook, When, declare
 
-PATCH = Patch(
+PATCH = declare(
     name="kv-draft-blocks",
-    family="kv-cache",
     summary="a separate draft model keeps to its own KV blocks, and never writes over a hybrid's state",
     since="0.15.0",
     fixed_in="0.34.0",
     when=When(models=("hybrid", "sliding-window"), flags="--speculative-config"),
-    hooks=[Hook("vllm.v1.worker.gpu_model_runner", f"{__package__}.fix:use_own_table", optional=True)],
-    reproduction=f"{__package__}.reproduction:CASES",
-    preload="vllm_overlay_patches.stand_ins:prepare_kv_planning",
+    hooks=[Hook("vllm.v1.worker.gpu_model_runner", ".fix:use_own_table", optional=True)],
+    rig="prepare_kv_planning",
 )

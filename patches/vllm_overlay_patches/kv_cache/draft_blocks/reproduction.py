@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from vllm.config import set_current_vllm_config
 
-from vllm_overlay import Case, Fault
+from vllm_overlay import Cases, Fault
 from vllm_overlay.modules import locate
+from vllm_overlay_patches.compat.runners import V1_MODULE
 from vllm_overlay_patches.stand_ins import HOST_MEMORY, device, require
 from vllm_overlay_patches.stand_ins.engine import call_with_known
 from vllm_overlay_patches.stand_ins.kv_engine import Engine, Extra, save_model
 from vllm_overlay_patches.stand_ins.kv_models import llama, qwen
 
-_RUNNER = "vllm.v1.worker.gpu_model_runner"
 _TOKENS = 4
 
 
@@ -26,7 +26,7 @@ def _runner_with_a_draft_model(last_group: bool) -> Any:
     ).workers[0]
     groups = worker.cache.kv_cache_groups
     with set_current_vllm_config(worker.vllm_config):
-        runner = importlib.import_module(_RUNNER).GPUModelRunner(worker.vllm_config, torch.device("cpu"))
+        runner = importlib.import_module(V1_MODULE).GPUModelRunner(worker.vllm_config, torch.device("cpu"))
         runner.kv_cache_config, runner.attn_groups = worker.cache, [[] for _ in groups]
         blocks = [group.kv_cache_spec.block_size for group in groups]
         call_with_known(
@@ -38,7 +38,7 @@ def _runner_with_a_draft_model(last_group: bool) -> Any:
 
 def _drafts_beside_recurrent_layers(last_group: bool) -> None:
     require(
-        locate(_RUNNER) and locate("vllm.v1.spec_decode.draft_model"), "V1 runner that takes a draft model"
+        locate(V1_MODULE) and locate("vllm.v1.spec_decode.draft_model"), "V1 runner that takes a draft model"
     )
     device.never_pin_memory()
     torch.accelerator.current_device_index = lambda: 0
@@ -57,11 +57,5 @@ def _drafts_beside_recurrent_layers(last_group: bool) -> None:
         raise Fault(f"the drafter owns block {own}, and is given block {min(given)}, a recurrent state's")
 
 
-CASES = [
-    Case(
-        "a draft model beside recurrent layers",
-        partial(_drafts_beside_recurrent_layers, last_group=True),
-        HOST_MEMORY,
-        control=partial(_drafts_beside_recurrent_layers, last_group=False),
-    )
-]
+CASES = Cases(HOST_MEMORY, partial(_drafts_beside_recurrent_layers, last_group=False))
+CASES.add("a draft model beside recurrent layers", _drafts_beside_recurrent_layers, last_group=True)

@@ -1,10 +1,7 @@
-from vllm_overlay import Hook, Patch, When
+from vllm_overlay_patches import Hook, When, declare
 
-_FAMILY = "vllm_overlay_patches.kv_cache"
-
-PATCH = Patch(
+PATCH = declare(
     name="kv-page-size",
-    family="kv-cache",
     summary="layers whose KV pages do not divide each other still get a sound cache plan",
     symptoms=(
         "The page size of the layer is not divisible by the maximum page size",
@@ -15,30 +12,16 @@ PATCH = Patch(
         "does not store blocks as dense, unpadded pages",
         "are out of bounds for storage of size",
     ),
-    upstream=tuple(
-        f"https://github.com/vllm-project/vllm/issues/{number}"
-        for number in (38979, 43626, 46480, 42927, 51752, 55622)
-    ),
+    issues=[38979, 43626, 46480, 42927, 51752, 55622],
     # Without them, a model that only this patch can start may write wrong text.
     requires=("kv-draft-blocks", "kv-prefix-state"),
     when=When(models=("hybrid", "sliding-window")),
     hooks=[
-        Hook("vllm.v1.core.kv_cache_utils", f"{_FAMILY}.replanning:wrap_planner", found_in="-0.32"),
-        Hook(
-            "vllm.v1.core.kv_cache_planning",
-            f"{_FAMILY}.replanning:wrap_planner",
-            optional=True,
-            found_in="0.33-",
-        ),
-        Hook("vllm.v1.worker.worker_base", f"{_FAMILY}.workers:take_part"),
-        Hook("vllm.v1.executor.abstract", f"{_FAMILY}.workers:listen_for_silence"),
-        Hook(
-            "vllm.v1.worker.gpu.attn_utils",
-            f"{__package__}.fix:divide_padding",
-            optional=True,
-            found_in="0.24-0.28",
-        ),
+        Hook("vllm.v1.core.kv_cache_utils", "..replanning:wrap_planner", found_in="-0.32"),
+        Hook("vllm.v1.core.kv_cache_planning", "..replanning:wrap_planner", optional=True, found_in="0.33-"),
+        Hook("vllm.v1.worker.worker_base", "..workers:take_part"),
+        Hook("vllm.v1.executor.abstract", "..workers:listen_for_silence"),
+        Hook("vllm.v1.worker.gpu.attn_utils", ".fix:divide_padding", optional=True, found_in="0.24-0.28"),
     ],
-    reproduction=f"{__package__}.reproduction:CASES",
-    preload="vllm_overlay_patches.stand_ins:prepare_kv_planning",
+    rig="prepare_kv_planning",
 )

@@ -1,10 +1,8 @@
 """Takes hybrid models through vLLM's start-up as far as the cache's tensors and the scheduler."""
 
 from collections.abc import Callable
-from functools import partial
 
-from vllm_overlay import Case, Fault, NotTried
-from vllm_overlay.errors import describe
+from vllm_overlay import Cases, Fault, NotTried, describe
 from vllm_overlay_patches.kv_cache.replanning import raised_while_unifying
 from vllm_overlay_patches.stand_ins import PRETEND_CUDA, cuda, require
 from vllm_overlay_patches.stand_ins.kv_engine import Engine, Extra, takes_argument
@@ -47,7 +45,7 @@ def _a_window_left_out_of_fp8() -> Engine:
     )
 
 
-def _latent_attention_with_a_drafter() -> Engine:
+def _latent_attention() -> Engine:
     cuda.set_capability(9, 0)
     try:
         return Engine(kimi_linear(layers=4), [Extra(1, 8)], drafts=3)
@@ -65,14 +63,9 @@ def _a_stage_with_no_attention() -> Engine:
     return engine
 
 
-def _case(name: str, start: Callable[[], Engine], fails_on: str | None) -> Case:
-    return Case(name, partial(_starts, start), PRETEND_CUDA, a_plain_hybrid, fails_on)
-
-
-CASES = [
-    _case("a wider drafter", _a_wider_drafter, "-0.25"),
-    _case("a narrow drafter on FlashInfer", _a_narrow_drafter_on_flashinfer, "-0.34"),
-    _case("a window left out of fp8", _a_window_left_out_of_fp8, "0.20-0.27"),
-    _case("latent attention with a drafter", _latent_attention_with_a_drafter, "0.18-0.25, 0.29-"),
-    _case("a pipeline stage with no attention", _a_stage_with_no_attention, "0.20-"),
-]
+CASES = Cases(PRETEND_CUDA, a_plain_hybrid)
+CASES.add("a wider drafter", _starts, _a_wider_drafter, fails_on="-0.25")
+CASES.add("a narrow drafter on FlashInfer", _starts, _a_narrow_drafter_on_flashinfer, fails_on="-0.34")
+CASES.add("a window left out of fp8", _starts, _a_window_left_out_of_fp8, fails_on="0.20-0.27")
+CASES.add("latent attention with a drafter", _starts, _latent_attention, fails_on="0.18-0.25, 0.29-")
+CASES.add("a pipeline stage with no attention", _starts, _a_stage_with_no_attention, fails_on="0.20-")

@@ -8,14 +8,13 @@ import copy
 import importlib
 from typing import Any
 
-from vllm_overlay import NotNeeded, Proceed, Target
+from vllm_overlay import NotNeeded, Proceed, Target, attached
 from vllm_overlay_patches.compat import kv
 from vllm_overlay_patches.compat.code import names_used_by
 from vllm_overlay_patches.compat.scheduler import Request, Scheduler
 
 _SPLIT = "Scheduler._mamba_block_aligned_split"
 _ADD_REQUEST = "MambaHybridModelState.add_request"
-_GRID = "_overlay_state_grid"
 
 
 class _Grid:
@@ -60,7 +59,7 @@ def _on_state_blocks(
     # One token crosses no block's end. The rest of such a row is drafts or padding, and must stay whole.
     if start >= request.num_tokens - 1 or not hasattr(scheduler, "kv_cache_config"):
         return split()
-    grid = vars(scheduler).get(_GRID) or vars(scheduler).setdefault(_GRID, _Grid(scheduler))
+    grid = attached(scheduler, _Grid, scheduler)
     # Beside running requests, a step may never have room for a whole recurrent block.
     count = (split(scheduler=grid) if grid.differs else 0) or split()
     return count if grid.stops_by_itself else min(count, -start % grid.state_block or count)

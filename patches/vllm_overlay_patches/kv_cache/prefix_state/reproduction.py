@@ -5,7 +5,7 @@ from typing import Any
 
 from vllm.v1.core.sched.scheduler import Scheduler
 
-from vllm_overlay import Case, Fault, NotTried
+from vllm_overlay import Cases, Fault, NotTried
 from vllm_overlay_patches.stand_ins import LEDGER, require
 from vllm_overlay_patches.stand_ins.kv_engine import Engine, Extra, takes_argument
 from vllm_overlay_patches.stand_ins.kv_models import qwen
@@ -76,20 +76,7 @@ def _two_kinds_of_full_attention() -> None:
         raise Fault(f"a request writes from token {overlong[0][0]}, in blocks shared up to {overlong[0][1]}")
 
 
-CASES = [
-    Case(
-        "two kinds of full attention",
-        _two_kinds_of_full_attention,
-        LEDGER,
-        _a_plain_hybrid,
-        fails_on="0.18-0.28",
-    ),
-    Case("blocks of two sizes", _blocks_of_two_sizes, LEDGER, _a_plain_hybrid, fails_on="0.19, 0.28-0.34"),
-    Case(
-        "a prompt cut inside a block",
-        _a_prompt_cut_inside_a_block,
-        LEDGER,
-        _a_plain_hybrid,
-        fails_on="0.18-0.26",
-    ),
-]
+CASES = Cases(LEDGER, _a_plain_hybrid)
+CASES.add("two kinds of full attention", _two_kinds_of_full_attention, fails_on="0.18-0.28")
+CASES.add("blocks of two sizes", _blocks_of_two_sizes, fails_on="0.19, 0.28-0.34")
+CASES.add("a prompt cut inside a block", _a_prompt_cut_inside_a_block, fails_on="0.18-0.26")

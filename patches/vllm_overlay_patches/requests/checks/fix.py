@@ -4,8 +4,7 @@ import importlib
 from collections.abc import Iterator
 from typing import Any
 
-from vllm_overlay import NotNeeded, Proceed, Target, warn_once
-from vllm_overlay.errors import describe
+from vllm_overlay import NotNeeded, Proceed, Target, describe, warn_once
 from vllm_overlay_patches.compat.front_end import AdmittedRequest, InputProcessor, Params
 from vllm_overlay_patches.requests.checks import rules
 from vllm_overlay_patches.seams import admission

@@ -4,7 +4,6 @@ import importlib.metadata
 import math
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import torch
@@ -14,8 +13,7 @@ from vllm.v1.core.sched.utils import check_stop
 from vllm.v1.request import Request
 from vllm.v1.serial_utils import MsgpackEncoder
 
-from vllm_overlay import Case, ClearerError, Fault
-from vllm_overlay.errors import describe
+from vllm_overlay import Cases, ClearerError, Fault, describe
 from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
 from vllm_overlay_patches.stand_ins.engine import PROMPT, ScriptedEngine, admit
 from vllm_overlay_patches.stand_ins.model import CONTEXT_LENGTH, STOP, VOCABULARY_SIZE, encode
@@ -76,11 +74,7 @@ def _send(request: Any) -> None:
     MsgpackEncoder().encode(request)
 
 
-def _a_malformed_structural_tag() -> None:
-    _is_refused(_send, structured_outputs=StructuredOutputsParams(structural_tag="{}"))
-
-
-def _a_pattern_with_a_null_character() -> None:
+def _a_null_character() -> None:
     """One that starts with it would segfault, and so could not be told from any other crash."""
     params = SamplingParams(structured_outputs=StructuredOutputsParams(regex="a\0b"))
     engine = ScriptedEngine()
@@ -94,36 +88,17 @@ def _a_pattern_with_a_null_character() -> None:
         raise Fault("xgrammar cut the pattern short, so it takes an answer that does not match")
 
 
-def _case(name: str, fails_on: str | None, run: Callable[..., None], *arguments: Any, **options: Any) -> Case:
-    return Case(name, partial(run, *arguments, **options), SCRIPTED_MODEL, _an_ordinary_request, fails_on)
+_OUTSIDE = {"min_tokens": 1, "stop_token_ids": [VOCABULARY_SIZE]}
+_ENDLESS = {"min_tokens": CONTEXT_LENGTH, "max_tokens": CONTEXT_LENGTH}
+_MALFORMED = {"structured_outputs": StructuredOutputsParams(structural_tag="{}")}
 
-
-CASES = [
-    _case("a negative token id", "-0.27", _is_refused, _embed, [-1]),
-    _case(
-        "min_tokens with a stop id of no token",
-        "-0.28",
-        _is_refused,
-        _ban_stops,
-        min_tokens=1,
-        stop_token_ids=[VOCABULARY_SIZE],
-    ),
-    _case("a tiny repetition_penalty", None, _is_refused, _penalise, repetition_penalty=1e-50),
-    _case(
-        "min_tokens beyond the context",
-        "-0.28",
-        _is_refused,
-        _fill_the_context,
-        min_tokens=CONTEXT_LENGTH,
-        max_tokens=CONTEXT_LENGTH,
-    ),
-    _case("a blank bad word", "-0.28", _is_refused, _send, bad_words=[" "]),
-    _case("an integer of 70 bits", "-0.29", _is_refused, _send, extra_args={"a": 2**70}),
-    _case("half a surrogate pair", None, _is_refused, _send, stop=["\ud800"]),
-    _case("a malformed structural tag", "-0.27", _a_malformed_structural_tag),
-    _case(
-        "a pattern with a null character",
-        "-" if _XGRAMMAR < (0, 2, 6) else "",
-        _a_pattern_with_a_null_character,
-    ),
-]
+CASES = Cases(SCRIPTED_MODEL, _an_ordinary_request)
+CASES.add("a negative token id", _is_refused, _embed, [-1], fails_on="-0.27")
+CASES.add("min_tokens with a stop id of no token", _is_refused, _ban_stops, **_OUTSIDE, fails_on="-0.28")
+CASES.add("a tiny repetition_penalty", _is_refused, _penalise, repetition_penalty=1e-50)
+CASES.add("min_tokens beyond the context", _is_refused, _fill_the_context, **_ENDLESS, fails_on="-0.28")
+CASES.add("a blank bad word", _is_refused, _send, bad_words=[" "], fails_on="-0.28")
+CASES.add("an integer of 70 bits", _is_refused, _send, extra_args={"a": 2**70}, fails_on="-0.29")
+CASES.add("half a surrogate pair", _is_refused, _send, stop=["\ud800"])
+CASES.add("a malformed structural tag", _is_refused, _send, **_MALFORMED, fails_on="-0.27")
+CASES.add("a pattern with a null character", _a_null_character, fails_on="-" if _XGRAMMAR < (0, 2, 6) else "")

@@ -4,8 +4,7 @@ import inspect
 from dataclasses import dataclass
 from typing import Any
 
-from vllm_overlay import Target, attached
-from vllm_overlay.target import Function
+from vllm_overlay import Function, Target, attached
 from vllm_overlay.wrapping import as_function
 from vllm_overlay_patches.compat.grammars import Grammar, advances_grammars, has_reasoner
 from vllm_overlay_patches.compat.scheduler import GrammarManager, Request

@@ -1,6 +1,5 @@
 """Breaks one request at each stage of its life, beside another that must get its answer."""
 
-from functools import partial
 from typing import Any
 
 from vllm.sampling_params import SamplingParams
@@ -8,11 +7,10 @@ from vllm.v1.engine import EngineCoreRequest
 from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 from vllm.v1.structured_output.backend_xgrammar import XgrammarGrammar
 
-from vllm_overlay import Case, Fault
-from vllm_overlay.errors import describe
+from vllm_overlay import Cases, Fault, describe
 from vllm_overlay_patches.seams.grammar import chain_of
 from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL, front_end
-from vllm_overlay_patches.stand_ins.answers import ANSWER, a_valid_answer, asking_for, death_is_a_fault
+from vllm_overlay_patches.stand_ins.answers import ANSWER, a_valid_answer, asking_for
 from vllm_overlay_patches.stand_ins.engine import ScriptedEngine, admit
 from vllm_overlay_patches.stand_ins.model import STOP
 
@@ -41,7 +39,7 @@ def break_matcher(request: Any, method: str, error: BaseException) -> None:
 
 
 def ends_alone(engine: ScriptedEngine, victim: Any, bystanders: list[Any]) -> None:
-    with death_is_a_fault(Injected):
+    with Fault.on(Injected):
         engine.run()
     endings = [str(each.finish_reason) for each in engine.outputs if each.request_id == victim.request_id]
     if endings[-1:] != ["error"] or endings.count("error") > 1:
@@ -74,10 +72,8 @@ def _a_logprob_of_no_token() -> None:
     engine = ScriptedEngine()
     processor = front_end.output_processor(engine)
     first, victim, last = (front_end.expect(engine, processor, SamplingParams(logprobs=1)) for _ in range(3))
-    try:
+    with Fault.on(OverflowError, TypeError, saying="every request's output is lost"):
         result = front_end.process_logprobs(processor, {first: 20, victim: -1, last: 30})
-    except (OverflowError, TypeError) as error:
-        raise Fault(f"every request's output is lost: {describe(error)}") from error
     if [each.request_id for each in result.request_outputs] != [first, victim, last]:
         raise Fault("some requests get no output")
     if 30 not in result.request_outputs[-1].outputs[0].logprobs[0]:
@@ -98,23 +94,10 @@ def _a_request_that_does_not_decode() -> None:
         raise Fault("the error cannot reach its client")
 
 
-CASES = [
-    Case("compiling a grammar raises", _compiler_raises, SCRIPTED_MODEL, a_valid_answer, fails_on="-0.25"),
-    Case(
-        "filling a mask raises",
-        partial(_matcher_raises, "fill_next_token_bitmask"),
-        SCRIPTED_MODEL,
-        a_valid_answer,
-    ),
-    Case(
-        "advancing a grammar raises", partial(_matcher_raises, "accept_token"), SCRIPTED_MODEL, a_valid_answer
-    ),
-    Case(
-        "checking a draft raises",
-        partial(_matcher_raises, "rollback", drafts=2),
-        SCRIPTED_MODEL,
-        a_valid_answer,
-    ),
-    Case("a logprob names no token", _a_logprob_of_no_token, SCRIPTED_MODEL, a_valid_answer),
-    Case("a request does not decode", _a_request_that_does_not_decode, SCRIPTED_MODEL, a_valid_answer),
-]
+CASES = Cases(SCRIPTED_MODEL, a_valid_answer)
+CASES.add("compiling a grammar raises", _compiler_raises, fails_on="-0.25")
+CASES.add("filling a mask raises", _matcher_raises, "fill_next_token_bitmask")
+CASES.add("advancing a grammar raises", _matcher_raises, "accept_token")
+CASES.add("checking a draft raises", _matcher_raises, "rollback", drafts=2)
+CASES.add("a logprob names no token", _a_logprob_of_no_token)
+CASES.add("a request does not decode", _a_request_that_does_not_decode)

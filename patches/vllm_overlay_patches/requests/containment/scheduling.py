@@ -77,16 +77,12 @@ def _again_without_culprit(doing: str, proceed: Proceed[object], scheduler: Sche
 
 def _culprit(scheduler: Scheduler, error: BaseException) -> Request | None:
     """The request, or the grammar, that the innermost frame was working on."""
-    structured: list[Request] = [
-        each for each in scheduler.requests.values() if each.structured_output_request
-    ]
+    structured = [each for each in scheduler.requests.values() if each.structured_output_request]
     for frame in blame.frames_inside_out(error):
-        for request in structured:
-            if frame.f_locals.get("grammar", frame) is request.structured_output_request._grammar:
-                return request
-        for request in structured:
-            if frame.f_locals.get("request") is request:
-                return request
+        grammar, request = (frame.f_locals.get(name, frame) for name in ("grammar", "request"))
+        named = [each for each in structured if each.structured_output_request._grammar is grammar]
+        for each in named or (each for each in structured if each is request):
+            return each
     return None
 
 

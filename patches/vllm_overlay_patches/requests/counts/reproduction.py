@@ -4,7 +4,7 @@ from prometheus_client import REGISTRY
 from vllm.sampling_params import SamplingParams
 from vllm.v1.metrics.loggers import PrometheusStatLogger
 
-from vllm_overlay import Case, Fault
+from vllm_overlay import Cases, Fault
 from vllm_overlay_patches.seams import tally
 from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL, front_end
 from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
@@ -27,8 +27,5 @@ def _stock_metrics_are_served() -> None:
         raise Fault("vLLM's own metrics are missing")
 
 
-CASES = [
-    Case(
-        "an event in the engine core", _an_event_in_the_engine_core, SCRIPTED_MODEL, _stock_metrics_are_served
-    )
-]
+CASES = Cases(SCRIPTED_MODEL, _stock_metrics_are_served)
+CASES.add("an event in the engine core", _an_event_in_the_engine_core)

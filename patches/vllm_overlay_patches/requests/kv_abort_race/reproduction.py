@@ -1,8 +1,6 @@
 """Aborts a request whose cache is being loaded, under a connector that then also wants to save it."""
 
-import dataclasses
 import inspect
-from functools import partial
 from typing import Any
 
 from vllm.config import KVTransferConfig
@@ -11,11 +9,10 @@ from vllm.sampling_params import SamplingParams
 from vllm.v1.outputs import KVConnectorOutput
 from vllm.v1.request import RequestStatus
 
-from vllm_overlay import Case, Fault
+from vllm_overlay import Cases, Fault
 from vllm_overlay_patches.stand_ins import require
 from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 
-_STAND_IN = "a script plays the KV connector, on the CPU"
 LOAD, SAVE = "finished_recving", "finished_sending"
 
 
@@ -52,13 +49,10 @@ def abort_then(*steps: tuple[str, ...]) -> None:
     for ended in steps:
         freed_early |= pool.get_num_free_blocks() == all_blocks
         plan = scheduler.schedule()
-        report = KVConnectorOutput(**{kind: {name} for kind in ended})
-        try:
-            scheduler.update_from_output(
-                plan, dataclasses.replace(engine.sample(plan, None), kv_connector_output=report)
-            )
-        except AssertionError as error:
-            raise Fault("the engine dies of an assertion when the second transfer ends") from error
+        output = engine.sample(plan, None)
+        output.kv_connector_output = KVConnectorOutput(**{kind: {name} for kind in ended})
+        with Fault.on(AssertionError, saying="the engine dies when the second transfer ends"):
+            scheduler.update_from_output(plan, output)
     if freed_early:
         raise Fault("the blocks are freed while a transfer still uses them")
     if pool.get_num_free_blocks() != all_blocks or name in scheduler.requests:
@@ -70,8 +64,7 @@ def _a_load_alone() -> None:
     abort_then((LOAD,))
 
 
-CASES = [
-    Case("the load ends first", partial(abort_then, (LOAD,), (SAVE,)), _STAND_IN, _a_load_alone, "0.16-"),
-    Case("the save ends first", partial(abort_then, (SAVE,), (LOAD,)), _STAND_IN, _a_load_alone, "0.16-"),
-    Case("both end in one step", partial(abort_then, (LOAD, SAVE)), _STAND_IN, _a_load_alone, "0.16-"),
-]
+CASES = Cases("a script plays the KV connector, on the CPU", _a_load_alone)
+CASES.add("the load ends first", abort_then, (LOAD,), (SAVE,), fails_on="0.16-")
+CASES.add("the save ends first", abort_then, (SAVE,), (LOAD,), fails_on="0.16-")
+CASES.add("both end in one step", abort_then, (LOAD, SAVE), fails_on="0.16-")

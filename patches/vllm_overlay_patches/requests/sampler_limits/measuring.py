@@ -5,9 +5,8 @@ import copy
 from collections.abc import Iterator
 from typing import Any
 
-from vllm_overlay import warn_once
-from vllm_overlay.errors import describe
-from vllm_overlay_patches.compat.config import Configured
+from vllm_overlay import attached, warning_instead
+from vllm_overlay_patches.compat.config import Config, Configured
 from vllm_overlay_patches.compat.front_end import AdmittedRequest, InputProcessor, Params, prompt_length
 from vllm_overlay_patches.requests.sampler_limits.limits import Limits, excesses
 from vllm_overlay_patches.requests.sampler_limits.runners import limits_for
@@ -19,7 +18,8 @@ _MOST_CHARACTERS_TOKENIZED_EARLY = 4096
 
 def final(request: AdmittedRequest, holder: Configured) -> Iterator[Problem]:
     if request.sampling_params is not None:
-        yield from excesses(_limits(holder), request.sampling_params, prompt_length(request))
+        limits = attached(holder, _limits, holder.vllm_config)
+        yield from excesses(limits, request.sampling_params, prompt_length(request))
 
 
 def foreseen(
@@ -27,7 +27,7 @@ def foreseen(
 ) -> Iterator[Problem]:
     if processor is None or not hasattr(params, "all_stop_token_ids"):
         return
-    limits = _limits(processor)
+    limits = attached(processor, _limits, processor.vllm_config)
     length = len(prompt.get("prompt_token_ids") or ()) if isinstance(prompt, dict) else 0
     words = params.bad_words if params.bad_words and processor.tokenizer is not None else []  # else ignored
     yield from excesses(limits, params, length, len(words))
@@ -48,14 +48,7 @@ def _completed(processor: Any, params: Any, tokenize: bool) -> Any:
     return params
 
 
-def _limits(holder: Configured) -> Limits:
-    # Kept on the holder: a table of configurations here would keep their models alive.
-    limits: Limits | None = vars(holder).get("_overlay_sampler_limits")
-    if limits is None:
-        try:
-            limits = limits_for(holder.vllm_config)
-        except Exception as error:
-            warn_once(f"sampler-limits cannot read this model runner's limits: {describe(error)}")
-            limits = Limits()
-        vars(holder)["_overlay_sampler_limits"] = limits
-    return limits
+def _limits(config: Config) -> Limits:
+    with warning_instead("sampler-limits cannot read this model runner's limits"):
+        return limits_for(config)
+    return Limits()

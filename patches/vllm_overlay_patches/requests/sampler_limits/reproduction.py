@@ -14,20 +14,13 @@ from vllm.v1.engine.parallel_sampling import ParentRequest
 from vllm.v1.worker.gpu.sample.sampler import Sampler
 from vllm.v1.worker.gpu.states import RequestState
 
-from vllm_overlay import Case, Fault
-from vllm_overlay_patches.stand_ins import HOST_MEMORY, require
+from vllm_overlay import Cases, Fault
+from vllm_overlay_patches.stand_ins import HOST_MEMORY, engine, require
 from vllm_overlay_patches.stand_ins.device import keep_runner_buffers_on_host
-from vllm_overlay_patches.stand_ins.engine import (
-    PROMPT,
-    admit,
-    call_with_known,
-    engine_config,
-    input_processor,
-)
+from vllm_overlay_patches.stand_ins.engine import PROMPT, admit, call_with_known
 from vllm_overlay_patches.stand_ins.model import STOP, VOCABULARY_SIZE
 
-_INT32_MAX = 2**31 - 1
-_INT64_MAX = 2**63 - 1
+Options = Callable[[int], dict[str, Any]]
 _SAMPLER_HAS_TABLES = hasattr(Sampler, "add_request")
 
 
@@ -35,10 +28,13 @@ def _ids(count: int) -> list[int]:
     return list(range(STOP + 1, STOP + 1 + count))
 
 
-def _table_size(module: str, name: str) -> int:
+def _number(limit: str | int) -> int:
+    if isinstance(limit, int):
+        return limit
     require(_SAMPLER_HAS_TABLES, "sampler with tables of a fixed size")
-    table = importlib.import_module(f"vllm.v1.worker.gpu.sample.{module}")
-    return int(getattr(table, name, None) or getattr(envs, f"VLLM_{name}"))
+    home = "bad_words" if "WORD" in limit else "logit_bias"
+    table = importlib.import_module(f"vllm.v1.worker.gpu.sample.{home}")
+    return int(getattr(table, limit, None) or getattr(envs, f"VLLM_{limit}"))
 
 
 def _words(count: int) -> list[str]:
@@ -72,10 +68,10 @@ def _hand_to_runner(config: Any, request: Any) -> None:
             call_with_known(sampler.add_request, req_idx=requests.req_id_to_index[name], **new)
 
 
-def _at_the_limit(parameter: str, limit: Callable[[], int], options: Callable[[int], dict[str, Any]]) -> None:
+def _at_the_limit(parameter: str, limit: str | int, options: Options) -> None:
     config, processor = _v2_engine()
     try:
-        _hand_to_runner(config, admit(processor, SamplingParams(**options(limit()))))
+        _hand_to_runner(config, admit(processor, SamplingParams(**options(_number(limit)))))
     except VLLMValidationError as refusal:
         if refusal.parameter == parameter:
             raise Fault(f"a request at the limit is refused: {refusal}") from refusal
@@ -85,16 +81,14 @@ def _at_the_limit(parameter: str, limit: Callable[[], int], options: Callable[[i
 def _v2_engine() -> tuple[Any, Any]:
     os.environ["VLLM_USE_V2_MODEL_RUNNER"] = "1"  # not the default on older releases
     keep_runner_buffers_on_host()
-    config = engine_config()
-    return config, input_processor(config)
+    config = engine.engine_config()
+    return config, engine.input_processor(config)
 
 
-def _over_the_limit(
-    parameter: str, limit: Callable[[], int], options: Callable[[int], dict[str, Any]]
-) -> None:
+def _over_the_limit(parameter: str, limit: str | int, options: Options) -> None:
     config, processor = _v2_engine()
     try:
-        request = admit(processor, SamplingParams(**options(limit() + 1)))
+        request = admit(processor, SamplingParams(**options(_number(limit) + 1)))
     except VLLMValidationError as refusal:
         if refusal.parameter == parameter:
             return
@@ -107,47 +101,23 @@ def _over_the_limit(
         raise
 
 
-def _case(
-    name: str, fails_on: str | None, limit: Callable[[], int], options: Callable[[int], dict[str, Any]]
-) -> Case:
-    run, control = (
-        partial(each, name.split()[0], limit, options) for each in (_over_the_limit, _at_the_limit)
+def _add(name: str, fails_on: str | None, limit: str | int, options: Options) -> None:
+    rig = name.split()[0], limit, options
+    CASES.add(
+        f"{name}, V2 runner", _over_the_limit, *rig, control=partial(_at_the_limit, *rig), fails_on=fails_on
     )
-    return Case(f"{name}, V2 runner", run, HOST_MEMORY, control, fails_on)
 
 
-CASES = [
-    _case(
-        "logit_bias",
-        "0.18-",
-        partial(_table_size, "logit_bias", "MAX_NUM_LOGIT_BIAS_TOKENS"),
-        lambda n: {"logit_bias": dict.fromkeys(_ids(n), 1.0)},
-    ),
-    _case(
-        "allowed_token_ids",
-        "0.18-",
-        partial(_table_size, "logit_bias", "MAX_NUM_ALLOWED_TOKEN_IDS"),
-        lambda n: {"allowed_token_ids": _ids(n)},
-    ),
-    _case(
-        "stop_token_ids with min_tokens",
-        "0.18-",
-        partial(_table_size, "logit_bias", "MAX_NUM_STOP_TOKEN_IDS"),
-        lambda n: {"stop_token_ids": _ids(n - 1), "min_tokens": 1},  # vLLM adds the model's own
-    ),
-    _case(
-        "bad_words by count",
-        "0.18-0.27",
-        partial(_table_size, "bad_words", "MAX_NUM_BAD_WORDS"),
-        lambda n: {"bad_words": _words(n)},
-    ),
-    _case(
-        "bad_words by length",
-        "0.18-0.34",
-        partial(_table_size, "bad_words", "MAX_BAD_WORDS_TOTAL_TOKENS"),
-        lambda n: {"bad_words": ["x" * n]},
-    ),
-    _case("max_tokens", "0.23-", lambda: _INT32_MAX, lambda n: {"max_tokens": n - len(PROMPT)}),
-    _case("seed", None, lambda: _INT64_MAX, lambda n: {"seed": n}),
-    _case("seed with n=2", None, lambda: _INT64_MAX, lambda n: {"seed": n - 1, "n": 2}),
-]
+def _stops(count: int) -> dict[str, Any]:
+    return {"stop_token_ids": _ids(count - 1), "min_tokens": 1}  # vLLM adds the model's own
+
+
+CASES = Cases(HOST_MEMORY)
+_add("logit_bias", "0.18-", "MAX_NUM_LOGIT_BIAS_TOKENS", lambda n: {"logit_bias": dict.fromkeys(_ids(n), 1)})
+_add("allowed_token_ids", "0.18-", "MAX_NUM_ALLOWED_TOKEN_IDS", lambda n: {"allowed_token_ids": _ids(n)})
+_add("stop_token_ids with min_tokens", "0.18-", "MAX_NUM_STOP_TOKEN_IDS", _stops)
+_add("bad_words by count", "0.18-0.27", "MAX_NUM_BAD_WORDS", lambda n: {"bad_words": _words(n)})
+_add("bad_words by length", "0.18-0.34", "MAX_BAD_WORDS_TOTAL_TOKENS", lambda n: {"bad_words": ["x" * n]})
+_add("max_tokens", "0.23-", 2**31 - 1, lambda n: {"max_tokens": n - len(PROMPT)})
+_add("seed", None, 2**63 - 1, lambda n: {"seed": n})
+_add("seed with n=2", None, 2**63 - 1, lambda n: {"seed": n - 1, "n": 2})

@@ -4,7 +4,7 @@ from functools import partial
 
 from vllm.sampling_params import SamplingParams
 
-from vllm_overlay import Case, Fault
+from vllm_overlay import Cases, Fault
 from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
 from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 from vllm_overlay_patches.stand_ins.model import OTHER_STOP, STOP
@@ -17,6 +17,5 @@ def _stops_on(token: int) -> None:
         raise Fault("the model writes on after its end-of-sequence token")
 
 
-CASES = [
-    Case("a second stop token", partial(_stops_on, OTHER_STOP), SCRIPTED_MODEL, partial(_stops_on, STOP))
-]
+CASES = Cases(SCRIPTED_MODEL, partial(_stops_on, STOP))
+CASES.add("a second stop token", _stops_on, OTHER_STOP)

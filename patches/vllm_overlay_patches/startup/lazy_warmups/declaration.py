@@ -1,12 +1,11 @@
-from vllm_overlay import Hook, Patch
+from vllm_overlay_patches import Hook, declare
 
 _WARMUP = "vllm.model_executor.warmup"
 _QUANTIZATION = "vllm.model_executor.layers.quantization"
-_GATE = f"{__package__}.fix:gate_foreign_imports"
+_GATE = ".fix:gate_foreign_imports"
 
-PATCH = Patch(
+PATCH = declare(
     name="lazy-warmups",
-    family="startup",
     summary="a warmup or quantization method of another architecture is neither imported nor run",
     symptoms=(
         "from vllm.model_executor.warmup.minimax_m3_msa_warmup import",
@@ -20,19 +19,18 @@ PATCH = Patch(
         "import Inkling2QuantConfig",
         "in _warmup_ll_bf16_router_gemm",
     ),
-    upstream=("https://github.com/vllm-project/vllm/issues/49859",),
+    issues=[49859],
     since="0.20.0",
     hooks=(
-        Hook(_QUANTIZATION, f"{__package__}.quantization:import_only_the_method_asked_for"),
-        Hook("vllm.config.model", f"{__package__}.quantization:note_whose_checkpoint_is_examined"),
+        Hook(_QUANTIZATION, ".quantization:import_only_the_method_asked_for"),
+        Hook("vllm.config.model", ".quantization:note_whose_checkpoint_is_examined"),
         Hook(f"{_QUANTIZATION}.utils.config_utils", _GATE, optional=True, found_in="0.29-"),
         Hook(f"{_WARMUP}.kernel_warmup", _GATE, found_in="0.24-"),
-        Hook(f"{_WARMUP}.kernel_warmup", f"{__package__}.router:gate_router_warmup", found_in="0.26"),
+        Hook(f"{_WARMUP}.kernel_warmup", ".router:gate_router_warmup", found_in="0.26"),
         Hook(f"{_WARMUP}.kimi_k3_triton_warmup", _GATE, optional=True, found_in="0.27-0.31"),
         Hook(f"{_WARMUP}.fa4_cutedsl_warmup", _GATE, optional=True, found_in="0.28-0.29"),
         Hook(f"{_WARMUP}.step5_dsa_warmup", _GATE, optional=True, found_in="0.33"),
         Hook(f"{_WARMUP}.qwen_vl_triton_warmup", _GATE, optional=True, found_in="0.30-"),
     ),
-    reproduction=f"{__package__}.reproduction:CASES",
-    preload="vllm_overlay_patches.stand_ins:prepare_cuda",
+    rig="prepare_cuda",
 )

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
-from vllm_overlay.target import Function
+from vllm_overlay import Function
 
 
 class Deferred(type):

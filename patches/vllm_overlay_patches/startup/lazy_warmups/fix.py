@@ -8,8 +8,7 @@ import functools
 import sys
 from typing import Any
 
-from vllm_overlay import NotFound, Target
-from vllm_overlay.target import Function
+from vllm_overlay import Function, NotFound, Target
 from vllm_overlay_patches.startup.lazy_warmups.architectures import target_or_drafter_is
 from vllm_overlay_patches.startup.lazy_warmups.deferral import deferred, modules_imported_by, with_substitutes
 from vllm_overlay_patches.startup.lazy_warmups.sites import SITES, Site

@@ -6,10 +6,8 @@ import sys
 from contextvars import ContextVar
 from typing import Any
 
-from vllm_overlay import NotFound, Proceed, Target
-from vllm_overlay.attached import noting
+from vllm_overlay import Function, NotFound, Proceed, Target, noting
 from vllm_overlay.modules import locate
-from vllm_overlay.target import Function
 from vllm_overlay_patches.compat.code import source_of
 from vllm_overlay_patches.compat.config import ModelConfig
 from vllm_overlay_patches.startup.lazy_warmups import deferral

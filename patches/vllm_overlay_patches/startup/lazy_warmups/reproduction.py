@@ -4,14 +4,13 @@ import contextlib
 import importlib
 import sys
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from vllm.config import ModelConfig, set_current_vllm_config
 from vllm.model_executor.layers import quantization
 from vllm.model_executor.warmup import kernel_warmup as warmups
 
-from vllm_overlay import Case, Fault
+from vllm_overlay import Cases, Fault
 from vllm_overlay.modules import locate
 from vllm_overlay_patches.stand_ins import PRETEND_CUDA, cuda, require
 from vllm_overlay_patches.stand_ins.model import model_folder
@@ -105,24 +104,15 @@ def _expect_to_survive(step: Callable[[], object]) -> None:
         raise Fault(f"a Llama {broken}, and fails with it") from broken
 
 
-def _case(
-    name: str, fails_on: str | None, step: Callable[[], None], control: Callable[[], None] | None = None
-) -> Case:
+def _add(name: str, fails_on: str | None, step: Callable[[], object], control: object = None) -> None:
     """The control is the same step, with the other models left importable."""
-    return Case(name, partial(_with_other_models_broken, step), PRETEND_CUDA, control or step, fails_on)
+    CASES.add(name, _with_other_models_broken, step, control=control or step, fails_on=fails_on)
 
 
-CASES = [
-    _case("kernel warmup", "0.24-", _warm_up_alone, _warm_up_without_minimax),
-    _case("FlashInfer autotuning", "0.34-", _autotune_alone),
-    _case("looking up the FP8 method", None, lambda: quantization.get_quantization_config("fp8")),
-    _case("identifying an FP8 checkpoint", None, _load_fp8_checkpoint),
-    _case("fusing shared experts", "0.29-0.31, 0.33-", _ask_about_shared_experts),
-    Case(
-        "router GEMM warmup",
-        _with_a_router_gemm_that_cannot_be_built,
-        PRETEND_CUDA,
-        _warm_up_without_minimax,
-        "0.26",
-    ),
-]
+CASES = Cases(PRETEND_CUDA, _warm_up_without_minimax)
+_add("kernel warmup", "0.24-", _warm_up_alone, _warm_up_without_minimax)
+_add("FlashInfer autotuning", "0.34-", _autotune_alone)
+_add("looking up the FP8 method", None, lambda: quantization.get_quantization_config("fp8"))
+_add("identifying an FP8 checkpoint", None, _load_fp8_checkpoint)
+_add("fusing shared experts", "0.29-0.31, 0.33-", _ask_about_shared_experts)
+CASES.add("router GEMM warmup", _with_a_router_gemm_that_cannot_be_built, fails_on="0.26")

@@ -5,8 +5,7 @@ import sys
 from contextvars import ContextVar
 from typing import Any
 
-from vllm_overlay import NotNeeded, Proceed, Target
-from vllm_overlay.attached import noting
+from vllm_overlay import NotNeeded, Proceed, Target, noting
 
 _WARMUP = "_warmup_ll_bf16_router_gemm"
 _CALLS_THE_GEMM_DIRECTLY = "vllm.models.inkling.nvidia.moe"

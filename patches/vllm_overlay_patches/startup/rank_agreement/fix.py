@@ -1,17 +1,14 @@
 """Compares the ranks' overlays. It adds no collective: a rank without the overlay would not join it."""
 
-import contextlib
 import importlib
 import time
-from collections.abc import Iterator
 from typing import Any
 
-from vllm_overlay import Proceed, StrictModeError, Target, warn_once
-from vllm_overlay.errors import describe
+from vllm_overlay import Function, Proceed, StrictModeError, Target, warn_once, warning_instead
 from vllm_overlay.settings import STRICT, read_settings
-from vllm_overlay.target import Function
 from vllm_overlay_patches.startup.rank_agreement import identity
 
+_FAILED = "rank-agreement could not compare the ranks"
 _KEY = "vllm_overlay/rank/{}"
 # Forming the group has waited for every rank, unless gloo is set to connect lazily.
 _SECONDS_FOR_LATECOMERS = 3.0
@@ -29,13 +26,13 @@ def _through_the_store(form_group: Proceed[object], ranks: list[int]) -> object:
     if len(ranks) < 2:
         return form_group()
     store = None
-    with _never_fatal():
+    with warning_instead(_FAILED):
         distributed = importlib.import_module("torch.distributed.distributed_c10d")
         rank, store = distributed.get_rank(), distributed._get_default_store()
         store.set(_KEY.format(rank), identity.own())
     group = form_group()
     if store is not None:
-        with _never_fatal():
+        with warning_instead(_FAILED):
             stated = _read(store, ranks)
             _report(identity.disagreement(stated), speak=rank == min(filter(stated.get, stated)))
     return group
@@ -55,7 +52,7 @@ def _read(store: Any, ranks: list[int]) -> dict[int, identity.Identity | None]:
 def _ask_actors(_: None, executor: Any) -> None:
     # Only on Ray can the engine be on a machine of its own, where the ranks' comparison leaves it out.
     if getattr(executor, "uses_ray", False):
-        with _never_fatal():
+        with warning_instead(_FAILED):
             answers = executor.collective_rpc(_question(identity.__name__))
             stated = {rank: said and identity.parse(said) for rank, said in answers}
             _report(identity.disagreement(stated, engine=identity.parse(identity.own())), speak=True)
@@ -78,13 +75,3 @@ def _report(disagreement: str | None, speak: bool) -> None:
         raise StrictModeError(f"{STRICT} is set and {disagreement}")
     if disagreement and speak:
         warn_once(disagreement)
-
-
-@contextlib.contextmanager
-def _never_fatal() -> Iterator[None]:
-    try:
-        yield
-    except StrictModeError:
-        raise
-    except Exception as error:
-        warn_once(f"rank-agreement could not compare the ranks: {describe(error)}")

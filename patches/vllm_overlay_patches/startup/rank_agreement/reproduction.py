@@ -1,4 +1,4 @@
-from vllm_overlay import Case, Fault
+from vllm_overlay import Cases, Fault
 from vllm_overlay.settings import read_settings
 from vllm_overlay_patches.stand_ins.ranks import start_ranks, with_variables
 
@@ -19,11 +19,5 @@ def _ranks_that_agree() -> None:
         raise Fault(f"the ranks say {logs}")
 
 
-CASES = [
-    Case(
-        "one rank of three differs",
-        one_rank_has_other_settings,
-        "forked processes play the machines",
-        _ranks_that_agree,
-    )
-]
+CASES = Cases("forked processes play the machines", _ranks_that_agree)
+CASES.add("one rank of three differs", one_rank_has_other_settings)

@@ -1,8 +1,7 @@
-from vllm_overlay import Hook, Patch, When
+from vllm_overlay_patches import Hook, When, declare
 
-PATCH = Patch(
+PATCH = declare(
     name="triton-cache",
-    family="startup",
     summary="a damaged entry in Triton's cache is rebuilt, instead of failing every start",
     symptoms=(
         "metadata = json.loads(metadata_path.read_text())",
@@ -13,16 +12,8 @@ PATCH = Patch(
     ),
     when=When(devices=("CUDA", "ROCm", "XPU")),
     hooks=(
-        Hook(
-            "triton.runtime.cache", f"{__package__}.fix:rebuild_damaged_entries", optional=True, found_in="-"
-        ),
-        Hook(
-            "triton.compiler.compiler",
-            f"{__package__}.fix:check_hits_once_loaded",
-            optional=True,
-            found_in="-",
-        ),
+        Hook("triton.runtime.cache", ".fix:rebuild_damaged_entries", optional=True, found_in="-"),
+        Hook("triton.compiler.compiler", ".fix:check_hits_once_loaded", optional=True, found_in="-"),
     ),
-    reproduction=f"{__package__}.reproduction:CASES",
-    preload="vllm_overlay_patches.stand_ins:prepare_cuda",
+    rig="prepare_cuda",
 )

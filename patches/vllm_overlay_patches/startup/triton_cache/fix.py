@@ -5,8 +5,7 @@ import os
 from contextvars import ContextVar
 from typing import Any
 
-from vllm_overlay import Proceed, Target, warn_once
-from vllm_overlay.attached import noting
+from vllm_overlay import Proceed, Target, noting, warn_once
 from vllm_overlay_patches.startup.triton_cache import damage, repair
 
 _TURN = "_vllm_overlay_turn"

@@ -1,10 +1,9 @@
-from vllm_overlay import Hook, Patch, When
+from vllm_overlay_patches import Hook, When, declare
 
-_POSITIONS = f"{__package__}.twins:fall_back_for_position_embedding"
+_POSITIONS = ".twins:fall_back_for_position_embedding"
 
-PATCH = Patch(
+PATCH = declare(
     name="triton-crash",
-    family="startup",
     summary="a crash of LLVM's code generator is retried, and then is an error that names the kernel",
     symptoms=(
         "translateLLVMIRToASM",
@@ -15,18 +14,15 @@ PATCH = Patch(
     upstream=("https://github.com/datalab-to/surya/issues/543",),
     when=When(devices=("CUDA", "ROCm")),
     hooks=(
-        Hook(
-            "triton._C.libtriton", f"{__package__}.fix:generate_code_elsewhere", optional=True, found_in="-"
-        ),
+        Hook("triton._C.libtriton", ".fix:generate_code_elsewhere", optional=True, found_in="-"),
         Hook("vllm.model_executor.models.qwen3_vl", _POSITIONS, optional=True, found_in="0.20-"),
         Hook("vllm.model_executor.models.cohere_compass", _POSITIONS, optional=True, found_in="0.30-"),
         Hook(
             "vllm.model_executor.layers.rotary_embedding.common",
-            f"{__package__}.twins:fall_back_for_rotary_embedding",
+            ".twins:fall_back_for_rotary_embedding",
             optional=True,
             found_in="-",
         ),
     ),
-    reproduction=f"{__package__}.reproduction:CASES",
-    preload="vllm_overlay_patches.stand_ins:prepare_cuda",
+    rig="prepare_cuda",
 )

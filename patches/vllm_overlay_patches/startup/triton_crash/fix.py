@@ -3,8 +3,7 @@
 import re
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target, Unrecognised, warn_once
-from vllm_overlay.target import Function
+from vllm_overlay import Function, NotNeeded, Target, Unrecognised, warn_once
 
 _STAGE = "llvm.translate_to_asm"
 _GPU_TRIPLES = ("nvptx64-", "amdgcn-")

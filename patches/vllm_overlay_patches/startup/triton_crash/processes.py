@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from vllm_overlay.errors import describe
+from vllm_overlay import describe
 from vllm_overlay_patches.startup.triton_crash import generator
 
 SECONDS_TO_START = 120.0

@@ -7,8 +7,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from vllm_overlay import Case, ClearerError, Fault
-from vllm_overlay.errors import describe
+from vllm_overlay import Cases, ClearerError, Fault, describe
 from vllm_overlay.proof.forking import run_forked
 from vllm_overlay_patches.stand_ins import require_triton
 
@@ -42,19 +41,6 @@ def _survive(kernel: str, target: str) -> None:
         raise ClearerError(raised[0])
 
 
-_A_SOUND_KERNEL = partial(_survive, "add_up", "ADA")
-
-
-CASES = [
-    Case(
-        "inline assembly that LLVM rejects",
-        partial(_survive, "misuse_a_register", "ADA"),
-        control=_A_SOUND_KERNEL,
-        fails_on="-0.32",
-    ),
-    Case(
-        "a GPU that LLVM does not know",
-        partial(_survive, "add_up", "UNKNOWN_TO_LLVM"),
-        control=_A_SOUND_KERNEL,
-    ),
-]
+CASES = Cases(control=partial(_survive, "add_up", "ADA"))
+CASES.add("inline assembly that LLVM rejects", _survive, "misuse_a_register", "ADA", fails_on="-0.32")
+CASES.add("a GPU that LLVM does not know", _survive, "add_up", "UNKNOWN_TO_LLVM")

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target, warn_once
-from vllm_overlay.target import Function
+from vllm_overlay import Function, NotNeeded, Target, warn_once
 from vllm_overlay_patches.startup.triton_crash.errors import CompilerCrash
 
 _given_up: set[str] = set()  # a fact about this process's compiler, whichever engine met it

@@ -1,10 +1,9 @@
-from vllm_overlay import Hook, Patch
+from vllm_overlay_patches import Hook, declare
 
-_FIX = f"{__package__}.fix:read_whole_kernels"
+_FIX = ".fix:read_whole_kernels"
 
-PATCH = Patch(
+PATCH = declare(
     name="triton-source",
-    family="startup",
     summary="Triton gets a kernel's whole source on a Python that would cut it short",
     symptoms=("AttributeError: 'NoneType' object has no attribute 'start'",),
     upstream=("https://github.com/python/cpython/issues/83035",),
@@ -12,6 +11,5 @@ PATCH = Patch(
         Hook("triton.runtime.jit", _FIX, optional=True, found_in="-"),
         Hook("triton.runtime.interpreter", _FIX, optional=True),
     ),
-    reproduction=f"{__package__}.reproduction:CASES",
-    preload="vllm_overlay_patches.stand_ins:prepare_cuda",
+    rig="prepare_cuda",
 )

@@ -2,7 +2,7 @@
 
 import sys
 
-from vllm_overlay import Case, Fault
+from vllm_overlay import Cases, Fault
 from vllm_overlay_patches.stand_ins import require_triton
 
 _PYTHON_CUTS_SHORT = sys.version_info < (3, 10, 10) or (3, 11) <= sys.version_info < (3, 11, 2)
@@ -34,11 +34,5 @@ def _define_a_plain_kernel() -> None:
         raise Fault("Triton has only part of the kernel's source")
 
 
-CASES = [
-    Case(
-        "two lambdas in a kernel's decorator",
-        _define_a_kernel,
-        control=_define_a_plain_kernel,
-        fails_on="-" if _PYTHON_CUTS_SHORT else "",
-    )
-]
+CASES = Cases(control=_define_a_plain_kernel)
+CASES.add("two lambdas in a kernel's decorator", _define_a_kernel, fails_on="-" if _PYTHON_CUTS_SHORT else "")
