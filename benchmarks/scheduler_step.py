@@ -1,9 +1,10 @@
-"""What the overlay adds to a scheduler step with 64 structured-output requests.
+"""What the overlay adds to a scheduler step with 64 requests, with and without a grammar.
 
 One process switches the patches on and off between rounds. Only vLLM's own calls are timed.
 """
 
 import argparse
+import itertools
 import json
 import os
 import statistics
@@ -21,7 +22,7 @@ STEPS = 12
 SCHEMA = {"type": "array", "items": {"type": "integer"}}
 
 
-def median_step(engine, drafts: int, overlay: bool) -> float:
+def median_step(engine, drafts: int, structured: bool, overlay: bool) -> float:
     from vllm.sampling_params import SamplingParams, StructuredOutputsParams
     from vllm.v1.request import RequestStatus
 
@@ -32,7 +33,8 @@ def median_step(engine, drafts: int, overlay: bool) -> float:
     if any(status.state == "applied" for status in patch_statuses()) != overlay:
         raise RuntimeError("the patches did not follow the switch")
     script, scheduler = encode(json.dumps(list(range(100)))), engine.scheduler
-    params = SamplingParams(structured_outputs=StructuredOutputsParams(json=SCHEMA), max_tokens=400)
+    grammar = StructuredOutputsParams(json=SCHEMA) if structured else None
+    params = SamplingParams(structured_outputs=grammar, max_tokens=400)
     requests = [engine.add(params, script) for _ in range(REQUESTS)]
     engine.step()  # the prefill
     seconds = []
@@ -50,7 +52,7 @@ def median_step(engine, drafts: int, overlay: bool) -> float:
         timed(scheduler.update_from_output, plan, engine.sample(plan, masks))
         if drafts:
             timed(scheduler.update_draft_token_ids, engine.draft())
-    if len(masks.structured_output_request_ids) != REQUESTS:
+    if len(plan.num_scheduled_tokens) != REQUESTS:
         raise RuntimeError("some requests finished early")
     scheduler.finish_requests([request.request_id for request in requests], RequestStatus.FINISHED_ABORTED)
     return statistics.median(seconds)
@@ -66,9 +68,10 @@ def main() -> None:
         stand_ins.prepare()
         from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 
-        for drafts in options.drafts:
+        for structured, drafts in itertools.product((True, False), options.drafts):
             engine = ScriptedEngine(drafts, batch_size=REQUESTS)
-            compare(f"{drafts} draft tokens", partial(median_step, engine, drafts), options.pairs)
+            label = f"{'JSON schema' if structured else 'plain'}, {drafts} draft tokens"
+            compare(label, partial(median_step, engine, drafts, structured), options.pairs)
 
 
 if __name__ == "__main__":

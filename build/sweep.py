@@ -1,16 +1,20 @@
 """Proves the overlay on each official vLLM release, one at a time, and writes docs/releases.md.
 
 Exits 1 if a patch is broken on a release, its declared releases are not the measured ones,
-or one of vLLM's own tests passes on stock alone.
+one of vLLM's own tests passes on stock alone, or a slow suite fails.
 """
 
 import argparse
+import os
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 from environments import CACHE, PROJECT, build_wheel, tested_releases
+from run_tests import main as run_tests
+from slow_suites import SUITES
 from sweep_install import installed
 from sweep_measure import Measurement, measure
 from sweep_releases import FIRST_SUPPORTED, official_releases, order, releases_to_sweep
@@ -49,7 +53,16 @@ def main(arguments: list[str]) -> int:
         print(
             f"{PAGE.name} is unchanged: {len(results)} of its {len(swept)} releases have been measured here"
         )
-    return int(bool(found))
+    slow_suites_pass = bool(options.releases or options.only or options.no_slow) or _run_slow_suites()
+    return int(bool(found) or not slow_suites_pass)
+
+
+def _run_slow_suites() -> bool:
+    names = [
+        name for name in SUITES if name != "container" or (os.geteuid() == 0 and shutil.which("buildah"))
+    ]
+    print(f"Slow suites: {', '.join(names)}", flush=True)
+    return run_tests(["--slow", *names]) == 0
 
 
 def _measure(
@@ -95,6 +108,7 @@ def _parser() -> argparse.ArgumentParser:
         help="verify these patches, and keep the others' results",
     )
     parser.add_argument("--no-upstream", action="store_true", help="leave out vLLM's own tests")
+    parser.add_argument("--no-slow", action="store_true", help="leave out the slow suites")
     return parser
 
 

@@ -7,9 +7,14 @@ import pytest
 
 from environments import tested_releases
 from tests.support import QUIET_AND_LOCAL, RELEASE
+from tests.support.catalogue import PATCHES
 from tests.support.zygotes import PREPARATIONS, Zygote
 
 ZYGOTES = pytest.StashKey()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--patch", choices=PATCHES, help="only this patch's tests, and its family's")
 
 
 def pytest_configure(config):
@@ -25,15 +30,22 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    for_other_releases = []
+    unwanted = []
     for item in items:
         if marker := item.get_closest_marker("releases"):
             if not marker.args or set(marker.args) - set(tested_releases()):
                 raise pytest.UsageError(f"{item.nodeid} names a release that is never tested")
             if RELEASE not in marker.args:
-                for_other_releases.append(item)
-    config.hook.pytest_deselected(items=for_other_releases)
-    items[:] = [item for item in items if item not in for_other_releases]
+                unwanted.append(item)
+    if name := config.getoption("patch"):
+        unwanted += [item for item in items if item not in unwanted and not _concerns(item, PATCHES[name])]
+    config.hook.pytest_deselected(items=unwanted)
+    items[:] = [item for item in items if item not in unwanted]
+
+
+def _concerns(item, patch):
+    in_its_family = item.path.parent.name == patch.family.replace("-", "_")
+    return in_its_family or item.name.endswith(f"[{patch.name}]")
 
 
 def _a_skip_is_a_failure(report):

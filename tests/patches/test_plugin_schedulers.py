@@ -80,6 +80,8 @@ def test_a_bypassed_patch_is_not_called_applied(method, bypassed):
         ScriptedEngine(), ScriptedEngine()
     bypassed -= {"grammar-drafts", "kv-prefix-state"} if RELEASE == "0.35.0" else set()
     assert {each.name for each in patch_statuses() if each.broken} == bypassed
+    if "kv-prefix-state" in bypassed:
+        assert "kv-page-size is off: it requires kv-prefix-state" in warnings.pop()
     assert [f"Plugins has its own {method}" in each for each in warnings] == [True] * len(bypassed)
 
 

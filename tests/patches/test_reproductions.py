@@ -2,17 +2,15 @@
 
 import contextlib
 import json
-import platform
 import sys
 
 import pytest
 
 from tests.support import BIN, RELEASE
+from tests.support.catalogue import PATCHES, is_needed
 from tests.support.installs import run
 from tests.support.logs import names
-from vllm_overlay.discovery import discover
 
-PATCHES = discover().patches
 EXPLAINED_OTHERWISE = {
     ("gdn-xpu-drafts", "0.26.0"): ["gdn-xpu-takeover"],  # here the first only names the second
     ("grammar-streaming", "0.35.0"): [],  # the wrong answer is silent
@@ -21,8 +19,9 @@ EXPLAINED_OTHERWISE = {
 
 
 @pytest.fixture(scope="module")
-def proofs():
-    report = json.loads(run(BIN / "vllm-overlay", "verify", "--json").stdout)
+def proofs(pytestconfig):
+    chosen = filter(None, [pytestconfig.getoption("patch")])
+    report = json.loads(run(BIN / "vllm-overlay", "verify", "--json", *chosen).stdout)
     assert report["vllm"] == RELEASE
     return {proof["name"]: proof for proof in report["patches"]}
 
@@ -38,9 +37,7 @@ def test_the_fault_shows_on_stock_and_not_when_patched(proofs, name):
 
 @pytest.mark.parametrize("name", PATCHES)
 def test_the_declared_releases_are_the_affected_ones(proofs, name):
-    spared_by_python = name == "triton-source" and platform.python_version() != "3.10.9"
-    affected = PATCHES[name].affects(RELEASE) and not spared_by_python
-    assert proofs[name]["result"] == ("fixed" if affected else "not affected")
+    assert proofs[name]["result"] == ("fixed" if is_needed(name) else "not affected")
 
 
 def test_what_is_no_cure_is_not_called_fixed(proofs):

@@ -4,7 +4,9 @@ from pathlib import Path
 
 PROJECT = Path(__file__).resolve().parents[2]
 BIN = Path(sys.executable).parent
-RELEASE = importlib.metadata.version("vllm").partition("+")[0]
+RELEASE = next(
+    (each.version.partition("+")[0] for each in importlib.metadata.distributions(name="vllm")), None
+)
 
 QUIET_AND_LOCAL = {
     "VLLM_HOST_IP": "127.0.0.1",

@@ -7,6 +7,7 @@ import tempfile
 import traceback
 from concurrent.futures import ProcessPoolExecutor
 
+from vllm_overlay.patch import resolve
 from vllm_overlay.proof.forking import run_forked
 
 SECONDS_PER_TEST = 300
@@ -17,28 +18,14 @@ def _import_torch():
         importlib.import_module(module)
 
 
-def _import_vllm_over_stand_ins():
-    importlib.import_module("vllm_overlay_patches.stand_ins").prepare()
-
-
-def _import_vllm_over_pretend_cuda():
-    importlib.import_module("vllm_overlay_patches.stand_ins").prepare_cuda()
-
-
-def _import_a_gdn_layer():
-    importlib.import_module("vllm_overlay_patches.stand_ins").prepare_gdn()
-
-
-def _import_a_hybrid_model():
-    importlib.import_module("vllm_overlay_patches.stand_ins").prepare_kv_planning()
-
-
-PREPARATIONS = {
-    "with_kv_planning": _import_a_hybrid_model,
-    "with_gdn": _import_a_gdn_layer,
-    "before_vllm": _import_torch,
-    "with_stand_ins": _import_vllm_over_stand_ins,
-    "with_pretend_cuda": _import_vllm_over_pretend_cuda,
+MARKER_FOR_PRELOAD = {
+    "vllm_overlay_patches.stand_ins:prepare": "with_stand_ins",
+    "vllm_overlay_patches.stand_ins:prepare_cuda": "with_pretend_cuda",
+    "vllm_overlay_patches.stand_ins:prepare_kv_planning": "with_kv_planning",
+    "vllm_overlay_patches.stand_ins:prepare_gdn": "with_gdn",
+}
+PREPARATIONS = {"before_vllm": _import_torch} | {
+    marker: resolve(preload) for preload, marker in MARKER_FOR_PRELOAD.items()
 }
 
 
@@ -48,8 +35,7 @@ class Zygote:
         self._process = ProcessPoolExecutor(1, fork, _prepare, (marker, str(scratch)))
 
     def run(self, test, arguments):
-        """None if the test passed, or else what went wrong."""
-        return self._process.submit(_run_in_fork, test, arguments).result()
+        return self._process.submit(run_in_fork, test, arguments).result()
 
     def close(self):
         self._process.shutdown()
@@ -61,7 +47,8 @@ def _prepare(marker, scratch):
     PREPARATIONS[marker]()
 
 
-def _run_in_fork(test, arguments):
+def run_in_fork(test, arguments):
+    """None if the test passed, or else what went wrong."""
     with tempfile.TemporaryFile("w+") as report:
 
         def run():

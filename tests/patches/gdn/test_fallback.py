@@ -144,4 +144,4 @@ before = set(sys.modules)
 import vllm_overlay_patches.gdn.fallback
 print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
 """
-    assert run(sys.executable, "-c", code).stdout.split() == ["vllm_overlay_patches"]
+    assert run(sys.executable, "-c", code).stdout.split() == ["vllm_overlay", "vllm_overlay_patches"]

@@ -1,0 +1,13 @@
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import RELEASE
+from upstream import compare
+
+
+@pytest.mark.releases("0.26.0")
+def test_none_of_vllms_own_quick_tests_passes_on_stock_alone():
+    result = compare(RELEASE, Path(sys.executable), quick=True)
+    assert result.problems() == [] and list(result.stock.values()).count(None) >= 80

@@ -1,0 +1,174 @@
+"""What every patch must stand. A patch is in this suite by being declared."""
+
+import contextlib
+import importlib
+import inspect
+import os
+import tempfile
+from functools import partial
+from unittest import mock
+
+import pytest
+
+from tests.support import RELEASE
+from tests.support.catalogue import PATCHES, is_needed
+from tests.support.packages import logged, status_of
+from tests.support.places import ADDED, places_of
+from tests.support.switches import stock
+from tests.support.zygotes import MARKER_FOR_PRELOAD, run_in_fork
+from vllm_overlay import ClearerError, NotTried, patch_statuses, runtime
+from vllm_overlay.patch import resolve
+from vllm_overlay.steps import junction_of
+
+# Under a subclass's own version of these a patch stays on, since it still serves every other object.
+UNWATCHED = {}
+
+
+def switch(**variables):
+    os.environ.update({f"VLLM_OVERLAY_{name.upper()}": ",".join(names) for name, names in variables.items()})
+    runtime.load_as_plugin()
+
+
+def cases_of(patch):
+    """Those that stock fails here."""
+    return [case for case in resolve(patch.reproduction) if patch.surely_affects(RELEASE, case.fails_on)]
+
+
+def assert_clean(runs):
+    def play(run):
+        with contextlib.suppress(ClearerError, NotTried):  # test_reproductions.py says where these may be
+            run()
+
+    assert runs
+    for run in dict.fromkeys(runs):
+        assert not (failure := run_in_fork(play, {"run": run})), failure
+
+
+def assert_fixes(patch, at_most=None):
+    assert status_of(patch.name).state == "applied", status_of(patch.name).reason
+    assert_clean([case.run for case in cases_of(patch)][:at_most])
+
+
+def applied():
+    return {each.name for each in patch_statuses() if each.state == "applied"}
+
+
+def alone(patch, places):
+    switch(disable=set(PATCHES) - {patch.name, *patch.requires})
+    assert applied() <= {patch.name, *patch.requires}
+    assert_fixes(patch)
+
+
+def left_out(patch, places):
+    rest = {name for name in applied() - {patch.name} if patch.name not in PATCHES[name].requires}
+    neighbours = [PATCHES[name] for name in sorted(rest) if set(places) & set(places_of(name))]
+    switch(disable=[patch.name])
+    assert rest <= applied() and not places_of(patch.name)
+    assert_clean([case.control for case in cases_of(patch)][:1])
+    for neighbour in neighbours:
+        if neighbour.preload == patch.preload and cases_of(neighbour):
+            assert_fixes(neighbour, at_most=1)
+
+
+def with_a_further_parameter_between_two_tracers(patch, places):
+    def arrived(place, value):
+        print(place, value, file=calls, flush=True)
+
+    with tempfile.TemporaryFile("a+") as calls:
+        with stock():
+            in_python = [each for each in places if inspect.isfunction(inspect.unwrap(each.held()))]
+            for place in in_python:
+                place.add_parameter(partial(arrived, place))
+                place.trace()
+        unshared = [place for place in in_python if not junction_of(place.held())]
+        for place in in_python:
+            place.trace(**{ADDED: "sent"})
+        assert_fixes(patch)
+        for place in unshared:  # its wrapper is the patch's own, and the cases may not have reached it
+            run_in_fork(call_with_mocks, {"function": getattr(place.owner, place.name)})
+        calls.seek(0)
+        seen = set(calls.read().splitlines())
+    assert {f"{each} sent" for each in unshared} <= seen <= {f"{each} sent" for each in in_python}
+    assert seen or not in_python
+
+
+def call_with_mocks(function):
+    parameters = inspect.signature(function).parameters.values()
+    function(*(mock.MagicMock() for each in parameters if each.default is each.empty))
+
+
+def with_a_target_renamed(patch, places):
+    def check(place):
+        with logged() as warnings, stock():
+            place.rename()
+        assert status_of(patch.name).state == "unrecognised" and not places_of(patch.name), str(place)
+        assert len([each for each in warnings if f"{patch.name} is not applied" in each]) == 1
+
+    with stock():
+        renamable = [place for place in places if place.held() and place.name != "__init__"]
+    assert_clean([partial(check, place) for place in renamable])
+
+
+def with_a_target_overridden(patch, places):
+    def build_a_subclass(owner, **methods):
+        subclass = type("Plugins", (owner,), methods)
+        subclass.__abstractmethods__ = frozenset()
+        with contextlib.suppress(TypeError, AttributeError, ValueError):  # it is given no arguments
+            subclass()
+
+    def check(place):
+        build_a_subclass(place.owner, **{place.name: eval(f"lambda self: super().{place.name}()")})
+        assert status_of(patch.name).state == "applied"
+        build_a_subclass(place.owner, **{place.name: lambda self: None})
+        assert status_of(patch.name).state == ("applied" if str(place) in UNWATCHED else "unrecognised"), str(
+            place
+        )
+
+    for place in places:
+        if isinstance(place.owner, type) and place.name != "__init__" and callable(place.held()):
+            assert_clean([partial(check, place)])
+
+
+def undone_and_applied_again(patch, places):
+    before = [inspect.unwrap(place.held()) for place in places]
+    with stock():
+        originals = [place.held() for place in places]
+        assert not [each for each in originals if "vllm_overlay" in source_file_of(each)]
+    assert places_of(patch.name) == places and [inspect.unwrap(place.held()) for place in places] == before
+    assert_fixes(patch, at_most=1)
+    with stock():
+        assert [place.held() for place in places] == originals
+
+
+def source_file_of(function):
+    return getattr(getattr(function, "__code__", None), "co_filename", "")
+
+
+CHECKS = (
+    alone,
+    left_out,
+    with_a_further_parameter_between_two_tracers,
+    with_a_target_renamed,
+    with_a_target_overridden,
+    undone_and_applied_again,
+)
+
+
+def in_its_rig(name):
+    return pytest.param(name, marks=getattr(pytest.mark, MARKER_FOR_PRELOAD[PATCHES[name].preload]))
+
+
+@pytest.mark.parametrize("name", [in_its_rig(name) for name in PATCHES if is_needed(name)])
+def test_every_check(name):
+    """One test, so that the patch's modules are imported once. Each check has a process of its own."""
+    patch = PATCHES[name]
+    switch(enable=[name])
+    if "XPU" in patch.when.devices and patch.family == "gdn":
+        importlib.import_module("vllm_overlay_patches.stand_ins.xpu").install()
+    for module in [module for waiting, module in runtime.awaited_modules() if waiting == name]:
+        importlib.import_module(module)
+    resolve(patch.reproduction)
+    places = places_of(name)
+    assert places, status_of(name)
+    failures = {check.__name__: run_in_fork(check, {"patch": patch, "places": places}) for check in CHECKS}
+    assert not any(failures.values()), "".join(f"\n{check}:\n{why}" for check, why in failures.items() if why)
