@@ -7,6 +7,7 @@ from types import ModuleType
 
 # A fix that imported the original in order to call it must keep the original.
 fix_modules: set[str] = set()
+_NEVER_IMPORT_VLLM = sys.stdlib_module_names | {"torch", "numpy"}  # most of what `import vllm` loads
 
 
 def defined_in(module: ModuleType, value: object) -> bool:
@@ -18,8 +19,13 @@ def defined_in(module: ModuleType, value: object) -> bool:
 def rebind(old: object, new: object) -> None:
     if not callable(old):
         return
+    unaware = _NEVER_IMPORT_VLLM if str(getattr(old, "__module__", "")).startswith("vllm.") else ()
     for name, module in sys.modules.copy().items():
-        if name in fix_modules or not issubclass(type(module), ModuleType):
+        if (
+            name in fix_modules
+            or name.partition(".")[0] in unaware
+            or not issubclass(type(module), ModuleType)
+        ):
             continue
         namespace = object.__getattribute__(module, "__dict__")  # does not wake a lazy module
         # This runs no bytecode, so it is quick, and no other thread can change the namespace meanwhile.

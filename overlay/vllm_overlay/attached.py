@@ -2,16 +2,18 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any, TypeVar
 
 _Kind = TypeVar("_Kind")
 _Result = TypeVar("_Result")
 
 
-def attached(owner: object, kind: Callable[..., _Kind], *arguments: object) -> _Kind:
+def attached(owner: Any, kind: Callable[..., _Kind], *arguments: object) -> _Kind:
     """The owner's `kind(*arguments)`, which is made when it is first asked for."""
-    kept, key = vars(owner), f"_overlay {kind.__module__}.{kind.__qualname__}"
-    found: _Kind = kept[key] if key in kept else kept.setdefault(key, kind(*arguments))
+    try:
+        found: _Kind = owner._overlay_state[kind]
+    except (AttributeError, KeyError):
+        found = vars(owner).setdefault("_overlay_state", {}).setdefault(kind, kind(*arguments))
     return found
 
 

@@ -1,11 +1,9 @@
 """Finds the declarations behind the `vllm_overlay.patches` entry points."""
 
 import contextlib
-import importlib
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from importlib.machinery import SourceFileLoader
 from types import CodeType, ModuleType
 
@@ -18,12 +16,11 @@ from vllm_overlay.state import PatchStatus, State
 GROUP = "vllm_overlay.patches"
 
 
-@dataclass
 class Catalogue:
-    patches: dict[str, Patch] = field(default_factory=dict)
-    unloadable: list[PatchStatus] = field(default_factory=list)
-    postponed: dict[str, str] = field(default_factory=dict)
-    """References into a package that is importing vLLM at this moment, and their names."""
+    def __init__(self) -> None:
+        self.patches: dict[str, Patch] = {}
+        self.unloadable: list[PatchStatus] = []
+        self.postponed: dict[str, str] = {}  # names, by references into a package that is importing vLLM
 
     def names(self) -> set[str]:
         """Everything that a setting or an argument may name."""
@@ -84,7 +81,6 @@ def _run_if_plain(reference: str, file: str) -> object:
     nested = {each.co_name for each in code.co_consts if isinstance(each, CodeType)} if code else set()
     if code is None or nested - {"<genexpr>", "<listcomp>", "<dictcomp>"}:
         return None
-    importlib.import_module(package.rpartition(".")[0] or package)
     exec(code, namespace := {"__name__": module, "__package__": package, "__file__": file})
     return namespace.get("PATCH")
 

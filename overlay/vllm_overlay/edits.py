@@ -7,7 +7,6 @@ and waiting for an import while holding a lock can deadlock.
 import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
@@ -23,20 +22,14 @@ os.register_at_fork(
 )
 
 
-@dataclass(eq=False)
 class Edit:
-    owner: object
-    name: str
-    build: Callable[[Any], object]
-    """Gives the new value from the old one, which is ABSENT unless the owner itself holds it."""
-    before: object = ABSENT
-    after: object = ABSENT
-    may_stay: bool = False
-    """It changes nothing by itself, so no harm is done if it cannot be taken out."""
+    def __init__(self, owner: object, name: str, build: Callable[[Any], object], stays: bool = False) -> None:
+        """`build` gives the new value from the old one, which is ABSENT unless the owner itself holds it.
 
-    @property
-    def slot(self) -> tuple[int, str]:
-        return id(self.owner), self.name
+        One that `stays` changes nothing by itself, so no harm is done if it cannot be taken out.
+        """
+        self.owner, self.name, self.build, self.may_stay = owner, name, build, stays
+        self.slot, self.before, self.after = (id(owner), name), ABSENT, ABSENT
 
     def current(self) -> object:
         return vars(self.owner).get(self.name, ABSENT)

@@ -1,14 +1,13 @@
 """Questions about modules that must be answered without importing them."""
 
+import functools
 import importlib
 import importlib.util
+import os
 import pkgutil
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-
-# Hooks share modules and parents, and every lookup adds to `import vllm`.
-_found: dict[tuple[str, tuple[str, ...]], ModuleSpec] = {}
 
 
 def locate(name: str) -> str | None:
@@ -17,6 +16,9 @@ def locate(name: str) -> str | None:
     if loaded is not None:
         return getattr(loaded, "__file__", None) or ""
     found, *rest = name.split(".")
+    for folder in getattr(sys.modules.get(found), "__path__", ()):  # the usual case, at a tenth of the cost
+        if os.path.isfile(file := f"{folder}/{'/'.join(rest)}.py"):
+            return file
     spec = importlib.util.find_spec(found)
     for part in rest:
         if spec is None:
@@ -28,13 +30,10 @@ def locate(name: str) -> str | None:
     return None if spec is None else spec.origin or ""
 
 
+@functools.cache  # hooks share modules and parents, and every lookup adds to `import vllm`
 def _find(name: str, folders: tuple[str, ...]) -> ModuleSpec | None:
-    if (name, folders) in _found:
-        return _found[name, folders]
     specs = (finder.find_spec(name) for finder in map(pkgutil.get_importer, folders) if finder)
-    if spec := next(filter(None, specs), None):
-        _found[name, folders] = spec
-    return spec
+    return next(filter(None, specs), None)
 
 
 def fully_imported(name: str) -> ModuleType | None:

@@ -4,7 +4,7 @@ import difflib
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from vllm_overlay.patch import Patch
 
@@ -20,8 +20,7 @@ _SWITCH_WORDS = {
 }
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(NamedTuple):
     on: bool
     strict: bool
     disabled: tuple[str, ...]

@@ -6,6 +6,7 @@ A step names only the parameters that it reads. The function gets the caller's a
 import inspect
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from vllm_overlay.errors import Unrecognised
@@ -13,6 +14,7 @@ from vllm_overlay.errors import Unrecognised
 Function = Callable[..., Any]
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
+Steps = tuple[tuple["Step", ...], ...]
 AROUND, BEFORE, AFTER = range(3)
 _MARK = "_overlay_junction"
 _Result = TypeVar("_Result", covariant=True)
@@ -31,11 +33,9 @@ class Step:
         offered = list(inspect.signature(wrapped).parameters.values()) if wanted else []
         self._places = {each.name: _place(index, each, offered, path) for index, each in enumerate(wanted)}
         positions = [position for position, _, _ in self._places.values()]
-        self._leading = len(positions) if positions == list(range(len(positions))) else sys.maxsize
+        self.leading = len(positions) if positions == list(range(len(positions))) else sys.maxsize
 
     def read(self, args: Arguments, kwargs: Keywords) -> Sequence[Any]:
-        if len(args) >= self._leading:
-            return args[: self._leading]
         places = self._places.values()
         return [args[at] if at < len(args) else kwargs.get(name, default) for at, name, default in places]
 
@@ -70,7 +70,7 @@ class Junction:
 
     def __init__(self, owner: object, name: str) -> None:
         self.slot = id(owner), name
-        self.steps: tuple[tuple[Step, ...], ...] = ((), (), ())
+        self.steps: Steps = ((), (), ())
         self.wrapper: Function | None = None
 
     def wrap(self, original: Function) -> Function:
@@ -93,7 +93,7 @@ def junction_of(function: object) -> Junction | None:
     return found if isinstance(found, Junction) else None
 
 
-def with_step(step: Step, steps: tuple[tuple[Step, ...], ...]) -> tuple[tuple[Step, ...], ...]:
+def with_step(step: Step, steps: Steps) -> Steps:
     """A step that several patches ask for runs once."""
     alike = {each.function: each for each in (*steps[step.kind], step)}.values()
     return *steps[: step.kind], tuple(sorted(alike, key=lambda each: each.order)), *steps[step.kind + 1 :]
@@ -108,21 +108,18 @@ def beneath(function: Any, *steps: Function) -> Any:
     return function if others else vars(function)["__wrapped__"]
 
 
-def _run(
-    original: Function, steps: tuple[tuple[Step, ...], ...], depth: int, args: Arguments, kwargs: Keywords
-) -> Any:
+def _run(stock: Function, steps: Steps, at: int, args: Arguments, kwargs: Keywords, /, **new: object) -> Any:
+    """Written for few frames, since it is part of every scheduler step."""
     around, before, after = steps
-    if depth < len(around):
-        outer = around[depth]
-
-        def proceed(**changes: object) -> Any:
-            call = outer.change(args, kwargs, changes) if changes else (args, kwargs)
-            return _run(original, steps, depth + 1, *call)
-
-        return outer.function(proceed, *outer.read(args, kwargs))
+    if new:
+        args, kwargs = around[at - 1].change(args, kwargs, new)
+    if at < len(around):
+        step, proceed = around[at], partial(_run, stock, steps, at + 1, args, kwargs)
+        named = args[: step.leading] if len(args) >= step.leading else step.read(args, kwargs)
+        return step.function(proceed, *named)
     for step in before:
-        step.function(*step.read(args, kwargs))
-    result = original(*args, **kwargs)
+        step.function(*args[: step.leading] if len(args) >= step.leading else step.read(args, kwargs))
+    result = stock(*args, **kwargs)
     for step in after:
         if (instead := step.function(result, *step.read(args, kwargs))) is not None:
             result = instead

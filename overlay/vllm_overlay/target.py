@@ -74,7 +74,7 @@ class Target:
         junction = steps.junction_of(current)
         if junction is None or junction.slot != (id(owner), name):
             junction = self._junctions.setdefault((id(owner), name), steps.Junction(owner, name))
-        self.edits.append(Edit(owner, name, partial(wrapping.through, junction, owner, name), may_stay=True))
+        self.edits.append(Edit(owner, name, partial(wrapping.through, junction, owner, name), stays=True))
         self.edits.append(Edit(junction, "steps", partial(steps.with_step, step)))
         if watch and isinstance(owner, type) and name != "__init__":
             self._watch(path, lambda: junction.wrapper)

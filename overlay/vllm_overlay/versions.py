@@ -9,6 +9,7 @@ __version__ = "0.4.0"
 Release = tuple[int, int, int]
 
 
+@functools.lru_cache
 def parse_release(version: str) -> Release | None:
     match = re.match(r"v?(\d{1,9})\.(\d{1,9})(?!\d)(?:\.(\d{1,9}))?", version)
     if match is None:

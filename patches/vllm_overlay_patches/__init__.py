@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
 from importlib.util import resolve_name
 from typing import Any
 
@@ -19,9 +18,11 @@ def declare(hooks: Sequence[Hook], issues: Sequence[int] = (), rig: str = "prepa
     `issues` are numbers in vLLM's tracker, and `rig` is the function of `stand_ins` that its cases need.
     """
     package = sys._getframe(1).f_globals["__package__"]
+    for hook in hooks:  # in place, since making each anew would slow `import vllm`
+        vars(hook)["fix"] = resolve_name(str(hook.fix), package)
     return Patch(
         family=package.split(".")[1].replace("_", "-"),
-        hooks=[replace(hook, fix=resolve_name(str(hook.fix), package)) for hook in hooks],
+        hooks=hooks,
         upstream=(*map(_ISSUE.format, issues), *stated.pop("upstream", ())),
         reproduction=f"{package}.reproduction:CASES",
         preload=f"{__name__}.stand_ins:{rig}",

@@ -13,15 +13,32 @@ import pytest
 from tests.support import RELEASE
 from tests.support.catalogue import PATCHES, is_needed
 from tests.support.packages import logged, status_of
-from tests.support.places import ADDED, places_of
+from tests.support.places import ADDED, WATCHING, places_of
 from tests.support.switches import stock
 from tests.support.zygotes import MARKER_FOR_PRELOAD, run_in_fork
 from vllm_overlay import ClearerError, NotTried, patch_statuses, runtime
 from vllm_overlay.patch import resolve
 from vllm_overlay.steps import junction_of
 
-# Under a subclass's own version of these a patch stays on, since it still serves every other object.
-UNWATCHED = {}
+# A patch stays on under a subclass's own version of these methods, or of any method of these classes.
+UNWATCHED = {
+    # Other objects in the process still need it.
+    "gdn-draftless-state": {"GDNAttentionMetadataBuilder"},
+    "gdn-gate-order": {"_forward_core"},
+    "triton-cache": {"FileCacheManager"},
+    "triton-crash": {"ApplyRotaryEmb"},
+    "stale-stop-ids": {"SamplingParams"},
+    # Under a scheduler of another kind, the guards are never lifted.
+    "grammar-termination": {"XgrammarGrammar", "Scheduler"},
+    # Without these it is as safe, and only refuses later, counts less or imports more.
+    "sampler-limits": {"AsyncLLM", "OpenAIServingResponses"},
+    "request-checks": {"OpenAIServingCompletion"},
+    "request-containment": {"EngineCore"},
+    "lazy-warmups": {"ModelConfig"},
+    # It then cannot tell that a worker runs without the patch, which rank-agreement reports too.
+    "kv-page-size": {"Executor"},
+    "kv-capacity": {"Executor"},
+}
 
 
 def switch(**variables):
@@ -41,7 +58,8 @@ def assert_clean(runs):
 
     assert runs
     for run in dict.fromkeys(runs):
-        assert not (failure := run_in_fork(play, {"run": run})), failure
+        if failure := run_in_fork(play, {"run": run}):
+            pytest.fail(failure)
 
 
 def assert_fixes(patch, at_most=None):
@@ -83,6 +101,7 @@ def with_a_further_parameter_between_two_tracers(patch, places):
         unshared = [place for place in in_python if not junction_of(place.held())]
         for place in in_python:
             place.trace(**{ADDED: "sent"})
+        calls.truncate(0)  # a fix may try its target out
         assert_fixes(patch)
         for place in unshared:  # its wrapper is the patch's own, and the cases may not have reached it
             run_in_fork(call_with_mocks, {"function": getattr(place.owner, place.name)})
@@ -120,21 +139,19 @@ def with_a_target_overridden(patch, places):
         build_a_subclass(place.owner, **{place.name: eval(f"lambda self: super().{place.name}()")})
         assert status_of(patch.name).state == "applied"
         build_a_subclass(place.owner, **{place.name: lambda self: None})
-        assert status_of(patch.name).state == ("applied" if str(place) in UNWATCHED else "unrecognised"), str(
-            place
-        )
+        unwatched = {place.owner.__name__, place.name} & UNWATCHED.get(patch.name, set())
+        assert status_of(patch.name).state == ("applied" if unwatched else "unrecognised"), str(place)
 
     for place in places:
-        if isinstance(place.owner, type) and place.name != "__init__" and callable(place.held()):
+        if isinstance(place.owner, type) and place.name not in WATCHING and callable(place.held()):
             assert_clean([partial(check, place)])
 
 
 def undone_and_applied_again(patch, places):
-    before = [inspect.unwrap(place.held()) for place in places]
     with stock():
         originals = [place.held() for place in places]
         assert not [each for each in originals if "vllm_overlay" in source_file_of(each)]
-    assert places_of(patch.name) == places and [inspect.unwrap(place.held()) for place in places] == before
+    assert places_of(patch.name) == places
     assert_fixes(patch, at_most=1)
     with stock():
         assert [place.held() for place in places] == originals

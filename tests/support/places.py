@@ -10,6 +10,8 @@ from vllm_overlay import aliases, runtime
 from vllm_overlay.steps import Junction
 
 ADDED = "added_later"
+# Patches put their checks for overrides on these.
+WATCHING = ("__init__", "get_scheduler_cls")
 
 
 class Place(NamedTuple):

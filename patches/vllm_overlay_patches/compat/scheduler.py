@@ -1,4 +1,4 @@
-"""The scheduler and what passes through it. Each attribute here is on every release."""
+"""The scheduler and what passes through it. An attribute is on every release, unless it says otherwise."""
 
 from typing import Any, Protocol
 
@@ -20,12 +20,12 @@ class Request(Protocol):
 
 
 class GrammarManager(Configured, Protocol):
-    backend: Any
+    backend: Any  # to 0.34
     tokenizer: Any
     enable_in_reasoning: bool
     _grammar_bitmask: Any
 
-    def should_fill_bitmask(self, request: Request) -> bool: ...
+    def should_fill_bitmask(self, request: Request) -> bool: ...  # older releases
 
 
 class Scheduler(Protocol):
@@ -53,7 +53,7 @@ class Masks(Protocol):
 
 class RunnerOutput(Protocol):
     req_ids: list[str]
-    req_id_to_index: dict[str, int]
+    req_id_to_index: dict[str, int]  # older releases
     sampled_token_ids: list[list[int]]
 
 

@@ -112,17 +112,13 @@ class Rig:
             world_size=self.ranks, rank_in_group=0, all_reduce=lambda part: part
         )
         type(current_platform).is_xpu = lambda _: self.on_xpu
-        parts = {
-            part: getattr(self.config, part)
-            for part in ("model_config", "cache_config", "speculative_config")
-        }
         module = call_with_known(
             self.module_class or layer_class(),
             config=model,
             vllm_config=self.config,
             prefix=NAME,
             gqa_interleaved_layout=self.interleaved,
-            **parts,
+            **vars(self.config),  # older layers take its parts
         )
         for name, parameter in module.named_parameters():
             # A slow decay makes a wrong state show.

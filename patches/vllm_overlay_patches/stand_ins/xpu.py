@@ -45,12 +45,10 @@ def gdn_attention(out: Tensor, z: Tensor, qkvz: Tensor, ba: Tensor, *sizes: int,
     everything = torch.arange(options.num_actual_tokens)
     if options.num_prefills + options.num_decodes:
         tokens = options.non_spec_token_indx if options.num_spec_decodes else everything
-        rows = (
-            options.non_spec_query_start_loc,
-            options.non_spec_state_indices_tensor,
-            options.has_initial_state,
+        rows = options.non_spec_query_start_loc, options.non_spec_state_indices_tensor
+        recurrence.plain(
+            layer, *rows, options.has_initial_state, qkvz[tokens], ba[tokens], part := out[tokens]
         )
-        recurrence.plain(layer, *rows, qkvz[tokens], ba[tokens], part := out[tokens])
         out[tokens] = part
     if options.num_spec_decodes:
         tokens = options.spec_token_indx
@@ -77,21 +75,16 @@ def _check(options: Any, tensors: dict[str, Tensor]) -> None:
 
 
 def _drafts(layer: Layer, options: Any, qkvz: Tensor, ba: Tensor, out: Tensor) -> None:
-    starts, slots, accepted = (
-        options.spec_query_start_loc,
-        options.spec_state_indices_tensor,
-        options.num_accepted_tokens,
-    )
+    starts, slots = options.spec_query_start_loc, options.spec_state_indices_tensor
+    accepted = options.num_accepted_tokens
     if not among(vllm_version(), _HAS_A_WINDOW_IN_EACH_SLOT):
         recurrence.drafts(layer, starts, slots, accepted, qkvz, ba, out)
         return
     for row, own in enumerate(slots.tolist()):
         source = own[int(accepted[row]) - 1]
         for token, slot in zip(range(int(starts[row]), int(starts[row + 1])), own, strict=True):
-            layer.conv_state[slot], layer.recurrent_state[slot] = (
-                layer.conv_state[source],
-                layer.recurrent_state[source],
-            )
+            for cache in (layer.conv_state, layer.recurrent_state):
+                cache[slot] = cache[source]
             one = slice(token, token + 1)
             recurrence.plain(
                 layer, torch.tensor([0, 1]), torch.tensor([slot]), None, qkvz[one], ba[one], out[one]

@@ -142,6 +142,6 @@ def test_the_fallback_needs_only_torch():
 import sys, torch
 before = set(sys.modules)
 import vllm_overlay_patches.gdn.fallback
-print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
+print(*sorted({name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names))
 """
     assert run(sys.executable, "-c", code).stdout.split() == ["vllm_overlay", "vllm_overlay_patches"]

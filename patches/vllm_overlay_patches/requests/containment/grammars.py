@@ -2,6 +2,7 @@
 
 import inspect
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from vllm_overlay import Function, Target, attached
@@ -11,42 +12,60 @@ from vllm_overlay_patches.compat.scheduler import GrammarManager, Request
 from vllm_overlay_patches.requests.containment.ledger import Ledger, Unusable
 from vllm_overlay_patches.seams.grammar import CREATE, START, chain_of, recast
 
-_ADVANCING = "advancing its grammar"
+_MANAGER = "StructuredOutputManager"
 
 
 def guard_grammars(target: Target) -> None:
-    target.after("StructuredOutputManager.__init__", _guard_the_reasoner)
+    by_manager = advances_grammars(target.get(_MANAGER))
+    if by_manager:
+        target.wrap(f"{_MANAGER}.accept_tokens", _guarded_advance)
+        target.watch_subclasses(_MANAGER)
+    else:
+        target.after(f"{_MANAGER}.__init__", _guard_the_reasoner)
     START.before(target, "note ledger", _note_the_ledger)
-    CREATE.after(target, "guard", _guard_the_grammar)
+    CREATE.after(target, "guard", partial(_guard_the_grammar, by_manager))
 
 
-def _guard_the_reasoner(_: None, manager: GrammarManager) -> None:
-    """On the instance, so that a server with no reasoning parser pays nothing for each request."""
-    ledger = attached(manager, Ledger)  # now, so that copies of the manager share it
-    if not has_reasoner(manager):
-        return
-    name = "accept_tokens" if advances_grammars(manager) else "should_advance"
-    stock = _method(type(manager), name)
-
-    def guarded(request: Request, *args: Any, **kwargs: Any) -> Any:
+def _guarded_advance(stock: Function) -> Function:
+    def forwarding(self: GrammarManager, request: Request, *args: Any, **kwargs: Any) -> bool:
         try:
-            return stock(manager, request, *args, **kwargs)
+            return stock(self, request, *args, **kwargs) or attached(self, Ledger).fail(request.request_id)
         except BaseException as error:
-            return ledger.contain(request.request_id, "looking for the end of its reasoning", error)
+            return attached(self, Ledger).fail(request.request_id, error)
 
-    setattr(manager, name, guarded)
+    def exact(self: GrammarManager, request: Request, new_token_ids: list[int]) -> bool:
+        try:
+            return stock(self, request, new_token_ids) or attached(self, Ledger).fail(request.request_id)
+        except BaseException as error:
+            return attached(self, Ledger).fail(request.request_id, error)
+
+    return exact if _takes_only(stock, "request", "new_token_ids") else forwarding
 
 
-def _note_the_ledger(manager: GrammarManager, request: Request) -> None:
+def _guard_the_reasoner(_: None, manager: Any) -> None:
+    """On the instance, so that a server with no reasoning parser pays nothing for each request."""
+
+    def should_advance(request: Request, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return type(manager).should_advance(manager, request, *args, **kwargs)
+        except BaseException as error:
+            return ledger.fail(request.request_id, error, "looking for the end of its reasoning")
+
+    ledger = attached(manager, Ledger)  # now, so that copies of the manager share it
+    if has_reasoner(manager):
+        vars(manager)["should_advance"] = should_advance
+
+
+def _note_the_ledger(manager: GrammarManager, request: Any) -> None:
     """From 0.35 a static method makes the grammar, and knows only the request."""
     if request.structured_output_request:
-        vars(request)["_overlay_ledger"] = attached(manager, Ledger)
+        request._overlay_ledger = attached(manager, Ledger)
 
 
-def _guard_the_grammar(grammar: Grammar, _: object, /, request: Request) -> None:
-    ledger = vars(request).get("_overlay_ledger")
+def _guard_the_grammar(by_manager: bool, grammar: Grammar, _: object, /, request: Request) -> None:
+    ledger = getattr(request, "_overlay_ledger", None)
     for each in chain_of(grammar):
-        if ledger and hasattr(type(each), "accept_tokens"):
+        if ledger and hasattr(type(each), "printed_error" if by_manager else "accept_tokens"):
             recast(each, contain=_Guards(ledger))
 
 
@@ -64,19 +83,22 @@ class _Guards:
 def _guarded_accept(stock: Function, ledger: Ledger) -> Function:
     def forwarding(self: Grammar, request_id: str, *args: Any, **kwargs: Any) -> bool:
         try:
-            return stock(self, request_id, *args, **kwargs) or ledger.note_refusal(request_id)
+            return stock(self, request_id, *args, **kwargs) or ledger.fail(request_id)
         except BaseException as error:
-            return ledger.contain(request_id, _ADVANCING, error)
+            return ledger.fail(request_id, error)
 
     def exact(self: Grammar, request_id: str, tokens: list[int]) -> bool:
         try:
-            return stock(self, request_id, tokens) or ledger.note_refusal(request_id)
+            return stock(self, request_id, tokens) or ledger.fail(request_id)
         except BaseException as error:
-            return ledger.contain(request_id, _ADVANCING, error)
+            return ledger.fail(request_id, error)
 
-    # This runs for each draft token, and packing arguments that cannot come would cost a step 1%.
-    taken = list(inspect.signature(stock, follow_wrapped=False).parameters)
-    return exact if taken == ["self", "request_id", "tokens"] else forwarding
+    return exact if _takes_only(stock, "request_id", "tokens") else forwarding
+
+
+def _takes_only(method: Function, *names: str) -> bool:
+    """The guards run for each request in each step, where packing arguments that cannot come costs 1%."""
+    return list(inspect.signature(method, follow_wrapped=False).parameters) == ["self", *names]
 
 
 def _guarded_guidance(stock: Function, ledger: Ledger) -> Function:
@@ -84,7 +106,7 @@ def _guarded_guidance(stock: Function, ledger: Ledger) -> Function:
 
     def fill_bitmask(self: Any, *args: Any, **kwargs: Any) -> None:
         stock(self, *args, **kwargs)
-        if self.printed_error and ledger.requests:
+        if self.printed_error and ledger.is_read:
             raise Unusable(self.ll_matcher.get_error().partition("\n")[0])
 
     return fill_bitmask

@@ -6,6 +6,8 @@ It is attached to the grammar manager, which both the scheduler and the grammars
 from vllm_overlay_patches.compat.scheduler import Request
 from vllm_overlay_patches.requests.containment import blame
 
+_ADVANCING = "advancing its grammar"
+
 
 class Unusable(Exception):
     """The client's grammar is at fault."""
@@ -20,22 +22,20 @@ class Ledger:
         self.refused: set[str] = set()
         """The requests whose grammar has turned down a token."""
         self.is_read = False
-        """The scheduler has been seen to go through the code that ends them."""
+        """The scheduler goes through the code that ends them. An override is trusted once it has been seen to."""
 
     def note(self, request_id: str, doing: str, error: BaseException) -> None:
         reason = blame.report(request_id, doing, error)
         self.failed.setdefault(request_id, unusable(error) if isinstance(error, Unusable) else reason)
 
-    def contain(self, request_id: str, doing: str, error: BaseException) -> bool:
-        """Raises the error again, unless its request is sure to be ended. Returns a refusal."""
-        if request_id not in self.requests or not blame.is_one_requests(error):
-            raise error
-        self.note(request_id, doing, error)
-        return False
-
-    def note_refusal(self, request_id: str) -> bool:
-        if request_id in self.requests:
-            self.refused.add(request_id)
+    def fail(self, name: str, error: BaseException | None = None, doing: str = _ADVANCING) -> bool:
+        """Returns a refusal. An error is raised again, unless its request is sure to be ended."""
+        if error is not None:
+            if name not in self.requests or not blame.is_one_requests(error):
+                raise error
+            self.note(name, doing, error)
+        elif name in self.requests:
+            self.refused.add(name)
         return False
 
 

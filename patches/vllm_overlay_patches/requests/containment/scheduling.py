@@ -25,20 +25,16 @@ def end_failed_requests(target: Target) -> None:
     UPDATE.around(target, "contain", _end_the_failed)
 
 
-def _ledger_if_read(scheduler: Scheduler) -> Ledger | None:
-    """A subclass's own `update_from_output` is trusted once it has been seen to pass the call on."""
-    ledger = attached(scheduler.structured_output_manager, Ledger)
-    return ledger if ledger.is_read or UPDATE.is_sure_for(scheduler) else None
-
-
 def _hold_back_the_uncompiled(scheduler: Scheduler, request: Request) -> None:
     """After a failure the grammar stays pending, so the request waits, unscheduled, until it is ended."""
+    ledger = attached(scheduler.structured_output_manager, Ledger)
+    ledger.is_read = ledger.is_read or UPDATE.is_sure_for(scheduler)
     compiling = getattr(getattr(request, "structured_output_request", None), "_grammar", None)
-    if not isinstance(compiling, Future) or uncompiled(scheduler) is not None:
+    if not (ledger.is_read and isinstance(compiling, Future)) or uncompiled(scheduler) is not None:
         return
     compiled: Future[Grammar] = Future()
 
-    def pass_on(ledger: Ledger, request_id: str, done: Future[Grammar]) -> None:
+    def pass_on(request_id: str, done: Future[Grammar]) -> None:
         if (error := done.exception()) is None:
             compiled.set_result(done.result())
         elif blame.is_one_requests(error):
@@ -48,31 +44,25 @@ def _hold_back_the_uncompiled(scheduler: Scheduler, request: Request) -> None:
         else:
             compiled.set_exception(error)
 
-    if ledger := _ledger_if_read(scheduler):
-        compiling.add_done_callback(partial(pass_on, ledger, request.request_id))
-        request.structured_output_request._grammar = compiled
+    compiling.add_done_callback(partial(pass_on, request.request_id))
+    request.structured_output_request._grammar = compiled
 
 
 def _again_without_culprit(doing: str, proceed: Proceed[object], scheduler: Scheduler) -> object:
     """These calls leave the other requests' grammars as they were, so they can be made again."""
-    if (ledger := _ledger_if_read(scheduler)) is None:
-        return proceed()
-    outer, ledger.requests = ledger.requests, scheduler.requests
-    try:
-        while True:
-            try:
-                return proceed()
-            except BaseException as error:
-                request = _culprit(scheduler, error)
-                if request is None or not blame.is_one_requests(error):
-                    raise
-                if request.request_id not in ledger.failed:
-                    ledger.note(request.request_id, doing, error)
-                # Whatever it samples now is dropped: it ends before the step's output is read.
-                request.structured_output_request = None
-                _wait_for_mask_threads(scheduler.structured_output_manager)
-    finally:
-        ledger.requests = outer
+    while True:
+        try:
+            return proceed()
+        except BaseException as error:
+            manager = scheduler.structured_output_manager
+            ledger, request = attached(manager, Ledger), _culprit(scheduler, error)
+            if request is None or not (ledger.is_read and blame.is_one_requests(error)):
+                raise
+            if request.request_id not in ledger.failed:
+                ledger.note(request.request_id, doing, error)
+            # Whatever it samples now is dropped: it ends before the step's output is read.
+            request.structured_output_request = None
+            _wait_for_mask_threads(manager)
 
 
 def _culprit(scheduler: Scheduler, error: BaseException) -> Request | None:
@@ -98,7 +88,6 @@ def _end_the_failed(proceed: Proceed[ByClient], scheduler: Scheduler, scheduler_
     ledger.is_read = True
     # vLLM ignores the tokens of a request that has ended meanwhile.
     ended = _end(scheduler, ledger, requests) if ledger.failed else []
-    ledger.refused.clear()
     errors = _compile_errors(scheduler) if uncompiled(scheduler) else None
     if getattr(scheduler_output, "has_structured_output_requests", True):
         requests = requests.copy()  # a request can finish, and leave, before its grammar is advanced
@@ -110,6 +99,7 @@ def _end_the_failed(proceed: Proceed[ByClient], scheduler: Scheduler, scheduler_
     if ledger.refused or ledger.failed:
         _explain_refusals(ledger, requests)
         ended += _end(scheduler, ledger, requests)
+        ledger.refused.clear()
     for request, reason in ended:
         ending = {"finish_reason": RequestStatus.get_finished_reason(_ERROR), "stop_reason": reason}
         put_output(by_client, request.client_index, request.request_id, **ending)

@@ -9,6 +9,7 @@ import sys
 from typing import Any
 
 from vllm_overlay import Function, NotFound, Target
+from vllm_overlay.versions import among, vllm_version
 from vllm_overlay_patches.startup.lazy_warmups.architectures import target_or_drafter_is
 from vllm_overlay_patches.startup.lazy_warmups.deferral import deferred, modules_imported_by, with_substitutes
 from vllm_overlay_patches.startup.lazy_warmups.sites import SITES, Site
@@ -17,6 +18,8 @@ from vllm_overlay_patches.startup.lazy_warmups.sites import SITES, Site
 def gate_foreign_imports(target: Target) -> None:
     sites = SITES[target.module.__name__]
     for site in sites:
+        if among(vllm_version(), site.found_in):
+            target.find(site.function)
         if target.has(site.function) and modules_imported_by(target.get(site.function)) & {*site.modules}:
             target.wrap(site.function, functools.partial(_gated, site))
     if not target.edits:

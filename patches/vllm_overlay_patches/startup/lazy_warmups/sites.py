@@ -16,6 +16,8 @@ class Site:
     """An imported function that does the looking."""
     layers_in: str | None = None
     """The module of the classes that are looked for, if the function imports it only indirectly."""
+    found_in: str = ""
+    """The releases that must have the function, where its module has other sites."""
 
 
 SITES = {
@@ -26,12 +28,14 @@ SITES = {
             (f"{_WARMUP}.minimax_m3_msa_warmup",),
             warmup="minimax_m3_msa_warmup",
             layers_in=f"{_MODELS}.minimax_m3.nvidia.model",
+            found_in="0.24-",
         ),
         Site(
             "_run_flashinfer_autotune_dummy_runs",
             "deepseek_v41",
             (f"{_MODELS}.deepseek_v41.attention",),
             warmup="autotune_indexer_wq_b",
+            found_in="0.34-",
         ),
     ),
     f"{_WARMUP}.kimi_k3_triton_warmup": (
