@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import TypeVar
 
 _Kind = TypeVar("_Kind")
 _Result = TypeVar("_Result")
 
 
-def attached(owner: Any, kind: Callable[..., _Kind], *arguments: object) -> _Kind:
+def attached(owner: object, kind: Callable[..., _Kind], *arguments: object) -> _Kind:
     """The owner's `kind(*arguments)`, which is made when it is first asked for."""
     try:
-        found: _Kind = owner._overlay_state[kind]
-    except (AttributeError, KeyError):
+        found: _Kind = owner.__dict__["_overlay_state"][kind]
+    except KeyError:
         found = vars(owner).setdefault("_overlay_state", {}).setdefault(kind, kind(*arguments))
     return found
 

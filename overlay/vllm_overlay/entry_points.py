@@ -16,21 +16,21 @@ def entry_points(group: str) -> Iterator[EntryPoint]:
     seen = set()
     for folder in sys.path:
         if os.path.isfile(folder):  # a zip
-            distributions = Distribution.discover(path=[folder])
+            named = {each.metadata["Name"] or "": each for each in Distribution.discover(path=[folder])}
         else:
-            distributions = map(Distribution.at, _metadata_naming(group, folder))
-        for distribution in distributions:
-            name = re.sub(r"[-_.]+", "-", distribution.metadata["Name"] or "").lower()
+            named = dict(_distributions_naming(group, folder))
+        for name, distribution in named.items():
+            name = re.sub(r"[-_.]+", "-", name).lower()
             if name not in seen:
                 seen.add(name)
                 yield from distribution.entry_points.select(group=group)
 
 
-def _metadata_naming(group: str, folder: str) -> Iterator[str]:
+def _distributions_naming(group: str, folder: str) -> Iterator[tuple[str, Distribution]]:
     with contextlib.suppress(OSError):
         for name in os.listdir(folder or "."):
             if name.lower().endswith(("dist-info", "egg-info")):
                 metadata = os.path.join(folder, name)
                 with contextlib.suppress(OSError), open(f"{metadata}/entry_points.txt", "rb") as file:
                     if group.encode() in file.read():
-                        yield metadata
+                        yield os.path.splitext(name)[0].partition("-")[0], Distribution.at(metadata)

@@ -6,7 +6,6 @@ import importlib.util
 import os
 import pkgutil
 import sys
-from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 
@@ -15,6 +14,11 @@ def locate(name: str) -> str | None:
     loaded = sys.modules.get(name)
     if loaded is not None:
         return getattr(loaded, "__file__", None) or ""
+    return _search(name, tuple(sys.path))
+
+
+@functools.cache  # hooks share modules, and every search adds to `import vllm`
+def _search(name: str, _path: tuple[str, ...]) -> str | None:
     found, *rest = name.split(".")
     for folder in getattr(sys.modules.get(found), "__path__", ()):  # the usual case, at a tenth of the cost
         if os.path.isfile(file := f"{folder}/{'/'.join(rest)}.py"):
@@ -26,14 +30,9 @@ def locate(name: str) -> str | None:
         # importlib.util.find_spec would import each parent.
         folders = getattr(sys.modules.get(found), "__path__", spec.submodule_search_locations) or ()
         found = f"{found}.{part}"
-        spec = _find(found, tuple(folders))
+        specs = (finder.find_spec(found) for finder in map(pkgutil.get_importer, folders) if finder)
+        spec = next(filter(None, specs), None)
     return None if spec is None else spec.origin or ""
-
-
-@functools.cache  # hooks share modules and parents, and every lookup adds to `import vllm`
-def _find(name: str, folders: tuple[str, ...]) -> ModuleSpec | None:
-    specs = (finder.find_spec(name) for finder in map(pkgutil.get_importer, folders) if finder)
-    return next(filter(None, specs), None)
 
 
 def fully_imported(name: str) -> ModuleType | None:

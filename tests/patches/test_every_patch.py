@@ -101,11 +101,11 @@ def with_a_further_parameter_between_two_tracers(patch, places):
         unshared = [place for place in in_python if not junction_of(place.held())]
         for place in in_python:
             place.trace(**{ADDED: "sent"})
-        calls.truncate(0)  # a fix may try its target out
+        start = calls.tell()  # a fix may have tried its target out
         assert_fixes(patch)
         for place in unshared:  # its wrapper is the patch's own, and the cases may not have reached it
             run_in_fork(call_with_mocks, {"function": getattr(place.owner, place.name)})
-        calls.seek(0)
+        calls.seek(start)
         seen = set(calls.read().splitlines())
     assert {f"{each} sent" for each in unshared} <= seen <= {f"{each} sent" for each in in_python}
     assert seen or not in_python
@@ -125,7 +125,14 @@ def with_a_target_renamed(patch, places):
 
     with stock():
         renamable = [place for place in places if place.held() and place.name != "__init__"]
-    assert_clean([partial(check, place) for place in renamable])
+    # Outside its declared releases, a hook that finds nothing is rightly passed over.
+    declared = {hook.module for hook in patch.hooks if patch.surely_affects(RELEASE, hook.found_in)}
+    passed_over = {hook.module for hook in patch.hooks} - declared
+    assert_clean([partial(check, each) for each in renamable if home_of(each) not in passed_over])
+
+
+def home_of(place):
+    return getattr(place.owner, "__module__", place.owner.__name__)
 
 
 def with_a_target_overridden(patch, places):
@@ -188,4 +195,5 @@ def test_every_check(name):
     places = places_of(name)
     assert places, status_of(name)
     failures = {check.__name__: run_in_fork(check, {"patch": patch, "places": places}) for check in CHECKS}
-    assert not any(failures.values()), "".join(f"\n{check}:\n{why}" for check, why in failures.items() if why)
+    if report := "".join(f"\n{check}:\n{why}" for check, why in failures.items() if why):
+        pytest.fail(report)

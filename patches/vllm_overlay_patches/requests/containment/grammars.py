@@ -21,6 +21,7 @@ def guard_grammars(target: Target) -> None:
         target.wrap(f"{_MANAGER}.accept_tokens", _guarded_advance)
         target.watch_subclasses(_MANAGER)
     else:
+        target.get(f"{_MANAGER}.should_advance")
         target.after(f"{_MANAGER}.__init__", _guard_the_reasoner)
     START.before(target, "note ledger", _note_the_ledger)
     CREATE.after(target, "guard", partial(_guard_the_grammar, by_manager))

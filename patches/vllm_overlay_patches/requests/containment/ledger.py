@@ -22,7 +22,7 @@ class Ledger:
         self.refused: set[str] = set()
         """The requests whose grammar has turned down a token."""
         self.is_read = False
-        """The scheduler goes through the code that ends them. An override is trusted once it has been seen to."""
+        """The scheduler goes through the code that ends them. An override must first be seen to."""
 
     def note(self, request_id: str, doing: str, error: BaseException) -> None:
         reason = blame.report(request_id, doing, error)
