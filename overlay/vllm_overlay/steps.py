@@ -36,6 +36,8 @@ class Step:
         self.leading = len(positions) if positions == list(range(len(positions))) else sys.maxsize
 
     def read(self, args: Arguments, kwargs: Keywords) -> Sequence[Any]:
+        if len(args) >= self.leading:
+            return args[: self.leading]
         places = self._places.values()
         return [args[at] if at < len(args) else kwargs.get(name, default) for at, name, default in places]
 
