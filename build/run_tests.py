@@ -33,7 +33,9 @@ def main(arguments: list[str]) -> int:
     if arguments[:1] == ["unit"]:
         return _test_units(arguments[1:])
     named = list(itertools.takewhile(re.compile(r"\d+\.\d+[\w.]*").fullmatch, arguments))
-    parser = argparse.ArgumentParser(usage=__doc__, allow_abbrev=False)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter, allow_abbrev=False
+    )
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--patch", metavar="NAME")
     choice.add_argument("--slow", nargs="+", choices=SUITES)
