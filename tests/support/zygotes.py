@@ -25,7 +25,7 @@ MARKER_FOR_PRELOAD = {
     "vllm_overlay_patches.stand_ins:prepare_gdn": "with_gdn",
 }
 PREPARATIONS = {"before_vllm": _import_torch} | {
-    marker: resolve(preload) for preload, marker in MARKER_FOR_PRELOAD.items()
+    marker: preload for preload, marker in MARKER_FOR_PRELOAD.items()
 }
 
 
@@ -44,7 +44,7 @@ class Zygote:
 def _prepare(marker, scratch):
     os.environ.update(HF_HUB_OFFLINE="1", VLLM_CACHE_ROOT=scratch, TRITON_CACHE_DIR=scratch)
     tempfile.tempdir = scratch
-    PREPARATIONS[marker]()
+    resolve(PREPARATIONS[marker])()
 
 
 def run_in_fork(test, arguments):
