@@ -93,7 +93,8 @@ def fetch_tests(release: str, cache: Path) -> Path:
             raise RuntimeError("the source distribution does not have the hash that the index gives")
         with tarfile.open(archive) as members:
             wanted = (each for each in members if each.name.startswith(f"vllm-{release}/tests/"))
-            members.extractall(folder, wanted, filter="data")
+            members.extraction_filter = getattr(tarfile, "data_filter", None)  # Python 3.10.9 has none
+            members.extractall(folder, (each for each in wanted if each.isfile() and ".." not in each.name))
         os.remove(archive)
         (folder / f"vllm-{release}/pytest.ini").write_text("[pytest]\n")  # or pytest looks in the parents
 
