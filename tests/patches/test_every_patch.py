@@ -103,7 +103,8 @@ def with_a_further_parameter_between_two_tracers(patch, places):
             place.trace(**{ADDED: "sent"})
         start = calls.tell()  # a fix may have tried its target out
         assert_fixes(patch)
-        for place in unshared:  # its wrapper is the patch's own, and the cases may not have reached it
+        # The cases may not reach a wrapper that is the patch's own, or any at all.
+        for place in unshared or (in_python if calls.tell() == start else ()):
             run_in_fork(call_with_mocks, {"function": getattr(place.owner, place.name)})
         calls.seek(start)
         seen = set(calls.read().splitlines())
