@@ -105,14 +105,15 @@ def with_a_further_parameter_between_two_tracers(patch, places):
         assert_fixes(patch)
         # The cases may not reach a wrapper that is the patch's own, or any at all.
         for place in unshared or (in_python if calls.tell() == start else ()):
-            run_in_fork(call_with_mocks, {"function": getattr(place.owner, place.name)})
+            run_in_fork(call_with_mocks, {"place": place})
         calls.seek(start)
         seen = set(calls.read().splitlines())
     assert {f"{each} sent" for each in unshared} <= seen <= {f"{each} sent" for each in in_python}
     assert seen or not in_python
 
 
-def call_with_mocks(function):
+def call_with_mocks(place):
+    function = place.held().__get__(mock.MagicMock()) if isinstance(place.owner, type) else place.held()
     parameters = inspect.signature(function).parameters.values()
     function(*(mock.MagicMock() for each in parameters if each.default is each.empty))
 
