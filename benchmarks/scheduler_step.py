@@ -52,7 +52,7 @@ def median_step(engine, drafts: int, structured: bool, overlay: bool) -> float:
         timed(scheduler.update_from_output, plan, engine.sample(plan, masks))
         if drafts:
             timed(scheduler.update_draft_token_ids, engine.draft())
-    if len(plan.num_scheduled_tokens) != REQUESTS:
+    if len(masks.structured_output_request_ids if structured else plan.num_scheduled_tokens) != REQUESTS:
         raise RuntimeError("some requests finished early")
     scheduler.finish_requests([request.request_id for request in requests], RequestStatus.FINISHED_ABORTED)
     return statistics.median(seconds)

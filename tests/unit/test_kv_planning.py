@@ -11,7 +11,7 @@ from vllm_overlay_patches.kv_cache.planning.geometry import Geometry, Group, Ker
 from vllm_overlay_patches.kv_cache.planning.packing import roomiest_plans, uniform_plan
 from vllm_overlay_patches.kv_cache.planning.sizes import uniform_sizes
 
-GEOMETRIES = 1000
+GEOMETRIES = 2000
 
 FULL = Kind(("a0", "a1"), 16, 0, token_bytes=64, reach=4096, step=16, kernel=Kernel(multiples_of=(16,)))
 DRAFT = Kind(("d",), 16, 0, token_bytes=48, reach=4096, step=16, kernel=Kernel((16,)), padding=Padding.ALWAYS)
