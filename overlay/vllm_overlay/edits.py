@@ -28,7 +28,7 @@ class Edit:
 
         One that `stays` changes nothing by itself, so no harm is done if it cannot be taken out.
         """
-        self.owner, self.name, self.build, self.may_stay = owner, name, build, stays
+        self.owner, self.name, self.build, self.stays = owner, name, build, stays
         self.slot, self.before, self.after = (id(owner), name), ABSENT, ABSENT
 
     def current(self) -> object:
@@ -62,7 +62,7 @@ def commit(edits: Sequence[Edit]) -> None:
 
 def undo(edits: Iterable[Edit]) -> list[str]:
     """Takes edits out, keeping later ones. Returns the names that other code has since built on."""
-    return [edit.name for edit in reversed(list(edits)) if not (_undo_one(edit) or edit.may_stay)]
+    return [edit.name for edit in reversed(list(edits)) if not (_undo_one(edit) or edit.stays)]
 
 
 def _write_all(edits: Sequence[Edit]) -> bool:

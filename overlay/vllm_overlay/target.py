@@ -110,7 +110,7 @@ class Target:
         """Call last. The patch steps aside if the class is instantiated with a wrapped method bypassed."""
         base = self.get(path)
         for edit in self.edits[:]:
-            if edit.owner is base and not edit.may_stay and callable(getattr(base, edit.name, None)):
+            if edit.owner is base and not edit.stays and callable(getattr(base, edit.name, None)):
                 self._watch(f"{path}.{edit.name}", partial(getattr, edit, "after"))
 
     def _watch(self, path: str, wrapper: Callable[[], object]) -> None:

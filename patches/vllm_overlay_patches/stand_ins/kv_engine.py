@@ -29,6 +29,7 @@ from vllm.v1.executor.uniproc_executor import UniProcExecutor
 from vllm.v1.worker.gpu import attn_utils
 from vllm.v1.worker.worker_base import WorkerBase, WorkerWrapperBase
 
+from vllm_overlay_patches.compat.kv import block_size_resolver
 from vllm_overlay_patches.stand_ins import kv_layers, kv_models
 from vllm_overlay_patches.stand_ins.engine import call_with_known
 from vllm_overlay_patches.stand_ins.worker import Inert
@@ -93,7 +94,7 @@ class Engine:
 
     def block_sizes(self) -> tuple[int, int]:
         """The scheduler's and the prefix hash's."""
-        if resolve := getattr(kv_cache_utils, "resolve_kv_cache_block_sizes", None):
+        if resolve := block_size_resolver():
             return tuple(resolve(self.cache, self.config))
         return (self.config.cache_config.block_size,) * 2
 
