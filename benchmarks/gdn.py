@@ -1,19 +1,20 @@
 """Checks and times the GDN fallback at Qwen3.5-9B's shapes. It needs only torch and the overlay.
 
 The baseline is a loop over requests and tokens. The floor reads each state once and writes it once a token.
+On a device that has vLLM, the fallback is also timed beside vLLM's own Triton kernels.
 """
 
 import argparse
 import dataclasses
+import importlib.util
 import statistics
 import sys
 import time
 
 import torch
 
-from tests.support.gdn import OperationCounter, Step, largest_differences
+from tests.support.gdn import QWEN_9B, OperationCounter, Step, largest_differences, launches_of
 
-QWEN_9B = {"key_heads": 16, "value_heads": 32, "key_size": 128, "value_size": 128}
 TOKENS = 3
 TOLERANCE = {"float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
 
@@ -41,7 +42,7 @@ def measure(batch, options):
         device=options.device,
     )
     exact = dataclasses.replace(step, dtype=torch.float32, interleaved=True)
-    error = max(largest_differences(exact))
+    error = max(*largest_differences(exact), *largest_differences(exact, in_place=False))
     del exact
     with OperationCounter() as planning:
         plan = step.plan()
@@ -57,17 +58,27 @@ def measure(batch, options):
         for t in range(TOKENS):
             states[1 + t * batch : 1 + (t + 1) * batch].fill_(0.5)
 
-    ours, loop, least = seconds(
-        options.device, [lambda: step.run(plan), step.run_loop, floor], options.rounds
-    )
+    functions = [lambda: step.run(plan), step.run_loop, floor, lambda: step.run(plan, in_place=False)]
+    ours, loop, least, plain = seconds(options.device, functions, options.rounds)
+    launches = f"{launches_of(step)} launches" if importlib.util.find_spec("triton") else "no Triton"
     print(
         f"batch {batch:2}: {ours * 1e3:6.2f} ms, {ours / loop:.2f} of the loop, "
-        f"{ours / least:.2f} times the floor; "
-        f"on an accelerator {batched.operations} operations (+{planning.operations} a step) and "
-        f"{batched.syncs + planning.syncs} syncs, the loop {looped.operations} and {looped.syncs}; "
+        f"{ours / least:.2f} times the floor ({plain / least:.2f} in torch alone); "
+        f"on an accelerator {launches} ({batched.operations} in torch alone, +{planning.operations} a step) "
+        f"and {batched.syncs + planning.syncs} syncs, the loop {looped.operations} and {looped.syncs}; "
         f"largest difference {error:.1e}"
     )
     return error < TOLERANCE[options.state_dtype]
+
+
+def beside_vllm(device):
+    from tests.device.gated_delta import check_fallback
+    from tests.device.report import FAILED
+
+    findings = check_fallback(device)
+    for each in findings:
+        print(*each, sep=": ")
+    return all(each.result != FAILED for each in findings)
 
 
 def main():
@@ -85,6 +96,8 @@ def main():
     print(f"torch {torch.__version__} on {options.device}")
     correct = all([measure(batch, options) for batch in (1, 8, 32)])  # noqa: C419
     print("The fallback matches the loop." if correct else "THE FALLBACK DIFFERS FROM THE LOOP.")
+    if options.device != "cpu" and importlib.util.find_spec("vllm"):
+        correct &= beside_vllm(options.device)
     return int(not correct)
 
 

@@ -4,7 +4,7 @@ import difflib
 import math
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from vllm_overlay.messages import warn_once
@@ -19,6 +19,7 @@ SPINNING_SECONDS = "VLLM_OVERLAY_SPINNING_SECONDS"
 REPORTS = "VLLM_OVERLAY_REPORTS"
 GRAMMAR_SECONDS = "VLLM_OVERLAY_GRAMMAR_SECONDS"
 LIMITS = "VLLM_OVERLAY_LIMITS"
+GDN_KERNELS = "VLLM_OVERLAY_GDN_KERNELS"
 VARIABLES = (
     MASTER,
     DISABLE,
@@ -29,6 +30,7 @@ VARIABLES = (
     REPORTS,
     GRAMMAR_SECONDS,
     LIMITS,
+    GDN_KERNELS,
 )
 
 _SWITCH_WORDS = {
@@ -68,21 +70,26 @@ class Settings(NamedTuple):
 
 
 def read_settings(environment: Mapping[str, str] = os.environ) -> Settings:
-    unreadable = []
-
-    def switch(variable: str, default: bool) -> bool:
-        word = _tidy(environment.get(variable, ""))
-        if word and word not in _SWITCH_WORDS:
-            unreadable.append(f"{variable}={environment[variable]!r} is not 0 or 1; using {int(default)}")
-        return _SWITCH_WORDS.get(word, default)
-
+    unreadable: list[str] = []
     return Settings(
-        on=switch(MASTER, True),
-        strict=switch(STRICT, False),
+        on=read_switch(MASTER, True, environment, unreadable.append),
+        strict=read_switch(STRICT, False, environment, unreadable.append),
         disabled=split_names(environment.get(DISABLE, "")),
         enabled=split_names(environment.get(ENABLE, "")),
         unreadable=tuple(unreadable),
     )
+
+
+def read_switch(
+    variable: str,
+    default: bool,
+    environment: Mapping[str, str] = os.environ,
+    complain: Callable[[str], None] = warn_once,
+) -> bool:
+    word = _tidy(environment.get(variable, ""))
+    if word and word not in _SWITCH_WORDS:
+        complain(f"{variable}={environment[variable]!r} is not 0 or 1; using {int(default)}")
+    return _SWITCH_WORDS.get(word, default)
 
 
 def read_seconds(variable: str, default: float, environment: Mapping[str, str] = os.environ) -> float:

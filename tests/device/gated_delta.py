@@ -9,7 +9,7 @@ import torch
 from tests.device.report import finding
 from tests.support.switches import stock
 from vllm_overlay import Fault
-from vllm_overlay_patches.gdn import fallback, xpu_batches
+from vllm_overlay_patches.gdn import fallback, in_triton, xpu_batches
 from vllm_overlay_patches.gdn.draftless_state.reproduction import CASES as DRAFTLESS
 from vllm_overlay_patches.gdn.gate_order.reproduction import CASES as GATE_ORDER
 from vllm_overlay_patches.stand_ins.gdn import Rig, Row
@@ -20,15 +20,27 @@ _TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 3e-2}
 _ROUNDS = 50
 
 
-def check(device):
+def check_fallback(device):
     sizes, batches = ({"value_size": 16}, [2]) if device == "cpu" else (_QWEN_9B, [1, 32])
     types = [torch.float32] if device == "cpu" else list(_TOLERANCE)  # the interpreter has no bf16
+    ways = {"torch": partial(fallback.step, in_place=False), "its kernels": in_triton.step}
     return [
-        *(
-            finding(f"GDN fallback: {dtype}, batch {batch}", _fallback, Rig(dtype=dtype, **sizes), batch)
-            for dtype in types
-            for batch in batches
-        ),
+        finding(
+            f"GDN fallback in {way}: {dtype}, batch {batch}",
+            _fallback,
+            step,
+            Rig(dtype=dtype, **sizes),
+            batch,
+        )
+        for way, step in ways.items()
+        for dtype in types
+        for batch in batches
+    ]
+
+
+def check(device):
+    return [
+        *check_fallback(device),
         *(finding(f"gdn-gate-order: {case.name}", _is_mended, case) for case in GATE_ORDER),
         *(finding(f"gdn-draftless-state: {case.name}", _is_mended, case) for case in DRAFTLESS),
     ]
@@ -44,14 +56,14 @@ def _is_mended(case):
     return True, "right, on stock too"
 
 
-def _fallback(rig, batch):
+def _fallback(step, rig, batch):
     rows = [Row(row, 3, context=9, drafts=2, accepted=1 + row % 3) for row in range(batch)]
     qkvz, ba = rig.random_projections(3 * batch)
     layer = xpu_batches.describe_layer(rig.module, [each.clone() for each in rig.caches], interleaved=False)
     expected = rig.triton_core(rows, qkvz, ba)
     out = torch.zeros_like(expected)
     with rig.step(rows) as metadata:
-        ours = partial(fallback.step, layer, xpu_batches.plan_for(metadata, 4), qkvz, ba, out, False)
+        ours = partial(step, layer, xpu_batches.plan_for(metadata, 4), qkvz, ba, out)
         ours()
         results = zip((out, layer.conv_state, layer.recurrent_state), (expected, *rig.caches), strict=True)
         error = max(
@@ -83,4 +95,4 @@ def _times(device, steps):
             torch.get_device_module(device).synchronize()
             times.append(time.perf_counter() - began)
     ours, theirs = map(statistics.median, taken)
-    return f"{ours * 1e3:.2f} ms, {ours / theirs:.1f} times Triton's {theirs * 1e3:.2f}"
+    return f"{ours * 1e3:.2f} ms, {ours / theirs:.1f} times vLLM's {theirs * 1e3:.2f}"

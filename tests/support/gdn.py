@@ -1,12 +1,16 @@
 """Random speculative steps for the GDN fallback, without vLLM."""
 
-from dataclasses import dataclass
+import importlib
+from dataclasses import dataclass, replace
+from unittest import mock
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from vllm_overlay_patches.gdn import fallback
+from vllm_overlay_patches.gdn import fallback, trial
 from vllm_overlay_patches.stand_ins import recurrence
+
+QWEN_9B = {"key_heads": 16, "value_heads": 32, "key_size": 128, "value_size": 128}
 
 
 @dataclass
@@ -92,6 +96,28 @@ def largest_differences(step, in_place=None):
         float((got.float() - wanted.float()).abs().max().nan_to_num(torch.inf) / wanted.abs().max())
         for got, wanted in zip(step.results(), expected, strict=True)
     ]
+
+
+def always_run(way):
+    """Without the trial, which would put torch in the place of a wrong kernel."""
+    if way == "triton":
+        importlib.import_module("vllm_overlay_patches.stand_ins.interpreter").switch_on()
+        fallback._in_numba = fallback._in_triton
+    fallback._STATE_WORTH_A_COMPILE = 0
+    trial.passes = lambda *_: way != "torch"
+
+
+def launches_of(step):
+    """On an accelerator whose kernels have passed their trial. On the meta device a wait would raise."""
+    from triton.runtime import JITFunction
+
+    step = replace(step, device="meta")
+    with mock.patch.object(trial, "passes"), mock.patch.object(JITFunction, "run") as launch:
+        step.run(plan := step.plan())
+        launch.reset_mock()
+        with OperationCounter() as counter:
+            step.run(plan)
+    return counter.operations + launch.call_count
 
 
 class OperationCounter(TorchDispatchMode):

@@ -1,4 +1,4 @@
-"""The fallback against a loop over requests and tokens, in both of its ways of reaching the cache."""
+"""The fallback against a loop over requests and tokens, in torch, in numba and in Triton's interpreter."""
 
 import dataclasses
 import random
@@ -11,7 +11,18 @@ from tests.support.installs import run
 pytestmark = [pytest.mark.before_vllm, pytest.mark.releases("0.20.1", "0.35.0")]
 # As shares of the largest value. A half type is allowed about two of its rounding steps.
 TOLERANCE = {"float32": 1e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
-BOTH_WAYS = pytest.mark.parametrize("in_place", [True, False])
+WAYS = {"torch": 40, "numba": 40, "triton": 8}
+"""And how many seeds each takes."""
+TYPES = [
+    ("float32", "float32", "float32"),
+    ("bfloat16", "bfloat16", "bfloat16"),
+    ("bfloat16", "float32", "bfloat16"),
+    ("bfloat16", "float32", "float32"),
+    ("float16", "float16", "float16"),
+    ("float16", "float32", "float16"),
+]
+HALF_TYPE = {"numba": "bfloat16", "triton": "float16"}
+"""numba has no fp16, and Triton's interpreter no bf16."""
 
 
 def random_step(seed, **fixed):
@@ -33,35 +44,31 @@ def random_step(seed, **fixed):
     return Step(lengths, columns, seed=seed, **drawn | fixed)
 
 
-@BOTH_WAYS
 @pytest.mark.parametrize(
-    ("inputs", "state", "window"),
-    [
-        ("float32", "float32", "float32"),
-        ("bfloat16", "bfloat16", "bfloat16"),
-        ("bfloat16", "float32", "bfloat16"),
-        ("bfloat16", "float32", "float32"),
-        ("float16", "float16", "float16"),
-        ("float16", "float32", "float16"),
-    ],
+    ("way", "inputs", "state", "window"),
+    [(way, *each) for way in WAYS for each in TYPES if each[0] in ("float32", HALF_TYPE.get(way, each[0]))],
 )
-def test_random_steps_match_the_loop(inputs, state, window, in_place):
+def test_random_steps_match_the_loop(way, inputs, state, window):
     import torch
 
-    from tests.support.gdn import largest_differences
+    from tests.support.gdn import always_run, largest_differences
 
+    always_run(way)
     types = {"dtype": inputs, "state_dtype": state, "conv_dtype": window}
-    for seed in range(40):
+    for seed in range(WAYS[way]):
         step = random_step(seed, **{name: getattr(torch, kind) for name, kind in types.items()})
-        out, z, conv, recurrent = largest_differences(step, in_place)
+        out, z, conv, recurrent = largest_differences(step)
         assert out < TOLERANCE[inputs] and recurrent < TOLERANCE[state] and z == conv == 0, seed
 
 
-@BOTH_WAYS
-def test_nothing_else_is_written_and_a_poisoned_request_harms_no_other(in_place):
+@pytest.mark.parametrize("way", WAYS)
+def test_nothing_else_is_written_and_a_poisoned_request_harms_no_other(way):
     import torch
 
-    for seed in range(40):
+    from tests.support.gdn import always_run
+
+    always_run(way)
+    for seed in range(WAYS[way]):
         step = random_step(seed, other_tokens=3)
         rows = [(own[:length], length) for own, length in zip(step.slots.tolist(), step.lengths, strict=True)]
         own_slots = {
@@ -73,13 +80,22 @@ def test_nothing_else_is_written_and_a_poisoned_request_harms_no_other(in_place)
         step.qkvz[poisoned] = step.ba[poisoned] = torch.nan
         pages = {name: getattr(step.layer, name)._base for name in own_slots}
         before, out = {name: page.clone() for name, page in pages.items()}, step.out.clone()
-        step.run(in_place=in_place)
+        step.run()
         for name, page in pages.items():
             changed = (page != before[name]).any(1).nonzero().flatten().tolist()
             assert set(changed) <= set(own_slots[name]), (seed, name)
             assert page[:, -64:].equal(before[name][:, -64:])
         assert (step.out != out).flatten(1).any(1).nonzero().flatten().equal(step.positions)
         assert step.out.isnan().flatten(1).any(1).nonzero().flatten().equal(poisoned)
+
+
+@pytest.mark.parametrize("way", ["numba", "triton"])
+def test_heads_that_take_several_tiles_and_do_not_fill_the_last(way):
+    from tests.support.gdn import Step, always_run, largest_differences
+
+    always_run(way)
+    step = Step([2, 0, 3], 3, key_size=72, value_size=42, interleaved=True, bias=True)
+    assert max(largest_differences(step)) < TOLERANCE["float32"]
 
 
 def test_a_batch_beyond_the_scratch_is_done_in_parts():
@@ -97,7 +113,7 @@ def test_an_accelerator_never_waits_and_runs_as_much_for_any_batch(state, interl
     """The meta device holds no values, so anything that needed one on the host would raise."""
     import torch
 
-    from tests.support.gdn import OperationCounter, Step
+    from tests.support.gdn import OperationCounter, Step, launches_of
 
     counts = set()
     for batch in (2, 8, 32):
@@ -106,8 +122,9 @@ def test_an_accelerator_never_waits_and_runs_as_much_for_any_batch(state, interl
         step.run(plan := step.plan())
         with OperationCounter() as counter:
             step.run(plan)
-        counts.add(counter.operations)
-    assert len(counts) == 1 and counts.pop() <= 60
+        counts.add((launches_of(step), counter.operations))
+    ((with_kernels, in_torch),) = counts
+    assert with_kernels == 4 and in_torch <= 60
 
 
 @pytest.mark.parametrize(

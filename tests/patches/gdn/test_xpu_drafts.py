@@ -57,6 +57,29 @@ def test_random_scripts_match_transformers_over_the_accepted_tokens(interleaved,
 
 
 @WITH_A_FALLBACK
+@pytest.mark.parametrize(
+    ("way", "dtype", "interleaved"),
+    [
+        ("triton", "float32", False),
+        ("triton", "float16", True),
+        ("numba", "float32", True),
+        ("numba", "bfloat16", False),
+    ],
+)
+def test_the_compiled_kernels_match_transformers_too(way, dtype, interleaved):
+    import torch
+
+    from tests.support.gdn import always_run
+    from vllm_overlay_patches.gdn import in_torch
+    from vllm_overlay_patches.stand_ins.drafting import largest_error
+
+    always_run(way)
+    del in_torch.step
+    rig = xpu_rig(interleaved=interleaved, drafts=3, dtype=getattr(torch, dtype))
+    assert largest_error(rig, random_script(0, 3), in_transformers(rig)) < TOLERANCE[dtype]
+
+
+@WITH_A_FALLBACK
 @pytest.mark.parametrize("interleaved", [False, True])
 def test_one_rank_of_two(interleaved):
     from vllm_overlay_patches.stand_ins.drafting import largest_error
@@ -176,7 +199,7 @@ def test_the_stand_in_for_the_native_kernel_runs_no_code_of_the_patches():
     }
     assert not [home for home in homes if home.startswith("vllm_overlay_patches.gdn")]
     play(RAGGED_DRAFTS)
-    fallback = importlib.import_module("vllm_overlay_patches.gdn.fallback")
-    fallback._gates = lambda *given, right=fallback._gates: [each * 0.9 for each in right(*given)]
+    in_torch = importlib.import_module("vllm_overlay_patches.gdn.in_torch")
+    in_torch._gates = lambda *given, right=in_torch._gates: [each * 0.9 for each in right(*given)]
     with pytest.raises(Fault, match="outputs differ"):
         play(RAGGED_DRAFTS)
