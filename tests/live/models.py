@@ -97,18 +97,18 @@ def write_deep_hybrid(folder):
     write_hybrid(folder, layers=8)
 
 
-def write_drafter(folder, heads=3, words_of=None, window=None):
-    """A random one-layer Llama. For a token, each head takes half the bytes of the hybrid's KV cache."""
+def write_drafter(folder, heads=3, words_of=None, window=None, layers=1):
+    """A random Llama. For a token, each head takes half the bytes of the hybrid's KV cache."""
     import torch
     from transformers import LlamaConfig, LlamaForCausalLM
 
     words_of = words_of or smollm_folder()
     config = LlamaConfig(
-        **({"sliding_window": window, "layer_types": ["sliding_attention"]} if window else {}),
+        **({"sliding_window": window, "layer_types": ["sliding_attention"] * layers} if window else {}),
         vocab_size=json.loads((words_of / "config.json").read_text())["vocab_size"],
         hidden_size=32 * heads,
         intermediate_size=96,
-        num_hidden_layers=1,
+        num_hidden_layers=layers,
         num_attention_heads=heads,
         num_key_value_heads=heads,
         head_dim=32,
@@ -116,6 +116,10 @@ def write_drafter(folder, heads=3, words_of=None, window=None):
     torch.manual_seed(8)
     LlamaForCausalLM(config).bfloat16().save_pretrained(folder)
     _copy_tokenizer(words_of, folder)
+
+
+def write_deep_drafter(folder):
+    write_drafter(folder, heads=1, layers=5)
 
 
 def write_miniature(folder, layers=1, spread=0.02):

@@ -57,6 +57,17 @@ def test_a_hybrid_that_stock_refuses_is_served(hybrid_folder, with_a_drafter, tm
         assert_matches_transformers(server, hybrid_folder)
 
 
+@pytest.mark.releases("0.26.0")
+def test_a_draft_model_that_stock_splits_over_groups_is_served(servers, hybrid_folder, tmp_path):
+    servers.stop()
+    models.in_subprocess(models.write_deep_drafter, tmp_path)
+    drafts = {"method": "draft_model", "model": str(tmp_path), "num_speculative_tokens": 2}
+    with running(hybrid_folder, OPTIONS | {"speculative_config": drafts}, True, tmp_path) as server:
+        assert "the drafter's 5 layers are in 5 groups" in server.log()
+        assert_matches_transformers(server, hybrid_folder)
+        assert server.metric("spec_decode_num_draft_tokens_total")
+
+
 @pytest.mark.releases("0.35.0")
 def test_a_plan_for_capacity_is_served(hybrid_folder, with_a_drafter, tmp_path):
     switch = {"VLLM_OVERLAY_ENABLE": "kv-capacity"}

@@ -85,9 +85,11 @@ def test_a_bypassed_patch_is_not_called_applied(method, bypassed):
     with logged() as warnings:
         ScriptedEngine(), ScriptedEngine()
     bypassed = set(filter(is_needed, bypassed))
+    if "kv-prefix-state" in bypassed:
+        bypassed.add("kv-page-size")  # whose step on that method is needed on the same releases
     assert {each.name for each in patch_statuses() if each.broken} == bypassed
     off = [each for each in warnings if " is off: it requires kv-prefix-state" in each]
-    assert any("kv-page-size" in each for each in off) == ("kv-prefix-state" in bypassed)
+    assert any("empty-chunks" in each for each in off) == ("kv-prefix-state" in bypassed)
     assert [f"Plugins has its own {method}" in each for each in warnings if each not in off] == [True] * len(
         bypassed
     )

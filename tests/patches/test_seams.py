@@ -91,7 +91,12 @@ def test_the_protocols_name_what_this_release_has():
         for name in members(protocol)
         if not hasattr(real, name)
     ]
-    gone = ["GrammarManager.backend", "GrammarManager.should_fill_bitmask", "RunnerOutput.req_id_to_index"]
+    gone = [
+        "Scheduler.use_eagle",
+        "GrammarManager.backend",
+        "GrammarManager.should_fill_bitmask",
+        "RunnerOutput.req_id_to_index",
+    ]
     assert missing == (gone if RELEASE == "0.35.0" else [])
 
 

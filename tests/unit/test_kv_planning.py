@@ -8,7 +8,11 @@ import pytest
 from tests.support.geometries import random_geometry
 from vllm_overlay_patches.kv_cache.planning.checker import first_problem
 from vllm_overlay_patches.kv_cache.planning.geometry import Geometry, Group, Kernel, Kind, Padding, Plan
-from vllm_overlay_patches.kv_cache.planning.packing import roomiest_plans, uniform_plan
+from vllm_overlay_patches.kv_cache.planning.packing import (
+    roomiest_plans,
+    uniform_plan,
+    with_the_drafter_whole,
+)
 from vllm_overlay_patches.kv_cache.planning.sizes import uniform_sizes
 
 GEOMETRIES = 2000
@@ -71,6 +75,13 @@ def test_the_checker_passes_a_sound_plan():
         (with_draft(kernel=Kernel((128,))), SOUND, "no kernel block of d"),
         (with_draft(padding=Padding.NEVER), SOUND, "cannot be padded"),
         (with_draft(padding=Padding.UNSPLIT), SOUND, "cannot be split into 4"),
+        (with_draft(chunk=1000), SOUND, "does not divide attention's chunk of 1000"),
+        (
+            with_draft(chunk=1024),
+            dataclasses.replace(with_group(1, Group(32, {"d": 4096})), hash_block=32),
+            "finds no prefix",
+        ),
+        (dataclasses.replace(HYBRID, drafter=frozenset({"a1", "d"})), SOUND, "2 layers are in 2 groups"),
         (with_draft(alignment=3), SOUND, "in a multiple of 3"),
         (
             dataclasses.replace(HYBRID, mixed_pages=True),
@@ -96,3 +107,29 @@ def test_the_checker_lays_out_each_pipeline_stage_alone():
 def test_a_block_that_the_user_set_is_kept_if_it_can_be():
     assert uniform_sizes(HYBRID)[0].blocks[0] != 256
     assert min(uniform_sizes(dataclasses.replace(HYBRID, wanted_block=256))[0].blocks[:2]) == 256
+
+
+def test_generated_drafters_stay_whole_and_generated_chunks_are_respected():
+    planned = 0
+    for seed in range(GEOMETRIES // 4):
+        geometry = random_geometry(rng := random.Random(seed))
+        kinds, layers = geometry.kinds, rng.choice(geometry.attention).layers
+        if rng.random() < 0.3:
+            kinds = (dataclasses.replace(kinds[0], chunk=8192, policy=8192), *kinds[1:])
+        drafter = frozenset(rng.sample(layers, rng.randint(1, len(layers))))
+        geometry = dataclasses.replace(geometry, kinds=kinds, drafter=drafter)
+        for sizes in uniform_sizes(geometry)[:1]:
+            assert first_problem(geometry, with_the_drafter_whole(geometry, sizes)) is None, seed
+            planned += 1
+    assert planned > GEOMETRIES // 6
+
+
+@pytest.mark.parametrize(
+    ("prefix_caching", "layers", "block"), [(True, 1, 1024), (True, 40, 2048), (False, 1, 2048)]
+)
+def test_a_narrow_drafter_is_padded_if_the_hits_are_worth_the_tokens(prefix_caching, layers, block):
+    full = dataclasses.replace(FULL, layers=tuple("abcdefghij"), reach=1 << 15)
+    narrow = dataclasses.replace(DRAFT, layers=tuple(map(str, range(layers))), token_bytes=32, reach=1 << 15)
+    state = dataclasses.replace(STATE, layers=tuple("ABCDEFGHIJ"), state_bytes=1024 * 64)
+    best = uniform_sizes(Geometry((full, narrow, state), prefix_caching))[0]
+    assert best.blocks[1] == pytest.approx(block, rel=0.05)

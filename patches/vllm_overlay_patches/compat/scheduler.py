@@ -35,6 +35,7 @@ class Scheduler(Protocol):
     scheduler_config: SchedulerConfig
     kv_cache_config: Any
     max_num_scheduled_tokens: int
+    use_eagle: bool  # to 0.34
 
     def finish_requests(self, request_ids: list[str], finished_status: int) -> object: ...
 

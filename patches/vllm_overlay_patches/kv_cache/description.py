@@ -20,9 +20,16 @@ _SPECS = {
     "TQFullAttentionSpec",
     "MLAAttentionSpec",
     "SlidingWindowSpec",
+    "ChunkedLocalAttentionSpec",
     "MambaSpec",
 }
-_MANAGERS = {"FullAttentionManager", "SlidingWindowManager", "DFlashSlidingWindowManager", "MambaManager"}
+_MANAGERS = {
+    "FullAttentionManager",
+    "SlidingWindowManager",
+    "DFlashSlidingWindowManager",
+    "ChunkedLocalAttentionManager",
+    "MambaManager",
+}
 _LARGEST_KERNEL_BLOCK, _LARGEST_MLA_KERNEL_BLOCK = 64, 128
 _ENDLESS_BLOCK = 1 << 30
 
@@ -53,6 +60,7 @@ def describe(config: Config, entries: kv.Layers) -> Geometry | None:
     if cache.enable_prefix_caching:  # the recurrent block must divide every other
         state_step = math.lcm(*(kind.step for kind in kinds if kind.state_bytes))
         kinds = tuple(dataclasses.replace(kind, step=math.lcm(kind.step, state_step)) for kind in kinds)
+    drafter = notes.drafter_in(entries)
     return Geometry(
         kinds,
         prefix_caching=cache.enable_prefix_caching,
@@ -61,6 +69,9 @@ def describe(config: Config, entries: kv.Layers) -> Geometry | None:
         wanted_block=configured if set_by_user else None,
         stages=tuple(map(frozenset, stages.values())),
         mixed_pages=all(hasattr(entry, "spec") for entry in entries.values()),
+        drafter=drafter if any(drafter.issubset(kind.layers) for kind in kinds) else frozenset(),
+        # A sparse model's indexer names tokens by their places in attention's blocks.
+        keeps_blocks=bool(getattr(config.model_config.hf_text_config, "index_topk", None)),
     )
 
 
@@ -92,8 +103,6 @@ def _has_its_own_layout(config: Config) -> bool:
         # These ask for groups of some of their layers at a time.
         or getattr(config.model_config, "supports_kv_cache_grouping", False)
         or getattr(getattr(config, "attention_config", None), "hisparse_config", None)
-        # A sparse model's indexer and attention must keep the same block.
-        or getattr(config.model_config.hf_text_config, "index_topk", None)
     )
 
 
@@ -110,7 +119,15 @@ def _policy(entry: Any) -> Any:
     if hasattr(entry, "manager_config"):
         shared = ("dcp_sharded", "state_alignment", "tp_replicated")
         return entry.manager_config, *(getattr(spec, name, None) for name in shared)
-    return kv.is_recurrent(spec), type(spec).__name__ == "SlidingWindowSpec" and spec.sliding_window
+    window = type(spec).__name__ == "SlidingWindowSpec" and spec.sliding_window
+    return kv.is_recurrent(spec), window, _chunk(entry)
+
+
+def _chunk(entry: Any) -> int:
+    if hasattr(entry, "manager_cls"):
+        chunked = entry.manager_cls.__name__ == "ChunkedLocalAttentionManager"
+        return int(chunked and entry.manager_config.params.attention_chunk_size)
+    return int(type(entry).__name__ == "ChunkedLocalAttentionSpec" and entry.attention_chunk_size)
 
 
 def _kind(
@@ -133,6 +150,7 @@ def _kind(
         step=math.lcm(step, smallest_kernel_block),
         kernel=kernel,
         padding=_padding(config, spec),
+        chunk=_chunk(entry),
     )
 
 

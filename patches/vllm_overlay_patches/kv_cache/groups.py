@@ -19,7 +19,15 @@ def read_plan(config: Config, groups: list[Any]) -> Plan:
 
 
 def build_groups(entries: kv.Layers, plan: Plan) -> list[Any]:
-    """Only for releases whose groups hold a spec for each layer."""
+    if not kv.describes_unlike_pages():  # a group has one spec, so the plan's must have one kind each
+        specs = {
+            layer: resized(entries[layer], each.block, page)
+            for each in plan.groups
+            for layer, page in each.pages.items()
+        }
+        return list(
+            kv.planner().create_kv_cache_group_specs(specs, [list(each.pages) for each in plan.groups])
+        )
     make = importlib.import_module("vllm.v1.kv_cache_interface").KVCacheGroup.from_layers
     return [
         make({layer: _placed(entries[layer], each, layer) for layer in each.pages}) for each in plan.groups

@@ -11,6 +11,7 @@ from vllm_overlay_patches.kv_cache.planning.geometry import Kernel
 
 _FROM_WORKER = "_overlay_stage_and_kernel"
 _FROM_ENGINE = "_overlay_replanned"
+_OF_THE_DRAFTER = "_overlay_needs_the_drafters_table"
 _SILENT_WORKER = "_overlay_some_worker_is_silent"
 
 
@@ -23,6 +24,14 @@ def worker_note(spec: Spec) -> tuple[int, Kernel | None] | None:
         return None
     stage, kernel = vars(spec)[_FROM_WORKER]
     return stage, kernel and Kernel(*kernel)
+
+
+def note_drafter(spec: Spec) -> None:
+    vars(spec)[_OF_THE_DRAFTER] = True
+
+
+def drafter_in(entries: Layers) -> frozenset[str]:
+    return frozenset(layer for layer, entry in entries.items() if _OF_THE_DRAFTER in vars(spec_of(entry)))
 
 
 def note_silence(reports: list[Layers]) -> None:

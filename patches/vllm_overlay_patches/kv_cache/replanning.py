@@ -17,7 +17,7 @@ from vllm_overlay_patches.kv_cache.description import describe, resized
 from vllm_overlay_patches.kv_cache.groups import build_groups, read_plan
 from vllm_overlay_patches.kv_cache.planning.checker import first_problem
 from vllm_overlay_patches.kv_cache.planning.geometry import Geometry, Plan
-from vllm_overlay_patches.kv_cache.planning.packing import roomiest_plans
+from vllm_overlay_patches.kv_cache.planning.packing import roomiest_plans, with_the_drafter_whole
 from vllm_overlay_patches.kv_cache.planning.sizes import uniform_sizes
 from vllm_overlay_patches.seams.kv_plan import PLAN
 
@@ -72,7 +72,8 @@ class _Planning:
 
     def _reviewed(self, groups: list[Any]) -> list[Any]:
         pages = {spec.page_size_bytes for group in groups for spec in kv.specs_in(group).values()}
-        if len(groups) < 2 or len(pages) > 1 or not (geometry := describe(self.config, self.entries)):
+        geometry = describe(self.config, self.entries) if len(groups) > 1 and len(pages) == 1 else None
+        if geometry is None or geometry.keeps_blocks:
             return groups
         problem = first_problem(geometry, read_plan(self.config, groups))
         if problem is None:
@@ -102,8 +103,14 @@ class _Planning:
             blocks = {layer: block for kind, block in block_of.items() for layer in kind.layers}
             entries = {name: resized(entry, blocks[name], sizes.page) for name, entry in self.entries.items()}
             yield geometry, self.stock_groups(entries=entries)
+            if geometry.drafter:
+                yield geometry, build_groups(self.entries, with_the_drafter_whole(geometry, sizes))
         if not geometry.recurrent:  # one group can mix pages, if its windows keep all their tokens
-            entries = dict(self.entries)
+            block = geometry.kinds[0].block  # the model's own, and not a drafter's
+            entries = {
+                name: entry if kv.spec_of(entry).block_size == block else resized(entry, block)
+                for name, entry in self.entries.items()
+            }
             kv.planner().unify_hybrid_kv_cache_specs(entries)
             if as_full_attention := describe(self.config, entries):
                 yield as_full_attention, self.stock_groups(entries=entries)
@@ -111,7 +118,7 @@ class _Planning:
     def _roomier(self, geometry: Geometry, groups: list[Any]) -> list[Any] | None:
         """A plan that holds more, if `kv-capacity` is on. If it is off, says when it would be worth it."""
         single_stage = self.config.parallel_config.pipeline_parallel_size == 1
-        plain = single_stage and self.config.kv_transfer_config is None
+        plain = single_stage and self.config.kv_transfer_config is None and not geometry.keeps_blocks
         if not (geometry.mixed_pages and plain) or notes.a_worker_is_silent(self.entries):
             return None
         now = reports.tokens_per_gib(self.config, geometry, read_plan(self.config, groups))
@@ -138,7 +145,7 @@ class _Planning:
 
     def _adopted(self, geometry: Geometry, groups: list[Any], why: str) -> list[Any]:
         notes.mark_replanned(groups)
-        self._log(reports.new_plan(geometry, read_plan(self.config, groups), why))
+        self._log(reports.new_plan(self.config, geometry, read_plan(self.config, groups), why))
         return groups
 
     def _log(self, message: str) -> None:

@@ -14,7 +14,7 @@ def tokens_per_gib(config: Config, geometry: Geometry, plan: Plan) -> int:
     return int((config.model_config.max_model_len << 30) // plan.bytes_per_request(geometry))
 
 
-def new_plan(geometry: Geometry, plan: Plan, why: str) -> str:
+def new_plan(config: Config, geometry: Geometry, plan: Plan, why: str) -> str:
     blocks: dict[bool, set[int]] = {False: set(), True: set()}
     for group in plan.groups:
         blocks[bool(geometry.kind_of[next(iter(group.pages))].token_bytes)].add(group.block)
@@ -22,8 +22,11 @@ def new_plan(geometry: Geometry, plan: Plan, why: str) -> str:
     for label, sizes in (("attention", blocks[True]), ("recurrent", blocks[False])):
         if sizes:
             line += f", {label} blocks of {' and '.join(map(str, sorted(sizes)))} tokens"
-    if geometry.prefix_caching and (common := math.lcm(*blocks[True])) > max(blocks[True], default=1):
-        line += f"; blocks line up for prefix-cache hits every {common} tokens"
+    padding = 1 - plan.filled_per_request(geometry) / plan.bytes_per_request(geometry)
+    tokens = tokens_per_gib(config, geometry, plan)
+    line += f". It holds {tokens:,} tokens per GiB, and {padding:.0%} of it is padding"
+    if geometry.prefix_caching:
+        line += f"; prefix-cache hits end on multiples of {math.lcm(*blocks[True], *blocks[False])} tokens"
     if geometry.wanted_block not in (None, min(blocks[True], default=None)):
         line += f". That replaces the block of {geometry.wanted_block} tokens that --block-size led to"
     return line

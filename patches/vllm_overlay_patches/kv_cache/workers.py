@@ -6,16 +6,35 @@ from typing import Any
 
 from vllm_overlay import Target
 from vllm_overlay_patches.compat import kv
+from vllm_overlay_patches.compat.code import names_used_by
 from vllm_overlay_patches.compat.config import CacheConfig, Config
 from vllm_overlay_patches.kv_cache import notes
 from vllm_overlay_patches.kv_cache.planning.geometry import Kernel
 from vllm_overlay_patches.seams import kv_plan
+
+_REPORT = "GPUModelRunner.get_kv_cache_spec"
+_ONE_TABLE = "validate_same_kv_cache_group"
 
 
 def take_part(target: Target) -> None:
     # The wrapper stands in front of every platform's worker.
     kv_plan.ASK_WORKER.after(target, "note kernels", _noting_reports)
     kv_plan.ADOPT.before(target, "take blocks", _take_blocks)
+
+
+def name_the_drafter(target: Target) -> None:
+    # On the runner, since it also plans a cache to profile with, from specs that it does not report.
+    target.find(_REPORT)
+    target.after(_REPORT, _note_a_drafter_with_one_table, watch=False)
+
+
+def _note_a_drafter_with_one_table(entries: kv.Layers, runner: Any, /) -> None:
+    drafter = getattr(runner, "drafter", None)
+    # Some drafters replace one of these methods, and then take any number of groups.
+    checks = _ONE_TABLE in names_used_by(getattr(drafter, "initialize_attn_backend", None))
+    if checks and getattr(drafter, _ONE_TABLE).__qualname__.startswith("SpecDecodeBaseProposer."):
+        for layer in entries.keys() & getattr(drafter, "_draft_attn_layer_names", ()):
+            notes.note_drafter(kv.spec_of(entries[layer]))
 
 
 def listen_for_silence(target: Target) -> None:

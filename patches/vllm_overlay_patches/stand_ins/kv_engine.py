@@ -30,6 +30,7 @@ from vllm.v1.worker.gpu import attn_utils
 from vllm.v1.worker.worker_base import WorkerBase, WorkerWrapperBase
 
 from vllm_overlay_patches.compat.kv import block_size_resolver
+from vllm_overlay_patches.compat.runners import V1_MODULE
 from vllm_overlay_patches.stand_ins import kv_layers, kv_models
 from vllm_overlay_patches.stand_ins.engine import call_with_known
 from vllm_overlay_patches.stand_ins.worker import Inert
@@ -55,6 +56,8 @@ class Extra(NamedTuple):
     kv_heads: int
     head_size: int = 128
     window: int | None = None
+    on_v1: bool = False
+    """They are a draft model's, and the V1 runner reports the layers."""
 
 
 class Engine:
@@ -160,9 +163,13 @@ class _Worker(WorkerBase):
             kv_layers.load(self.vllm_config, layers, extra)
             if hasattr(type(current_platform), "update_block_size_for_backend"):
                 current_platform.update_block_size_for_backend(self.vllm_config)
+        drafted = sum(each.layers for each in extra if each.on_v1)
+        self.runner = _v1_runner(self.vllm_config, drafted) if drafted else None
 
     def get_kv_cache_spec(self) -> Any:
-        return attn_utils.get_kv_cache_spec(self.vllm_config)
+        return (
+            self.runner.get_kv_cache_spec() if self.runner else attn_utils.get_kv_cache_spec(self.vllm_config)
+        )
 
     def get_kv_cache_layer_configs(self) -> Any:
         return attn_utils.get_kv_cache_layer_configs(self.vllm_config)
@@ -172,8 +179,19 @@ class _Worker(WorkerBase):
 
     def initialize_from_config(self, cache: Any) -> None:
         self.cache = cache
+        if self.runner:
+            self.runner.drafter.validate_same_kv_cache_group(cache)
 
     def compile_or_warm_up_model(self) -> None: ...
+
+
+def _v1_runner(config: Any, drafted: int) -> Any:
+    """With no buffers, and a draft model that owns the last layers."""
+    runner = object.__new__(importlib.import_module(V1_MODULE).GPUModelRunner)
+    drafter = object.__new__(importlib.import_module("vllm.v1.spec_decode.draft_model").DraftModelProposer)
+    drafter._draft_attn_layer_names = set(list(config.compilation_config.static_forward_context)[-drafted:])
+    vars(runner).update(vllm_config=config, drafter=drafter, shared_kv_cache_layers={})
+    return runner
 
 
 class _Executor(UniProcExecutor):

@@ -36,6 +36,11 @@ class _Recurrent(MambaBase):
 def load(config: Any, layers: range, extra: Sequence[Any]) -> None:
     """Layers enter themselves in the configuration."""
     model = config.model_config.hf_text_config
+    if hasattr(model, "index_topk"):  # the indexer asks for a library of device kernels
+        vars(importlib.import_module("vllm.model_executor.layers.sparse_attn_indexer"))["has_deep_gemm"] = (
+            lambda: True
+        )
+        importlib.import_module("vllm.v1.worker.workspace").init_workspace_manager(torch.device("meta"))
     if config.model_config.use_mla:  # its layer cannot be made apart from the projections
         config.device_config.device = torch.device("meta")
         initialize_model(config)
@@ -44,11 +49,25 @@ def load(config: Any, layers: range, extra: Sequence[Any]) -> None:
     for index in layers:
         if types[index] == "linear_attention":
             _Recurrent(config, f"model.layers.{index}.linear_attn")
+        elif types[index] == "chunked_attention":
+            _chunked(config, index, model)
         else:
             _attention(config, index, model.num_key_value_heads, model.head_dim, None)
     further = (each for each in extra for _ in range(each.layers))
     for index, each in enumerate(further, model.num_hidden_layers):
         _attention(config, index, each.kv_heads, each.head_size, each.window)
+
+
+def _chunked(config: Any, index: int, model: Any) -> None:
+    importlib.import_module(f"{attention.__name__}.chunked_local_attention").ChunkedLocalAttention(
+        model.num_attention_heads,
+        model.head_dim,
+        model.head_dim**-0.5,
+        model.attention_chunk_size,
+        model.num_key_value_heads,
+        cache_config=config.cache_config,
+        prefix=f"model.layers.{index}.self_attn.attn",
+    )
 
 
 def _attention(config: Any, index: int, kv_heads: int, head_size: int, window: int | None) -> None:

@@ -72,3 +72,36 @@ def llama(layers: int, kv_heads: int, head_size: int) -> Config:
         "num_key_value_heads": kv_heads,
         "head_dim": head_size,
     }
+
+
+def llama4(layers: int) -> Config:
+    """Three layers in four see only their own chunk of the text."""
+    return llama(layers, 8, 128) | {
+        "architectures": ["Llama4ForCausalLM"],
+        "model_type": "llama4_text",
+        "attention_chunk_size": 8192,
+        "layer_types": [
+            "chunked_attention" if (layer + 1) % 4 else "full_attention" for layer in range(layers)
+        ],
+    }
+
+
+def deepseek_sparse(layers: int) -> Config:
+    """DeepSeek-V3.2: latent attention over the tokens that an indexer picks from a cache of its own."""
+    return {
+        **_COMMON,
+        "architectures": ["DeepseekV32ForCausalLM"],
+        "model_type": "deepseek_v3",
+        "num_hidden_layers": layers,
+        "first_k_dense_replace": layers,
+        "num_attention_heads": 128,
+        "num_key_value_heads": 128,
+        "q_lora_rank": 1536,
+        "kv_lora_rank": 512,
+        "qk_nope_head_dim": 128,
+        "qk_rope_head_dim": 64,
+        "v_head_dim": 128,
+        "index_topk": 2048,
+        "index_n_heads": 64,
+        "index_head_dim": 128,
+    }

@@ -54,14 +54,29 @@ class Traffic:
                 self.serve(prompts)
         return self
 
-    def serve(self, prompts: list[list[int]]) -> None:
+    def chat(self, chats: int, turns: int, system: int, seed: int = 0) -> float:
+        """The share of prompt tokens that hit. Chats share a system prompt, and take turns four at a time."""
+        rng = random.Random(seed)
+        histories, sent, earlier = [[1] * system for _ in range(chats)], 0, len(self.hits)
+        for _ in range(turns):
+            for first in range(0, chats, 4):
+                talking, reply = histories[first : first + 4], rng.randrange(50, 400)
+                for history in talking:
+                    history += rng.choices(range(2, 4000), k=rng.randrange(20, 400))
+                    sent += len(history)
+                self.serve([list(history) for history in talking], reply)
+                for history in talking:
+                    history += [0] * reply
+        return sum(resumed_at for resumed_at, _ in self.hits[earlier:]) / sent
+
+    def serve(self, prompts: list[list[int]], reply: int = 1) -> None:
         for prompt in prompts:
             self._requests += 1
             request = call_with_known(
                 Request,
                 request_id=str(self._requests),
                 prompt_token_ids=prompt,
-                sampling_params=SamplingParams(max_tokens=1),
+                sampling_params=SamplingParams(max_tokens=reply),
                 pooling_params=None,
                 eos_token_id=None,
                 block_hasher=self._hasher,
@@ -90,7 +105,7 @@ class Traffic:
             end = request.num_computed_tokens
             table = self._scheduler.kv_cache_manager.get_blocks(name).blocks[self._group]
             self._saved_after[table[(end - 1) // self._blocks[self._group]].block_id] = end
-            sampled.append([0] if end >= request.num_prompt_tokens else [])
+            sampled.append([0] if end >= request.num_tokens else [])
         names = list(plan.num_scheduled_tokens)
         output = runner_output(names, sampled)
         self._scheduler.update_from_output(plan, output)

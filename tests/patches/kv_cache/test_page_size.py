@@ -1,6 +1,8 @@
 """Plans through vLLM's real planner, tensor views and cache manager, over a pretend CUDA device."""
 
+import math
 import os
+import re
 
 import pytest
 
@@ -112,3 +114,70 @@ def test_without_the_patch_that_keeps_it_right_a_model_is_refused_as_on_stock(co
         start("default", **arguments)
     assert "vllm-overlay" not in str(refusal.value)
     assert any(f"kv-page-size is off: it requires {companion}" in line for line in warnings)
+
+
+@pytest.mark.releases("0.19.0", "0.26.0")
+@pytest.mark.parametrize("drafter", [(28, 8, 128), (12, 2, 256)], ids=["deep", "like the model's own layers"])
+def test_a_draft_model_gets_one_block_table(drafter):
+    arguments = {"model": qwen(12, 2, 32), "extra": [(*drafter, None, True)]}
+    with pytest.raises((AssertionError, NotImplementedError), match=r"same kv cache group|not divisible"):
+        start("stock", **arguments)
+    engine = start("default", **arguments)
+    drafted = engine.workers[0].runner.drafter._draft_attn_layer_names
+    assert any(drafted <= set(group.layer_names) for group in engine.cache.kv_cache_groups)
+    assert_usable(engine)
+
+
+@pytest.mark.releases("0.26.0")
+def test_a_drafter_that_takes_several_groups_keeps_the_plan_of_vllm():
+    from vllm.v1.spec_decode.draft_model import DraftModelProposer
+
+    DraftModelProposer.validate_same_kv_cache_group = lambda *_: None
+    arguments = {"model": qwen(16, 2, 32), "extra": [(7, 2, 128, None, True)]}
+    assert outline(start("default", **arguments)) == outline(start("stock", **arguments))
+
+
+@pytest.mark.parametrize(
+    ("drafter", "cached"), [([], True), ([(1, 4)], False)], ids=["alone", "no prefix cache"]
+)
+def test_chunked_attention_keeps_a_plan_that_works(drafter, cached):
+    arguments = {"model": stand_in("kv_models").llama4(4), "extra": drafter, "enable_prefix_caching": cached}
+    assert outline(start("default", **arguments)) == outline(start("stock", **arguments))
+
+
+@pytest.mark.releases("0.26.0")
+def test_sparse_attention_keeps_its_block():
+    stand_in("cuda").set_capability(9, 0)
+    model = stand_in("kv_models").deepseek_sparse(1)
+    alone = start("default", model)
+    assert outline(alone) == outline(start("stock", model))
+    assert start("default", model, [(1, 8, 128, 2048)]).block_sizes() == alone.block_sizes()
+
+
+@pytest.mark.releases("0.19.0")
+def test_the_log_says_what_a_plan_costs():
+    with logged("vllm.overlay") as lines:
+        engine = start("default", qwen(8, 2, 32), [(7, 8, 128, None, True)])
+    (line,) = lines_of_ours(lines)
+    tokens, padding = re.search(r"holds ([\d,]+) tokens per GiB, and (\d+)% of it is padding", line).groups()
+    assert 40 * int(tokens.replace(",", "")) == pytest.approx(engine.tokens(), rel=0.02)
+    # Two attention layers are in a group as wide as the drafter's seven, whose tokens are twice as large.
+    assert int(padding) == pytest.approx(100 * 5 / (7 + 2 * 7), abs=2)
+    assert "hits end on multiples of 1056 tokens" in line
+
+
+@REFUSE_A_WIDER_DRAFTER
+@pytest.mark.parametrize("kv_heads", [8, 3])
+@pytest.mark.parametrize("eagle", [False, True])
+def test_a_repaired_plan_hits_as_far_as_its_blocks_allow(eagle, kv_heads):
+    engine = start(
+        "default", qwen(8, 2, 32) | {"num_nextn_predict_layers": int(eagle)}, [(1, kv_heads)], drafts=3
+    )
+    blocks = [group.kv_cache_spec.block_size for group in engine.cache.kv_cache_groups]
+    traffic, apart = stand_in("kv_traffic").Traffic(engine), math.lcm(*blocks)
+    for text, length in enumerate(range(2 * apart + 100, 3 * apart, apart // 5), 1):
+        traffic.serve([[text] * length])
+        traffic.serve([[text] * length + [99] * 50])
+        reach = (length - eagle * max(blocks)) // apart * apart
+        assert len(traffic.hits) == text and reach <= traffic.hits[-1][0] <= length - eagle * min(blocks)
+    assert not traffic.wrong_hits and not traffic.overlong_hits

@@ -10,6 +10,8 @@ PATCH = declare(
         "block_size must be divisible by hash_block_size",
         "Padded KV pages do not support kernel block splitting",
         "does not store blocks as dense, unpadded pages",
+        "different block sizes are not compatible with chunked local attention",
+        "All drafting layers should belong to the same kv cache group",
         "are out of bounds for storage of size",
     ),
     issues=[38979, 43626, 46480, 42927, 51752, 55622],
@@ -21,6 +23,21 @@ PATCH = declare(
         Hook("vllm.v1.core.kv_cache_planning", "..replanning:wrap_planner", optional=True, found_in="0.33-"),
         Hook("vllm.v1.worker.worker_base", "..workers:take_part"),
         Hook("vllm.v1.executor.abstract", "..workers:listen_for_silence"),
+        Hook(
+            "vllm.v1.worker.gpu_model_runner", "..workers:name_the_drafter", optional=True, found_in="-0.33"
+        ),
+        Hook(
+            "vllm.v1.core.sched.scheduler",
+            ".hits:save_states_where_hits_end",
+            optional=True,
+            found_in="0.18-0.34",
+        ),
+        Hook(
+            "vllm.v1.core.kv_cache_coordinator",
+            ".hits:give_up_one_block",
+            optional=True,
+            found_in="0.18-0.19",
+        ),
         Hook("vllm.v1.worker.gpu.attn_utils", ".fix:divide_padding", optional=True, found_in="0.24-0.28"),
     ],
     rig="prepare_kv_planning",

@@ -21,7 +21,7 @@ class _Span(NamedTuple):
 
 def first_problem(geometry: Geometry, plan: Plan) -> str | None:
     """None if the plan is sound."""
-    for check in (_membership, _blocks, _pages, _memory):
+    for check in (_membership, _blocks, _chunks, _pages, _memory):
         if problem := next(check(geometry, plan), None):
             return problem
     return None
@@ -35,6 +35,8 @@ def _membership(geometry: Geometry, plan: Plan) -> Iterator[str]:
     for group in plan.groups:
         if len({geometry.kind_of[layer].policy for layer in group.pages}) != 1:
             yield f"{', '.join(group.pages)} cannot share a block table"
+    if (tables := sum(not geometry.drafter.isdisjoint(group.pages) for group in plan.groups)) > 1:
+        yield f"the drafter's {len(geometry.drafter)} layers are in {tables} groups, and must be in one"
     pages = {page for group in plan.groups for page in group.pages.values()}
     if len(pages) > 1 and len(plan.groups) > 1 and not geometry.mixed_pages:
         yield f"groups need one page size, and have {sorted(pages)}"
@@ -54,6 +56,16 @@ def _blocks(geometry: Geometry, plan: Plan) -> Iterator[str]:
             yield f"prefixes are hashed by {hashed} tokens, which does not divide a block of {group.block}"
     if state_blocks and geometry.longest_state_block and smallest > geometry.longest_state_block:
         yield f"a step of {geometry.longest_state_block} tokens cannot fill a block of {smallest}"
+
+
+def _chunks(geometry: Geometry, plan: Plan) -> Iterator[str]:
+    blocks = sorted({group.block for group in plan.groups})
+    for group in plan.groups:
+        chunk = geometry.kind_of[next(iter(group.pages))].chunk
+        if chunk % (_kernel_block(geometry, group) or group.block):
+            yield f"a block of {group.block} tokens does not divide attention's chunk of {chunk}"
+        if chunk and geometry.prefix_caching and any(group.block % block for block in blocks):
+            yield f"chunked attention finds no prefix unless its block is a multiple of {blocks} tokens"
 
 
 def _pages(geometry: Geometry, plan: Plan) -> Iterator[str]:

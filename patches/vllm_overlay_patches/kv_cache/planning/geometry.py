@@ -48,6 +48,8 @@ class Kind:
     kernel: Kernel | None = None
     """None if it is not known."""
     padding: Padding = Padding.NEVER
+    chunk: int = 0
+    """For attention that sees only its own chunk of the text. A block must divide it."""
 
     def blocks_per_request(self, block: int) -> int:
         return -(-self.reach // block) + self.spare
@@ -65,6 +67,10 @@ class Geometry:
     """The layers of each pipeline stage."""
     mixed_pages: bool = False
     """Layers of one group may have different pages."""
+    drafter: frozenset[str] = frozenset()
+    """Layers of one kind that the runner gives a single block table."""
+    keeps_blocks: bool = False
+    """The model's kernels rely on the configured blocks."""
 
     @cached_property
     def attention(self) -> tuple[Kind, ...]:
@@ -97,3 +103,11 @@ class Plan:
             geometry.kind_of[next(iter(group.pages))].blocks_per_request(group.block) for group in self.groups
         )
         return blocks * max(sum(group.pages.values()) for group in self.groups)
+
+    def filled_per_request(self, geometry: Geometry) -> int:
+        """The part of that which is no padding."""
+        placed = ((geometry.kind_of[layer], group.block) for group in self.groups for layer in group.pages)
+        return sum(
+            kind.blocks_per_request(block) * (kind.state_bytes or block * kind.token_bytes)
+            for kind, block in placed
+        )

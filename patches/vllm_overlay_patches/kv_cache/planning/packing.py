@@ -44,6 +44,26 @@ def uniform_plan(geometry: Geometry, sizes: Sizes, width: int) -> Plan:
     return _plan([group for bucket in buckets for group in _spread(bucket, [sizes.page] * width)])
 
 
+def with_the_drafter_whole(geometry: Geometry, sizes: Sizes) -> Plan:
+    """Groups of one kind each, wide enough for the drafter. Other layers of its kind fill its group up."""
+    buckets = [
+        _Bucket(kind.layers, block, kind.blocks_per_request(block), not kind.token_bytes)
+        for kind, block in zip(geometry.kinds, sizes.blocks, strict=True)
+    ]
+    least = len(geometry.drafter)
+    widths = sorted(max(width, least) for width in _widths(buckets))
+    width = min(widths, key=lambda width: width * _count(buckets, [width] * len(buckets))[1])
+    slots, groups = [sizes.page] * width, []
+    for bucket in buckets:
+        if geometry.drafter.isdisjoint(bucket.layers):
+            groups += _spread(bucket, slots)
+        else:
+            layers = tuple(sorted(bucket.layers, key=geometry.drafter.__contains__))
+            for part in (layers[:-width], layers[-width:]):
+                groups += _spread(bucket._replace(layers=part), slots)
+    return _plan(groups)
+
+
 def _uniform(geometry: Geometry) -> Iterator[_Candidate]:
     for sizes in uniform_sizes(geometry):
         buckets = _buckets(geometry, sizes.blocks)

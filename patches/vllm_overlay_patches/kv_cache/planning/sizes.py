@@ -10,8 +10,7 @@ from vllm_overlay_patches.kv_cache.planning.geometry import Geometry, Kind, Padd
 STEPS_TRIED = 16
 # Kernels read a page with 128-bit loads.
 _KERNEL_PAGE_ALIGNMENT = 16
-# Prefix hits land on a multiple of every block, so blocks that do not divide each other get few hits.
-_PRICE_OF_RARE_HITS = 1.25
+_USUAL_PROMPT = 4096
 # Among plans this close for the longest request, the smallest page serves short requests best.
 _AS_GOOD = 1.02
 
@@ -24,6 +23,8 @@ class Sizes(NamedTuple):
 
 def uniform_sizes(geometry: Geometry) -> list[Sizes]:
     """Ways to give every layer the same page, best first."""
+    if geometry.keeps_blocks:
+        return []
     found: list[Sizes] = []
     for page in sorted(set(_pages(geometry))):
         if not found or page <= STEPS_TRIED * found[0].page or page in _wanted_pages(geometry):
@@ -43,8 +44,8 @@ def _merit(geometry: Geometry, sizes: Sizes) -> tuple[bool, float]:
 
 
 def price_of_hits(geometry: Geometry, blocks: Sequence[int]) -> float:
-    rare = geometry.prefix_caching and blocks and math.lcm(*blocks) > max(blocks)
-    return _PRICE_OF_RARE_HITS if rare else 1.0
+    """A hit ends on a multiple of every block, so a turn of a chat repeats up to that many tokens."""
+    return 1 + geometry.prefix_caching * math.lcm(*blocks) / _USUAL_PROMPT
 
 
 def smallest_page(kinds: Sequence[Kind]) -> int:
@@ -59,20 +60,38 @@ def multiples_from(least: int, unit: int) -> range:
 def blocks_for(
     geometry: Geometry, page: int, given: dict[Kind, int] | None = None
 ) -> Iterator[tuple[int, ...]]:
-    """The longest blocks that fit, then the longest that divide each other. Kinds in `given` keep theirs."""
-    exact = dict(given or {})
-    for kind in geometry.attention:
-        if kind not in exact and page % (kind.step * kind.token_bytes) == 0:
-            exact[kind] = page // kind.token_bytes
+    """The longest blocks that fit, the longest that divide each other, and those padded down to the shortest.
+
+    Kinds in `given` keep theirs.
+    """
+    given = given or {}
+    filling = (kind for kind in geometry.attention if page % (kind.step * kind.token_bytes) == 0)
+    exact = given | {kind: page // kind.token_bytes for kind in filling if kind not in given}
     if any(page < kind.state_bytes for kind in geometry.recurrent):
         return
-    for dividing in (False, True):
-        chosen = dict(exact)
+    shortest = min(exact.values(), default=page)
+    for dividing, longest in ((False, page), (True, page), (True, shortest)):
+        chosen = {
+            kind: block
+            for kind, block in exact.items()
+            if block <= longest or kind in given or not _may_pad(kind)
+        }
         for kind in geometry.attention:
             if kind not in chosen and all(chosen.values()):
-                chosen[kind] = _padded_block(kind, page, list(chosen.values()) if dividing else [])
-        if all(chosen.values()) and (blocks := _with_state_blocks(geometry, chosen)):
+                chosen[kind] = _padded_block(kind, page, longest, list(chosen.values()) if dividing else [])
+        usable = all(chosen.values()) and _suit_chunks(geometry, chosen)
+        if usable and (blocks := _with_state_blocks(geometry, chosen)):
             yield blocks
+
+
+def _suit_chunks(geometry: Geometry, blocks: dict[Kind, int]) -> bool:
+    """Chunked attention finds no prefix unless hits may end on each of its blocks."""
+    between_hits = math.lcm(*blocks.values())
+    return all(
+        kind.chunk % block == 0 and (block == between_hits or not geometry.prefix_caching)
+        for kind, block in blocks.items()
+        if kind.chunk
+    )
 
 
 def _pages(geometry: Geometry) -> Iterator[int]:
@@ -93,11 +112,11 @@ def _may_pad(kind: Kind) -> bool:
     return kind.padding is not Padding.NEVER and kind.kernel is not None
 
 
-def _padded_block(kind: Kind, page: int, others: Sequence[int]) -> int:
+def _padded_block(kind: Kind, page: int, longest: int, others: Sequence[int]) -> int:
     """The longest that fits, and divides or is divided by each of the others. 0 if there is none."""
     if not _may_pad(kind):
         return 0
-    for block in _blocks_up_to(page // kind.token_bytes, kind.step, others):
+    for block in _blocks_up_to(min(longest, page // kind.token_bytes), kind.step, others):
         if all(block % other == 0 or other % block == 0 for other in others):
             pieces = _pieces(kind, block)
             allowed = pieces == 1 or (pieces and kind.padding is Padding.ALWAYS)

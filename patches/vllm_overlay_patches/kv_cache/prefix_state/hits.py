@@ -8,6 +8,7 @@ import importlib
 from typing import Any
 
 from vllm_overlay import NotNeeded, Target
+from vllm_overlay_patches.seams.prefix_cache import LOOKUP
 
 
 def shorten_every_group(target: Target) -> None:
@@ -21,4 +22,4 @@ def shorten_every_group(target: Target) -> None:
             if isinstance(manager.kv_cache_spec, full_attention):
                 del blocks[-(-hit[1] // manager.block_size) :]
 
-    target.after("HybridKVCacheCoordinator.find_longest_cache_hit", shorten)
+    LOOKUP.after(target, "shorten", shorten)

@@ -1,0 +1,81 @@
+"""Keeps the prefix cache useful on a plan of ours whose groups have unlike blocks.
+
+A hit ends on a multiple of every block, and needs a recurrent state that was saved just there.
+"""
+
+import copy
+import importlib
+import math
+from typing import Any
+
+from vllm_overlay import NotNeeded, Proceed, Target, attached
+from vllm_overlay_patches.compat import kv
+from vllm_overlay_patches.compat.code import names_used_by, source_of
+from vllm_overlay_patches.compat.scheduler import Request, Scheduler
+from vllm_overlay_patches.kv_cache import notes
+from vllm_overlay_patches.seams.prefix_cache import LOOKUP
+from vllm_overlay_patches.seams.scheduler import SPLIT
+
+
+class _Landings:
+    def __init__(self, scheduler: Scheduler) -> None:
+        groups = scheduler.kv_cache_config.kv_cache_groups
+        blocks = [spec.block_size for spec in kv.all_specs_in(*groups)]
+        self.apart = math.lcm(*blocks)
+        self.are_missed = notes.is_replanned(groups) and self.apart > min(blocks)
+
+
+def save_states_where_hits_end(target: Target) -> None:
+    target.find(*SPLIT.paths)
+    managers = importlib.import_module("vllm.v1.core.single_type_kv_cache_manager")
+    if "_mid_block_states" in names_used_by(managers.MambaManager.__init__):
+        raise NotNeeded("states are saved where hits end")
+    SPLIT.around(target, "where hits end", _stop_where_hits_end)
+
+
+def _stop_where_hits_end(
+    split: Proceed[int],
+    scheduler: Scheduler,
+    request: Request,
+    num_new_local_computed_tokens: int,
+    num_external_computed_tokens: int,
+) -> int:
+    """vLLM saves the prompt's last recurrent block, which attention's longer blocks may not end with."""
+    count = split()
+    start = request.num_computed_tokens + num_new_local_computed_tokens + num_external_computed_tokens
+    if start >= request.num_tokens - 1 or not hasattr(scheduler, "kv_cache_config"):
+        return count
+    landings = attached(scheduler, _Landings, scheduler)
+    if not landings.are_missed:
+        return count
+    last = request.num_tokens // landings.apart * landings.apart
+    # For a drafter a hit gives up its end, so the landing before may be the last within reach.
+    stops = (last - landings.apart, last) if scheduler.use_eagle else (last,)
+    return min([count, *(stop - start for stop in stops if stop > start)])
+
+
+def give_up_one_block(target: Target) -> None:
+    used = set(names_used_by(target.find(*LOOKUP.paths)))
+    asks_each_group = used >= {"use_eagle", "attention_groups", "lcm_block_size"}
+    if not asks_each_group or "eagle_verified" in source_of(target.module.__name__):
+        raise NotNeeded("a hit gives up one block for the drafter, however many groups there are")
+    full_attention = importlib.import_module("vllm.v1.kv_cache_interface").FullAttentionSpec
+
+    def look_up(proceed: Proceed[Any], coordinator: Any, /, max_cache_hit_length: int) -> Any:
+        """A drafter's key depends on the next token, so the match must run past the hit.
+
+        vLLM ensures that by shortening the hit once for each kind of attention. Once is enough.
+        """
+        if not (coordinator.use_eagle and notes.is_replanned(coordinator.kv_cache_config.kv_cache_groups)):
+            return proceed()
+        whole = [group for group in coordinator.attention_groups if isinstance(group[0], full_attention)]
+        if not whole:
+            return proceed()
+        finest = min(whole, key=lambda group: group[0].block_size)
+        plain, alone = copy.copy(coordinator), copy.copy(coordinator)
+        plain.use_eagle = alone.use_eagle = False
+        alone.attention_groups, alone.lcm_block_size = [finest], finest[0].block_size
+        matched = proceed(coordinator=alone)[1]
+        return proceed(coordinator=plain, max_cache_hit_length=max(matched - 1, 0))
+
+    LOOKUP.around(target, "drafter's block", look_up)
