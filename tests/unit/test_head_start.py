@@ -162,12 +162,13 @@ def test_it_ends_when_the_front_end_is_gone(start):
 
 
 @pytest.mark.parametrize("enabled", [False, True])
-def test_the_collector_is_left_as_it_was_found(enabled):
+def test_the_collector_goes_on_but_skips_what_was_imported(enabled):
     (gc.enable if enabled else gc.disable)()
     try:
         with pytest.raises(ImportError), collector.paused():
             assert not gc.isenabled()
             raise ImportError
-        assert gc.isenabled() == enabled and not gc.get_freeze_count()
+        assert gc.isenabled() == enabled and bool(gc.get_freeze_count()) == enabled
     finally:
+        gc.unfreeze()
         gc.enable()

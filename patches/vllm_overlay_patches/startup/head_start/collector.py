@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def paused() -> Iterator[None]:
+    """Then freezes all objects, as vLLM does once started, so that its collections until then are quick."""
     if not gc.isenabled():
         yield
         return
@@ -14,7 +15,5 @@ def paused() -> Iterator[None]:
     try:
         yield
     finally:
-        if not gc.get_freeze_count():  # or this would thaw what someone else froze
-            gc.freeze()
-            gc.unfreeze()  # into the oldest generation, unsearched
+        gc.freeze()
         gc.enable()

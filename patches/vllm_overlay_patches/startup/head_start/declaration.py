@@ -2,12 +2,13 @@ from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
     name="head-start",
-    summary="the engine's process does its imports while the front end of `vllm serve` does its own",
+    summary="`vllm serve` starts sooner, since its processes do not do the same imports one after another",
     issues=[40331],
     hooks=[
         Hook("vllm.entrypoints.cli.main", ".fix:start_with_the_command"),
         Hook("vllm.entrypoints.cli.serve", ".fix:dismiss_without_a_local_engine"),
         Hook("vllm.v1.engine.utils", ".fix:hand_over_to_the_engine"),
+        Hook("vllm.model_executor.models.registry", ".inspection:inspect_in_a_fork"),
     ],
     kind="feature",
     rig="prepare_routes",

@@ -1,6 +1,6 @@
 """Starts the engine's process with the command, and gives it to multiprocessing when vLLM asks for one.
 
-Nothing is forked. An early process that may differ from the one asked for is killed, and vLLM spawns its own.
+It is not forked. An early process that may differ from the one asked for is killed, and vLLM spawns its own.
 """
 
 import dis
@@ -25,6 +25,7 @@ from vllm_overlay import (
     warning_instead,
 )
 from vllm_overlay_patches.startup.head_start import collector
+from vllm_overlay_patches.startup.head_start.inspection import runs_the_command
 
 _COMMANDS = "vllm.entrypoints.cli"
 _ENGINE_IMPORTS = (f"{_COMMANDS}.main", "vllm.v1.engine.core")
@@ -72,9 +73,12 @@ def _serve(proceed: Proceed[object], main: Function) -> object:
 
 
 def _is_worth_it() -> bool:
-    # A spawned process first runs the main script, and only vLLM's own is known to do nothing else.
-    own_script = os.path.basename(getattr(sys.modules["__main__"], "__file__", "")) == "vllm"
-    return own_script and os.environ.get(_METHOD, "spawn") == "spawn" and len(os.sched_getaffinity(0)) > 1
+    # A spawned process first runs the main script.
+    return (
+        runs_the_command()
+        and os.environ.get(_METHOD, "spawn") == "spawn"
+        and len(os.sched_getaffinity(0)) > 1
+    )
 
 
 def _first_imports(main: Function) -> list[str]:
