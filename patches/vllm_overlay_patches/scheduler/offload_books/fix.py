@@ -3,14 +3,15 @@
 import copy
 from typing import Any
 
-from vllm_overlay import Proceed, Target
-from vllm_overlay_patches.compat.code import names_used_by
+from vllm_overlay import NotNeeded, Proceed, Target
+from vllm_overlay_patches.compat.code import names_used_by, source_of
 
 _CONNECTOR = "OffloadingConnectorScheduler"
 
 
 def keep_the_books(target: Target) -> None:
-    target.find("RequestGroupState")
+    if "class _ChunkKeys" in source_of(target.find("RequestGroupState").__module__):
+        raise NotNeeded("the connector derives a request's keys, and keeps no list of them")
     target.around(f"{_CONNECTOR}.build_connector_meta", _build)
     if "finished_req_ids" in names_used_by(getattr(target.get(_CONNECTOR), "_build_store_jobs", None)):
         target.after(f"{_CONNECTOR}._calc_num_offloadable_tokens", _only_the_computed)

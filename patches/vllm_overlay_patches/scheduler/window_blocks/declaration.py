@@ -6,6 +6,6 @@ PATCH = declare(
     when=When(models="sliding-window"),
     symptoms=["free blocks from the pool"],
     since="0.20.0",
-    fixed_in="0.21.0",
+    fixed_in="0.20.2",
     hooks=[Hook("vllm.v1.core.kv_cache_manager", ".fix:cap_admission_alone")],
 )
