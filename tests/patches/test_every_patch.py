@@ -44,7 +44,8 @@ UNWATCHED = {
     # An early process that nobody asks for ends by itself.
     "head-start": {"ServeSubcommand", "CoreEngineProcManager"},
     # It then cannot tell that a worker runs without the patch, which rank-agreement reports too.
-    "kv-page-size": {"Executor"},
+    # A runner that names no drafter keeps vLLM's groups, and vLLM's check of them.
+    "kv-page-size": {"Executor", "GPUModelRunner"},
     "kv-capacity": {"Executor"},
     # Other objects in the process still need it.
     "batch-rows": {"InputBatch"},

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import sys
-from importlib.metadata import version
 
 import pytest
 
@@ -48,9 +47,7 @@ def test_the_fault_shows_on_stock_and_not_when_patched(proofs, name):
 
 @pytest.mark.parametrize("name", PATCHES)
 def test_the_declared_releases_are_the_affected_ones(proofs, name):
-    spared_by_transformers = name == "pixtral-imports" and among(version("transformers"), "-5.16")
-    expected = "fixed" if is_needed(name) and not spared_by_transformers else "not affected"
-    assert proofs[name]["result"] == expected
+    assert proofs[name]["result"] == ("fixed" if is_needed(name) else "not affected")
 
 
 def test_a_closed_advisory_has_cases_that_show_it(proofs):

@@ -30,6 +30,8 @@ def _is_asked_to_stop() -> None:
 
 
 CASES = Cases(PAGED_MODEL, _is_asked_to_stop)
-CASES.add("the engine is killed", _dies, served.be_killed, "SIGKILL")
-CASES.add("the engine crashes in native code", _dies, served.crash, "SIGSEGV", " in crash")
-CASES.add("the engine loses its device", _dies, served.lose_the_device, "illegal memory access")
+CASES.add("the engine is killed", _dies, served.be_killed, "SIGKILL", fails_on="0.18-")
+CASES.add("the engine crashes in native code", _dies, served.crash, "SIGSEGV", " in crash", fails_on="0.18-")
+CASES.add(
+    "the engine loses its device", _dies, served.lose_the_device, "illegal memory access", fails_on="0.18-"
+)

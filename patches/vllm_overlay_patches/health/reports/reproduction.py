@@ -40,5 +40,7 @@ def _lives() -> None:
 
 
 CASES = Cases(PAGED_MODEL, _lives)
-CASES.add("the engine is killed", _dies, served.be_killed, "SIGKILL")
-CASES.add("the engine loses its device", _dies, served.lose_the_device, "illegal memory access")
+CASES.add("the engine is killed", _dies, served.be_killed, "SIGKILL", fails_on="0.18-")
+CASES.add(
+    "the engine loses its device", _dies, served.lose_the_device, "illegal memory access", fails_on="0.18-"
+)

@@ -21,4 +21,6 @@ async def _shows(series: str, labels: dict[str, str]) -> None:
 
 
 CASES = Cases(PAGED_MODEL, lambda: asyncio.run(_shows("vllm:num_requests_running", {})))
-CASES.add("a server is up", lambda: asyncio.run(_shows("vllm:overlay_patch_info", _IN_THE_ENGINE)))
+CASES.add(
+    "a server is up", lambda: asyncio.run(_shows("vllm:overlay_patch_info", _IN_THE_ENGINE)), fails_on="0.18-"
+)

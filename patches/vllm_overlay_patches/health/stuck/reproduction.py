@@ -32,4 +32,4 @@ async def _step(action: Callable[[], None], is_stuck: bool) -> None:
 
 
 CASES = Cases(PAGED_MODEL, lambda: asyncio.run(_step(partial(served.compute, 1.5), is_stuck=False)))
-CASES.add("a step never returns", lambda: asyncio.run(_step(served.block, is_stuck=True)))
+CASES.add("a step never returns", lambda: asyncio.run(_step(served.block, is_stuck=True)), fails_on="0.18-")
