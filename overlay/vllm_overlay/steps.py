@@ -7,8 +7,10 @@ import inspect
 import sys
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from types import CodeType, FrameType
 from typing import Any, Protocol, TypeVar
 
+from vllm_overlay import shortcuts
 from vllm_overlay.errors import Unrecognised
 
 Function = Callable[..., Any]
@@ -29,11 +31,18 @@ class Proceed(Protocol[_Result]):
 class Step:
     def __init__(self, kind: int, function: Function, order: int, wrapped: Function, path: str) -> None:
         self.kind, self.function, self.order = kind, function, order
-        wanted = list(inspect.signature(function).parameters.values())[kind != BEFORE :]
+        parameters = list(inspect.signature(function).parameters.values())
+        self._first, wanted = parameters[: kind != BEFORE], parameters[kind != BEFORE :]
         offered = list(inspect.signature(wrapped).parameters.values()) if wanted else []
         self._places = {each.name: _place(index, each, offered, path) for index, each in enumerate(wanted)}
         positions = [position for position, _, _ in self._places.values()]
         self.leading = len(positions) if positions == list(range(len(positions))) else sys.maxsize
+        self.least = max(positions, default=-1) + 1
+        """So many positional arguments hold all that it reads."""
+
+    def as_call(self) -> shortcuts.Call:
+        places = {name: f"args[{at}]" for name, (at, _, _) in self._places.items()}
+        return shortcuts.Call(self.function, {each.name: "first" for each in self._first} | places)
 
     def read(self, args: Arguments, kwargs: Keywords) -> Sequence[Any]:
         if len(args) >= self.leading:
@@ -72,22 +81,45 @@ class Junction:
 
     def __init__(self, owner: object, name: str) -> None:
         self.slot = id(owner), name
-        self.steps: Steps = ((), (), ())
         self.wrapper: Function | None = None
+        self.known: list[Function] = []
+        """What flat wrappers call. It only grows, since a call may be under way in an earlier one."""
+        self._bodies: list[tuple[Function, CodeType]] = []
+        self.steps: Steps = ((), (), ())
+
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, value)
+        if name == "steps":
+            self._rewrite()
 
     def wrap(self, original: Function) -> Function:
+        junction = self
+
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            return _run(original, self.steps, 0, args, kwargs)
+            return _run(original, junction.steps, 0, args, kwargs)
 
         async def awaiting(*args: Any, **kwargs: Any) -> Any:
             return await wrapper(*args, **kwargs)
 
+        self._bodies.append((wrapper, wrapper.__code__))
+        self._rewrite()
         self.wrapper = awaiting if inspect.iscoroutinefunction(original) else wrapper
         return self.wrapper
 
     def mark(self) -> None:
         """functools.wraps copies the mark and wrapt passes it on, so it shows through their wrappers."""
         setattr(self.wrapper, _MARK, self)
+
+    def _rewrite(self) -> None:
+        """In place, since another tool's wrapper may hold ours."""
+        every, flat = [each for kind in self.steps for each in kind], None
+        if any(shortcuts.is_marked(each.function) for each in every):
+            around, before, after = ([each.as_call() for each in kind] for kind in self.steps)
+            flat = shortcuts.flat_wrapper(
+                around, before, after, max(each.least for each in every), self.known
+            )
+        for wrapper, usual in self._bodies:
+            wrapper.__code__ = flat or usual
 
 
 def junction_of(function: object) -> Junction | None:
@@ -116,6 +148,13 @@ def arguments_of(proceed: Any) -> tuple[Arguments, Keywords]:
     return args, kwargs
 
 
+def call_awaiting(step: Function, frame: FrameType) -> Arguments | None:
+    """The frame's positional arguments, if it is a wrapper's that has `step` after the function."""
+    names = frame.f_locals if frame.f_globals is globals() else {}
+    after = names["junction"].steps[AFTER] if "junction" in names else ()
+    return names.get("args") if any(each.function is step for each in after) else None
+
+
 def past(proceed: Any, package: str) -> Any:
     """Makes the call without the remaining steps, if they are all that package's. For a quick way out."""
     stock, steps, at, args, kwargs = proceed.args
@@ -129,7 +168,6 @@ def _are_all_of(package: str, steps: Steps, at: int) -> bool:
 
 
 def _run(stock: Function, steps: Steps, at: int, args: Arguments, kwargs: Keywords, /, **new: object) -> Any:
-    """Written for few frames, since it is part of every scheduler step."""
     around, before, after = steps
     if new:
         args, kwargs = around[at - 1].change(args, kwargs, new)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from vllm_overlay import Proceed, Target, attached
+from vllm_overlay.shortcuts import only_if
 from vllm_overlay_patches.compat import queues
 from vllm_overlay_patches.compat.scheduler import ByClient, put_output
 from vllm_overlay_patches.seams import failures, tally
@@ -14,10 +15,11 @@ from vllm_overlay_patches.seams.scheduler import SCHEDULE, UPDATE
 
 
 class Plans:
+    _overlay_as = "_overlay_plans"
+
     def __init__(self) -> None:
         self.unread: dict[int, Any] = {}
         """By id, which stays a plan's own while it is held here."""
-        self.being_read: Any = None
         self.voided: dict[int, set[str]] = {}
         self.untold: set[str] = set()
         """The requests that have been refused, until that is sent."""
@@ -40,7 +42,9 @@ def track(target: Target) -> None:
     """A fix on the scheduler's module calls this before it uses anything else here."""
     queues.require_known(target)
     SCHEDULE.after(target, "note plan", _note)
-    UPDATE.around(target, "read plan", _read)
+    UPDATE.around(target, "void", _leave_out_the_voided)
+    UPDATE.before(target, "read plan", _start_reading)
+    UPDATE.after(target, "plan read", _end_reading)
 
 
 def of(scheduler: object) -> Plans:
@@ -100,7 +104,7 @@ def refuse_after_the_step(scheduler: Any, request: Any, patch: str, why: str) ->
 
 
 def _note(plan: Any, scheduler: object) -> None:
-    plans = attached(scheduler, Plans)
+    plans = getattr(scheduler, "_overlay_plans", None) or of(scheduler)  # which saves two frames a step
     if plan.total_num_scheduled_tokens:
         plans.unread[id(plan)], plans.idle = plan, 0
     else:
@@ -109,17 +113,23 @@ def _note(plan: Any, scheduler: object) -> None:
         _call(plans.after_next, plan)
 
 
-def _read(proceed: Proceed[ByClient], scheduler: Any, scheduler_output: Any) -> ByClient:
-    plans = attached(scheduler, Plans)
-    plans.being_read = plans.unread.pop(id(scheduler_output), None)
-    if plans.voided and (names := plans.voided.pop(id(scheduler_output), None)):
-        by_client = proceed(scheduler_output=_without(names, scheduler_output, scheduler))
-    else:
-        by_client = proceed()
-    plans.being_read = None
-    if plans.after_reading:
-        _call(plans.after_reading, by_client)
-    return by_client
+@only_if("scheduler._overlay_plans.voided")
+def _leave_out_the_voided(proceed: Proceed[ByClient], scheduler: Any, scheduler_output: Any) -> ByClient:
+    plans = of(scheduler)
+    if not (names := plans.voided.pop(id(scheduler_output), None)):
+        return proceed()
+    del plans.unread[id(scheduler_output)]
+    return proceed(scheduler_output=_without(names, scheduler_output, scheduler))
+
+
+def _start_reading(scheduler: Any, scheduler_output: Any) -> None:
+    plans = getattr(scheduler, "_overlay_plans", None) or of(scheduler)
+    plans.unread.pop(id(scheduler_output), None)
+
+
+@only_if("scheduler._overlay_plans.after_reading")
+def _end_reading(by_client: ByClient, scheduler: Any) -> None:
+    _call(of(scheduler).after_reading, by_client)
 
 
 def _call(due: list[Any], argument: object) -> None:

@@ -62,9 +62,13 @@ SPLIT = SchedulerSeam(
     "Scheduler._mamba_block_aligned_split", stages=("never nothing", "where hits end", "state blocks")
 )
 PREEMPT = SchedulerSeam("Scheduler._preempt_request", stages=("take back", "note output"))
-MASKS = SchedulerSeam("Scheduler.get_grammar_bitmask", stages=("contain", "mask answer"))
+MASKS = SchedulerSeam("Scheduler.get_grammar_bitmask", stages=("contain", "mask answer", "trim"))
 UPDATE = SchedulerSeam(
-    "Scheduler.update_from_output", stages=("count", "read plan", "contain", "feed answer", "watch stops")
+    "Scheduler.update_from_output",
+    stages=(
+        *("void", "read plan", "keep plan", "end failed", "guard", "find answer", "watch stops"),
+        *("feed answer", "contain", "plan read", "count"),  # after it
+    ),
 )
 STOP = SchedulerSeam("Scheduler._handle_stopped_request", stages=("leave queue", "end turn"))
 NEW_TURN = SchedulerSeam("Scheduler._update_request_as_session", stages=("join", "note grammar"))

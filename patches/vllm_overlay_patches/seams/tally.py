@@ -25,6 +25,8 @@ recoveries: Any = None
 
 
 class Unsent:
+    _overlay_as = "_overlay_unsent"
+
     def __init__(self) -> None:
         self.events: deque[tuple[str, str]] = deque(maxlen=100_000)  # nothing may be taking them
 

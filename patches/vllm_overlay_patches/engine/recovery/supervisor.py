@@ -29,7 +29,7 @@ def supervise(engine: Engine) -> None:
 class Supervisor:
     def __init__(self, engine: Engine) -> None:
         self.roster = Roster(engine)
-        self._engine, self._stock_step = engine, engine.step_fn
+        self._engine, self._stock_step, self._stock_post_step = engine, engine.step_fn, engine.post_step
         self._make_scheduler = engine.scheduler._overlay_make_another
         self._is_guarded = False
         """A call is under way that will see the scheduler's errors."""
@@ -58,16 +58,17 @@ class Supervisor:
             for batch in by_client.values():
                 for output in batch.outputs:
                     try:
-                        sent[output.request_id].extend(output.new_token_ids)
+                        tokens = sent[output.request_id]
                     except KeyError:  # such as a count for /metrics
                         continue
+                    tokens += output.new_token_ids
                     if output.finish_reason is not None:
                         roster.note_ending(output)
         return (by_client if roster.is_calm else roster.with_endings(by_client or {})), ran
 
     def post_step(self, model_executed: bool) -> None:
         try:
-            type(self._engine).post_step(self._engine, model_executed)
+            self._stock_post_step(model_executed)
         except BaseException as error:
             if not self._recover(error):
                 raise

@@ -5,10 +5,10 @@ The tokens after the end of reasoning must be checked as drafts, masked, and the
 
 from itertools import chain, takewhile
 
-from vllm_overlay import NotNeeded, Proceed, Target
+from vllm_overlay import NotNeeded, Target, attached
+from vllm_overlay.shortcuts import only_if
 from vllm_overlay_patches.compat import grammars
 from vllm_overlay_patches.compat.scheduler import (
-    ByClient,
     Drafts,
     GrammarManager,
     Masks,
@@ -20,6 +20,13 @@ from vllm_overlay_patches.compat.scheduler import (
 from vllm_overlay_patches.seams.scheduler import DRAFTS, MASKS, UPDATE
 
 _PADDING = -1
+_MAY_END_REASONING = f"scheduler_output.scheduled_spec_decode_tokens and {grammars.HAS_REASONER}"
+
+
+class _Answers(list[tuple[Request, int, list[int]]]):
+    """Those that begin in the step being read, each after its request and the length that it will have."""
+
+    _overlay_as = "_overlay_answers"
 
 
 def mend_drafts(target: Target) -> None:
@@ -28,12 +35,14 @@ def mend_drafts(target: Target) -> None:
     target.find("StructuredOutputManager.should_advance")
     DRAFTS.before(target, "validate", _keep_valid_drafts)
     MASKS.after(target, "mask answer", _mask_the_answer)
-    UPDATE.around(target, "feed answer", _feed_the_answer)
+    UPDATE.before(target, "find answer", _find_the_answers)
+    UPDATE.after(target, "feed answer", _feed_the_answers)
 
 
+@only_if("scheduler.structured_output_manager.backend is not None")
 def _keep_valid_drafts(scheduler: Scheduler, draft_token_ids: Drafts) -> None:
     manager, drafts = scheduler.structured_output_manager, draft_token_ids.draft_token_ids
-    if not (_waits_for_reasoning(manager) or _PADDING in chain.from_iterable(drafts)):
+    if {_PADDING}.isdisjoint(chain.from_iterable(drafts)) and not _waits_for_reasoning(manager):
         return
     for index, request in enumerate(map(scheduler.requests.get, draft_token_ids.req_ids)):
         if request is not None and (structured := request.structured_output_request) is not None:
@@ -42,6 +51,7 @@ def _keep_valid_drafts(scheduler: Scheduler, draft_token_ids: Drafts) -> None:
                 draft[start:] = structured.grammar.validate_tokens(draft[start:])
 
 
+@only_if(_MAY_END_REASONING)
 def _mask_the_answer(masks: Masks | None, scheduler: Scheduler, scheduler_output: SchedulerOutput) -> None:
     manager, drafts = scheduler.structured_output_manager, scheduler_output.scheduled_spec_decode_tokens
     if masks is not None and drafts and _waits_for_reasoning(manager):
@@ -67,24 +77,27 @@ def _mask_after_reasoning(manager: GrammarManager, request: Request, draft: list
         grammar.rollback(accepted)
 
 
-def _feed_the_answer(
-    proceed: Proceed[ByClient],
-    scheduler: Scheduler,
-    scheduler_output: SchedulerOutput,
-    model_runner_output: RunnerOutput,
-) -> ByClient:
+@only_if(_MAY_END_REASONING)
+def _find_the_answers(
+    scheduler: Scheduler, scheduler_output: SchedulerOutput, model_runner_output: RunnerOutput
+) -> None:
     manager, drafts = scheduler.structured_output_manager, scheduler_output.scheduled_spec_decode_tokens
     if not (drafts and _waits_for_reasoning(manager) and model_runner_output.sampled_token_ids):
-        return proceed()
-    answers = []
+        return
+    answers = attached(scheduler, _Answers)
     for request in filter(None, map(scheduler.requests.get, drafts)):
         if grammars.is_reasoning(manager, request):
             row = model_runner_output.req_id_to_index[request.request_id]
             tokens = model_runner_output.sampled_token_ids[row]
             if (start := grammars.answer_start(manager, request, tokens)) is not None:
                 answers.append((request, request.num_tokens + len(tokens), tokens[start:]))
-    outputs = proceed()
-    for request, length, answer in answers:
+
+
+@only_if("scheduler._overlay_answers")
+def _feed_the_answers(_: object, scheduler: Scheduler) -> None:
+    answers = attached(scheduler, _Answers)
+    while answers:
+        request, length, answer = answers.pop(0)
         # Not if the request has ended, or the step's tokens were discarded.
         if not request.is_finished() and request.num_tokens == length:
             structured = request.structured_output_request
@@ -92,7 +105,6 @@ def _feed_the_answer(
             # Some releases note this index, and have then fed the grammar themselves.
             if answer and getattr(structured, "reasoning_end_token_index", None) is None:
                 structured.grammar.accept_tokens(request.request_id, answer)
-    return outputs
 
 
 def _unpadded(tokens: list[int]) -> list[int]:

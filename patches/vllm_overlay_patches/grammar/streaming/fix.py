@@ -5,6 +5,7 @@ from typing import Any
 from vllm.v1.request import RequestStatus
 
 from vllm_overlay import Target, attached
+from vllm_overlay.shortcuts import only_if
 from vllm_overlay_patches.compat.grammars import compiling_status
 from vllm_overlay_patches.compat.scheduler import Request, Scheduler
 from vllm_overlay_patches.seams.scheduler import ADD, NEW_TURN, SCHEDULE
@@ -18,6 +19,8 @@ class _TurnsToCome(list[Request]):
 
 class _TurnsBegun(list[tuple[Request, Request]]):
     """A scheduler's, each after its session."""
+
+    _overlay_as = "_overlay_turns_begun"
 
 
 def renew_each_turn(target: Target) -> None:
@@ -41,6 +44,7 @@ def _note_the_turn(fits: bool | None, scheduler: Scheduler, session: Request, up
             attached(scheduler, _TurnsBegun).append((session, turn))
 
 
+@only_if("scheduler._overlay_turns_begun")
 def _swap_grammars(scheduler: Scheduler) -> None:
     begun = attached(scheduler, _TurnsBegun)
     while begun:

@@ -8,6 +8,7 @@ from itertools import chain
 from vllm.v1.structured_output.backend_xgrammar import XgrammarGrammar
 
 from vllm_overlay import Function, NotNeeded, Target, attached
+from vllm_overlay.shortcuts import only_if
 from vllm_overlay.steps import beneath, junction_of
 from vllm_overlay_patches.compat.scheduler import Drafts, RunnerOutput, Scheduler, SchedulerOutput
 from vllm_overlay_patches.grammar.termination import guards
@@ -15,10 +16,14 @@ from vllm_overlay_patches.seams.grammar import recast
 from vllm_overlay_patches.seams.scheduler import DRAFTS, UPDATE
 
 _GUARDS = (guards.accept_all_or_none, guards.validate_through_stop, guards.fill_unless_finished)
+_HAS_A_STOP = "(stops := scheduler._overlay_stops) and not stops.isdisjoint(stops.flat({}))".format
 
 
 class _Stops(set[int]):
     """Those of all the grammars that an engine has lifted the guards from."""
+
+    _overlay_as = "_overlay_stops"
+    flat = chain.from_iterable
 
 
 def look_out_for_stops(target: Target) -> None:
@@ -28,6 +33,9 @@ def look_out_for_stops(target: Target) -> None:
     DRAFTS.before(target, "watch stops", _in_drafts, watch=False)
 
 
+@only_if(
+    "scheduler_output.scheduled_new_reqs or " + _HAS_A_STOP("model_runner_output.sampled_token_ids or ()")
+)
 def _in_sampled_tokens(
     scheduler: Scheduler, scheduler_output: SchedulerOutput, model_runner_output: RunnerOutput
 ) -> None:
@@ -43,16 +51,16 @@ def _in_sampled_tokens(
         _guard_again(scheduler, stops, model_runner_output.req_ids, sampled)
 
 
+@only_if(_HAS_A_STOP("draft_token_ids.draft_token_ids"))
 def _in_drafts(scheduler: Scheduler, draft_token_ids: Drafts) -> None:
     if stops := attached(scheduler, _Stops):
         _guard_again(scheduler, stops, draft_token_ids.req_ids, draft_token_ids.draft_token_ids)
 
 
 def _guard_again(scheduler: Scheduler, stops: set[int], names: list[str], runs: list[list[int]]) -> None:
-    if not stops.isdisjoint(chain.from_iterable(runs)):
-        for name, tokens in zip(names, runs, strict=False):
-            if not stops.isdisjoint(tokens) and (grammar := _grammar_of(scheduler, name)) is not None:
-                recast(grammar, unguard=None)
+    for name, tokens in zip(names, runs, strict=False):
+        if not stops.isdisjoint(tokens) and (grammar := _grammar_of(scheduler, name)) is not None:
+            recast(grammar, unguard=None)
 
 
 def _grammar_of(scheduler: Scheduler, name: str) -> XgrammarGrammar:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from vllm_overlay import Function, Target, attached
+from vllm_overlay.shortcuts import only_if
 from vllm_overlay.wrapping import as_function
 from vllm_overlay_patches.compat.grammars import Grammar, advances_grammars, has_reasoner
 from vllm_overlay_patches.compat.scheduler import GrammarManager, Request
@@ -17,28 +18,38 @@ _MANAGER = "StructuredOutputManager"
 
 def guard_grammars(target: Target) -> None:
     by_manager = advances_grammars(target.get(_MANAGER))
-    if by_manager:
-        target.wrap(f"{_MANAGER}.accept_tokens", _guarded_advance)
-        target.watch_subclasses(_MANAGER)
-    else:
+    if not by_manager:
         target.get(f"{_MANAGER}.should_advance")
         NEW_MANAGER.after(target, "guard", _guard_the_reasoner)
     START.before(target, "note ledger", _note_the_ledger)
     CREATE.after(target, "guard", partial(_guard_the_grammar, by_manager))
 
 
-def _guarded_advance(stock: Function) -> Function:
-    def forwarding(self: GrammarManager, request: Request, *args: Any, **kwargs: Any) -> bool:
-        try:
-            return stock(self, request, *args, **kwargs) or attached(self, Ledger).fail(request.request_id)
-        except BaseException as error:
-            return attached(self, Ledger).fail(request.request_id, error)
+@only_if("scheduler_output.has_structured_output_requests != scheduler._overlay_guards_advance")
+def guard_advance(scheduler: Any, scheduler_output: object) -> None:
+    """A later manager is called for every request, so it is guarded only in steps that have a grammar."""
+    manager = scheduler.structured_output_manager
+    is_due = getattr(scheduler_output, "has_structured_output_requests", True)
+    if is_due and "accept_tokens" not in vars(manager):
+        guard = _guarded_advance(manager.accept_tokens, attached(manager, Ledger))
+        manager.accept_tokens = manager._overlay_advance = guard
+    elif not is_due and vars(manager).get("accept_tokens") is vars(manager).pop("_overlay_advance", False):
+        del manager.accept_tokens
+    scheduler._overlay_guards_advance = is_due
 
-    def exact(self: GrammarManager, request: Request, new_token_ids: list[int]) -> bool:
+
+def _guarded_advance(stock: Function, ledger: Ledger) -> Function:
+    def forwarding(request: Request, *args: Any, **kwargs: Any) -> bool:
         try:
-            return stock(self, request, new_token_ids) or attached(self, Ledger).fail(request.request_id)
+            return stock(request, *args, **kwargs) or ledger.fail(request.request_id)
         except BaseException as error:
-            return attached(self, Ledger).fail(request.request_id, error)
+            return ledger.fail(request.request_id, error)
+
+    def exact(request: Request, new_token_ids: list[int]) -> bool:
+        try:
+            return stock(request, new_token_ids) or ledger.fail(request.request_id)
+        except BaseException as error:
+            return ledger.fail(request.request_id, error)
 
     return exact if _takes_only(stock, "request", "new_token_ids") else forwarding
 
@@ -94,12 +105,12 @@ def _guarded_accept(stock: Function, ledger: Ledger) -> Function:
         except BaseException as error:
             return ledger.fail(request_id, error)
 
-    return exact if _takes_only(stock, "request_id", "tokens") else forwarding
+    return exact if _takes_only(stock, "self", "request_id", "tokens") else forwarding
 
 
 def _takes_only(method: Function, *names: str) -> bool:
     """The guards run for each request in each step, where packing arguments that cannot come costs 1%."""
-    return list(inspect.signature(method, follow_wrapped=False).parameters) == ["self", *names]
+    return list(inspect.signature(method, follow_wrapped=False).parameters) == list(names)
 
 
 def _guarded_guidance(stock: Function, ledger: Ledger) -> Function:
@@ -107,7 +118,7 @@ def _guarded_guidance(stock: Function, ledger: Ledger) -> Function:
 
     def fill_bitmask(self: Any, *args: Any, **kwargs: Any) -> None:
         stock(self, *args, **kwargs)
-        if self.printed_error and ledger.is_read:
+        if self.printed_error and ledger.reader:
             raise Unusable(self.ll_matcher.get_error().partition("\n")[0])
 
     return fill_bitmask

@@ -5,11 +5,27 @@ from functools import partial
 
 from vllm.v1.request import RequestStatus
 
-from vllm_overlay import Proceed, Target, attached
-from vllm_overlay_patches.compat.grammars import Grammar, allows_nothing, uncompiled, wait_for_mask_threads
+from vllm_overlay import Target, attached
+from vllm_overlay.shortcuts import on_error, only_if
+from vllm_overlay_patches.compat.grammars import (
+    HAS_UNCOMPILED,
+    Grammar,
+    advances_grammars,
+    allows_nothing,
+    uncompiled,
+    wait_for_mask_threads,
+)
 from vllm_overlay_patches.compat.scheduler import ByClient, Request, Scheduler, put_output
 from vllm_overlay_patches.requests.containment import blame
-from vllm_overlay_patches.requests.containment.ledger import Ledger, Unusable, unusable
+from vllm_overlay_patches.requests.containment.grammars import guard_advance
+from vllm_overlay_patches.requests.containment.ledger import (
+    MISHAPS,
+    Ledger,
+    Mishaps,
+    Unusable,
+    mishaps_of,
+    unusable,
+)
 from vllm_overlay_patches.seams import failures, tally
 from vllm_overlay_patches.seams.scheduler import ADD, DRAFTS, MASKS, UPDATE
 
@@ -20,17 +36,21 @@ _ERROR = RequestStatus.FINISHED_ERROR
 
 def end_failed_requests(target: Target) -> None:
     ADD.before(target, "hold back", _hold_back_the_uncompiled)
-    MASKS.around(target, "contain", partial(_again_without_culprit, "filling its mask"))
-    DRAFTS.around(target, "contain", partial(_again_without_culprit, "checking its drafts"))
-    UPDATE.around(target, "contain", _end_the_failed)
+    MASKS.around(target, "contain", on_error(partial(_drop_the_culprit, "filling its mask")))
+    DRAFTS.around(target, "contain", on_error(partial(_drop_the_culprit, "checking its drafts")))
+    UPDATE.before(target, "end failed", _end_the_failed)
+    UPDATE.after(target, "contain", _report_mishaps)
+    if advances_grammars(target.get("StructuredOutputManager")):
+        UPDATE.before(target, "guard", guard_advance)
 
 
 def _hold_back_the_uncompiled(scheduler: Scheduler, request: Request) -> None:
     """After a failure the grammar stays pending, so the request waits, unscheduled, until it is ended."""
     ledger = attached(scheduler.structured_output_manager, Ledger)
-    ledger.is_read = ledger.is_read or UPDATE.is_sure_for(scheduler)
+    if not ledger.reader and UPDATE.is_sure_for(scheduler):
+        ledger.reader = _report_mishaps
     compiling = getattr(getattr(request, "structured_output_request", None), "_grammar", None)
-    if not (ledger.is_read and isinstance(compiling, Future)) or uncompiled(scheduler) is not None:
+    if not (ledger.reader and isinstance(compiling, Future)) or uncompiled(scheduler) is not None:
         return
     compiled: Future[Grammar] = Future()
 
@@ -48,21 +68,18 @@ def _hold_back_the_uncompiled(scheduler: Scheduler, request: Request) -> None:
     request.structured_output_request._grammar = compiled
 
 
-def _again_without_culprit(doing: str, proceed: Proceed[object], scheduler: Scheduler) -> object:
+def _drop_the_culprit(doing: str, error: BaseException, scheduler: Scheduler) -> bool:
     """These calls leave the other requests' grammars as they were, so they can be made again."""
-    while True:
-        try:
-            return proceed()
-        except BaseException as error:
-            manager = scheduler.structured_output_manager
-            ledger, request = attached(manager, Ledger), _culprit(scheduler, error)
-            if request is None or not (ledger.is_read and failures.is_survivable(error)):
-                raise
-            if request.request_id not in ledger.failed:
-                ledger.note(request.request_id, doing, error)
-            # Whatever it samples now is dropped: it ends before the step's output is read.
-            request.structured_output_request = None
-            wait_for_mask_threads(manager)
+    manager = scheduler.structured_output_manager
+    ledger, request = attached(manager, Ledger), _culprit(scheduler, error)
+    if request is None or not (ledger.reader and failures.is_survivable(error)):
+        return False
+    if request.request_id not in ledger.failed:
+        ledger.note(request.request_id, doing, error)
+    # Whatever it samples now is dropped: it ends before the step's output is read.
+    request.structured_output_request = None
+    wait_for_mask_threads(manager)
+    return True
 
 
 def _culprit(scheduler: Scheduler, error: BaseException) -> Request | None:
@@ -76,35 +93,37 @@ def _culprit(scheduler: Scheduler, error: BaseException) -> Request | None:
     return None
 
 
-def _end_the_failed(proceed: Proceed[ByClient], scheduler: Scheduler, scheduler_output: object) -> ByClient:
-    ledger, requests = attached(scheduler.structured_output_manager, Ledger), scheduler.requests
-    ledger.is_read = True
-    # vLLM ignores the tokens of a request that has ended meanwhile.
-    ended = _end(scheduler, ledger, requests) if ledger.failed else []
-    errors = _compile_errors(scheduler) if uncompiled(scheduler) else None
-    if getattr(scheduler_output, "has_structured_output_requests", True):
-        requests = requests.copy()  # a request can finish, and leave, before its grammar is advanced
-    ledger.requests = requests
-    try:
-        by_client = proceed()
-    finally:
-        ledger.requests = {}
-    if ledger.refused or ledger.failed:
-        _explain_refusals(scheduler, ledger, requests)
-        ended += _end(scheduler, ledger, requests)
-        ledger.refused.clear()
-    for request, reason in ended:
+@only_if(
+    "(ledger := scheduler.structured_output_manager._overlay_ledger).failed"
+    f" or not ledger.reader or {HAS_UNCOMPILED}"
+)
+def _end_the_failed(scheduler: Scheduler) -> None:
+    """vLLM ignores the tokens of a request that has ended meanwhile."""
+    ledger = attached(scheduler.structured_output_manager, Ledger)
+    ledger.reader = _report_mishaps
+    if ledger.failed or uncompiled(scheduler):
+        mishaps = mishaps_of(scheduler)
+        mishaps.ended = _end(scheduler, ledger, scheduler.requests)
+        mishaps.compile_errors = _compile_errors(scheduler)
+
+
+@only_if(f"hasattr(scheduler, {MISHAPS!r})")
+def _report_mishaps(by_client: ByClient, scheduler: Scheduler) -> None:
+    if (mishaps := vars(scheduler).pop(MISHAPS, None)) is None:
+        return
+    ledger = attached(scheduler.structured_output_manager, Ledger)
+    _explain_refusals(scheduler, ledger, mishaps)
+    for request, reason in mishaps.ended + _end(scheduler, ledger, scheduler.requests | mishaps.requests):
         ending = {"finish_reason": RequestStatus.get_finished_reason(_ERROR), "stop_reason": reason}
         put_output(by_client, request.client_index, request.request_id, **ending)
-    if errors:
-        _explain_errors(scheduler, by_client, errors)
-    return by_client
+    _explain_errors(scheduler, by_client, mishaps.compile_errors)
 
 
 def _end(scheduler: Scheduler, ledger: Ledger, requests: dict[str, Request]) -> list[tuple[Request, str]]:
     reasons = {name: ledger.failed.pop(name) for name in list(ledger.failed)}
     ended = [(requests[name], reason) for name, reason in reasons.items() if name in requests]
-    scheduler.finish_requests([request.request_id for request, _ in ended], _ERROR)
+    if ended:
+        scheduler.finish_requests([request.request_id for request, _ in ended], _ERROR)
     for _, reason in ended:
         outcome = tally.REFUSED if reason.startswith(failures.CLIENTS_FAULT) else tally.CONTAINED
         tally.count(blame.PATCH, outcome, scheduler)
@@ -125,11 +144,12 @@ def _explain_errors(scheduler: Scheduler, by_client: ByClient, errors: dict[str,
             tally.count(blame.PATCH, tally.REFUSED, scheduler)
 
 
-def _explain_refusals(scheduler: Scheduler, ledger: Ledger, requests: dict[str, Request]) -> None:
+def _explain_refusals(scheduler: Scheduler, ledger: Ledger, mishaps: Mishaps) -> None:
     """A sampled token is outside the grammar. Old releases would let the request go on without it."""
-    for name in ledger.refused.intersection(requests).difference(ledger.failed):
-        params, structured = requests[name].sampling_params, requests[name].structured_output_request
-        if structured is None or (structured.grammar.is_terminated() and not requests[name].is_finished()):
+    for name in mishaps.requests.keys() - ledger.failed.keys():
+        request = mishaps.requests[name]
+        params, structured = request.sampling_params, request.structured_output_request
+        if structured is None or (structured.grammar.is_terminated() and not request.is_finished()):
             continue  # it writes on after its stop token, as `ignore_eos` asks
         if restrictions := " and ".join(each for each in _RESTRICTIONS if getattr(params, each)):
             ledger.failed[name] = f"{failures.CLIENTS_FAULT}no token fits both the grammar and {restrictions}"

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 
 from vllm_overlay import Proceed, Target, attached
+from vllm_overlay.shortcuts import only_if
 from vllm_overlay_patches.compat.front_end import OutputProcessor
 from vllm_overlay_patches.compat.scheduler import ByClient, Output, Scheduler, put_output
 from vllm_overlay_patches.seams import tally
@@ -22,7 +23,7 @@ def register_counter(target: Target) -> None:
 
 
 def send_from_engine_core(target: Target) -> None:
-    UPDATE.around(target, "count", _send)
+    UPDATE.after(target, "count", _send)
 
 
 def receive_from_engine_core(target: Target) -> None:
@@ -40,12 +41,11 @@ def _register(_: None) -> None:
             tally.counter.labels(patch, outcome)
 
 
-def _send(proceed: Proceed[ByClient], scheduler: Scheduler) -> ByClient:
-    by_client = proceed()
-    if events := attached(scheduler, tally.Unsent).events:
-        for (patch, outcome), count in Counter(events.popleft() for _ in range(len(events))).items():
-            put_output(by_client, next(iter(by_client), 0), f"{_PREFIX}{patch} {outcome} {count}")
-    return by_client
+@only_if("scheduler._overlay_unsent.events")
+def _send(by_client: ByClient, scheduler: Scheduler) -> None:
+    events = attached(scheduler, tally.Unsent).events
+    for (patch, outcome), count in Counter(events.popleft() for _ in range(len(events))).items():
+        put_output(by_client, next(iter(by_client), 0), f"{_PREFIX}{patch} {outcome} {count}")
 
 
 def _receive(proceed: Proceed[object], _: OutputProcessor, engine_core_outputs: list[Output]) -> object:

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from vllm_overlay import NotNeeded, Target
+from vllm_overlay.shortcuts import only_if
 from vllm_overlay_patches.compat import queues
 from vllm_overlay_patches.compat.code import source_of
 from vllm_overlay_patches.seams.scheduler import SCHEDULE
@@ -16,6 +17,7 @@ def keep_to_the_slots(target: Target) -> None:
     SCHEDULE.before(target, "adapters", _preempt_the_latest)
 
 
+@only_if("scheduler.lora_config")
 def _preempt_the_latest(scheduler: Any) -> None:
     if not scheduler.lora_config:
         return

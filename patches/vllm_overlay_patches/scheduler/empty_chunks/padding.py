@@ -4,6 +4,7 @@ import inspect
 from typing import Any
 
 from vllm_overlay import NotNeeded, Target
+from vllm_overlay.shortcuts import only_if
 from vllm_overlay_patches.compat import queues
 from vllm_overlay_patches.seams.scheduler import SCHEDULE
 
@@ -15,6 +16,7 @@ def wait_at_the_models_length(target: Target) -> None:
     SCHEDULE.after(target, "padding", _wait_for_the_output)
 
 
+@only_if("plan.scheduled_new_reqs or plan.scheduled_cached_reqs.resumed_req_ids")
 def _wait_for_the_output(plan: Any, scheduler: Any) -> None:
     if plan.scheduled_spec_decode_tokens:
         for name in (

@@ -8,6 +8,7 @@ from vllm_overlay_patches.seams import plans
 
 Tables = Sequence[Sequence[int]]
 """A request's block ids in each group."""
+BEING_READ = "_overlay_being_read"
 _NULL_BLOCK = 0
 
 
@@ -36,7 +37,7 @@ def _given_in_flight(scheduler: Any) -> list[tuple[str, Tables]]:
     """By now such a request may have moved past a block, been preempted, or ended."""
     given: list[tuple[str, Tables]] = []
     latest: dict[str, list[list[int]]] = {}
-    for plan in filter(None, (plans.of(scheduler).being_read, *plans.of(scheduler).unread.values())):
+    for plan in filter(None, (vars(scheduler).get(BEING_READ), *plans.of(scheduler).unread.values())):
         cached = plan.scheduled_cached_reqs
         resumed = getattr(cached, "resumed_req_ids", ())
         starts = [(each.req_id, each.block_ids) for each in plan.scheduled_new_reqs]

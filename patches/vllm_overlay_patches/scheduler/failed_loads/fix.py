@@ -7,16 +7,24 @@ import logging
 from typing import Any
 
 from vllm_overlay import Proceed, Target
+from vllm_overlay.shortcuts import only_if
 from vllm_overlay_patches.compat import queues
-from vllm_overlay_patches.scheduler.failed_loads.damage import spread
+from vllm_overlay_patches.scheduler.failed_loads.damage import BEING_READ, spread
 from vllm_overlay_patches.seams import plans
+from vllm_overlay_patches.seams.scheduler import UPDATE
 
 logger = logging.getLogger("vllm.overlay")
 
 
 def recover_from_failed_loads(target: Target) -> None:
     plans.track(target)
+    UPDATE.before(target, "keep plan", _keep_the_plan)
     target.around("Scheduler._handle_invalid_blocks", _handle)
+
+
+@only_if("scheduler.connector is not None")
+def _keep_the_plan(scheduler: Any, scheduler_output: Any) -> None:
+    vars(scheduler)[BEING_READ] = scheduler_output
 
 
 def _handle(proceed: Proceed[set[str]], scheduler: Any, invalid_block_ids: set[int]) -> set[str]:

@@ -7,6 +7,7 @@ from collections import Counter
 from typing import Any
 
 from vllm_overlay import Target, attached
+from vllm_overlay.shortcuts import only_if
 from vllm_overlay_patches.compat import queues
 from vllm_overlay_patches.scheduler.queue_deadlock.demands import Demand, Listener
 from vllm_overlay_patches.seams import plans
@@ -43,6 +44,7 @@ def break_deadlocks(target: Target) -> None:
     SCHEDULE.after(target, "deadlock", _look)
 
 
+@only_if(f"not plan.total_num_scheduled_tokens or hasattr(scheduler, {_WATCH!r})")
 def _look(plan: Any, scheduler: Any) -> None:
     if not plan.total_num_scheduled_tokens:
         _after_an_empty_step(plan, scheduler)
