@@ -44,6 +44,21 @@ def test_with_reasoning_noisy_drafts_and_padding(backend, overlapped, drafts):
     assert "grammar rejected" not in engine.log()
 
 
+@pytest.mark.releases("0.19.0", "0.20.1", "0.26.0")
+def test_a_mask_that_is_trimmed_still_covers_the_answer_after_reasoning():
+    from vllm_overlay_patches.stand_ins.answers import ANSWER, CHATTER, asking_for
+    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine, allows
+    from vllm_overlay_patches.stand_ins.model import END_OF_THOUGHT, VOCABULARY_SIZE, encode
+
+    engine = ScriptedEngine(4, backend="guidance", parser="deepseek_r1")
+    engine.add(asking_for(), [*encode("hm"), END_OF_THOUGHT, *ANSWER])
+    engine.scheduler.vllm_config.model_config.get_vocab_size = lambda: VOCABULARY_SIZE - 64
+    engine.step()
+    masks = engine.scheduler.get_grammar_bitmask(engine.scheduler.schedule()).grammar_bitmask
+    assert masks.shape[1] == -(-VOCABULARY_SIZE // 32) - 2
+    assert [allows(row, CHATTER[0]) for row in masks[:3]] == [True, True, False]
+
+
 @pytest.mark.parametrize("drafts", [0, 3])
 def test_valid_wishes_are_written_as_on_stock(drafts):
     from vllm_overlay_patches.stand_ins.answers import asking_for
