@@ -8,7 +8,7 @@ import math
 import os
 import tempfile
 
-from benchmarks.kv_planning import in_fork
+from benchmarks.paired import in_fork
 from tests.support import QUIET_AND_LOCAL
 from tests.support.kv_plans import qwen, stand_in, start
 from vllm_overlay_patches.compat import kv

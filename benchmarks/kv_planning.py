@@ -6,29 +6,20 @@ vLLM is imported once, over a pretend CUDA device. Each measurement runs in a fo
 import argparse
 import gc
 import importlib
-import multiprocessing
 import os
 import tempfile
 import time
 from functools import partial
 
-from benchmarks.paired import compare
+from benchmarks.paired import compare, in_fork
 from tests.support import QUIET_AND_LOCAL, RELEASE
 from tests.support.kv_plans import qwen, stand_in, start
-from vllm_overlay.proof.forking import run_forked
 
 EAGLE = {"extra": [(1, 8)], "drafts": 3}
 
 
 def quantised(cache_type, *skipped):
     return {"kv_cache_dtype": cache_type, "kv_cache_dtype_skip_layers": list(skipped)}
-
-
-def in_fork(function, *arguments):
-    result = multiprocessing.SimpleQueue()
-    if ending := run_forked(lambda: result.put(function(*arguments))):
-        raise RuntimeError(ending)
-    return result.get()
 
 
 def seconds_to_plan(setting, arguments):

@@ -1,43 +1,51 @@
 """What the overlay adds to a scheduler step with 64 requests, with and without a grammar.
 
-One process switches the patches on and off between rounds. Only vLLM's own calls are timed.
+Each measurement is a fork that switches the patches on or off, and makes an engine of its own. Only vLLM's
+own calls are timed.
 """
 
 import argparse
+import gc
+import importlib
 import itertools
 import json
 import os
+import random
 import statistics
 import tempfile
 import time
 from functools import partial
 
-from benchmarks.paired import compare
+from benchmarks.paired import compare, in_fork
 from tests.support import QUIET_AND_LOCAL
 from vllm_overlay import patch_statuses, runtime
 from vllm_overlay_patches import stand_ins
 
 REQUESTS = 64
-STEPS = 12
+UNTIMED, STEPS = 20, 48
 SCHEMA = {"type": "array", "items": {"type": "integer"}}
 
 
-def median_step(engine, drafts: int, structured: bool, waiting: int, overlay: bool) -> float:
+def median_step(drafts: int, structured: bool, waiting: int, overlay: bool) -> float:
     from vllm.sampling_params import SamplingParams, StructuredOutputsParams
-    from vllm.v1.request import RequestStatus
 
+    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
     from vllm_overlay_patches.stand_ins.model import encode
 
     os.environ["VLLM_OVERLAY"] = str(int(overlay))
     runtime.load_as_plugin()
     if any(status.state == "applied" for status in patch_statuses()) != overlay:
         raise RuntimeError("the patches did not follow the switch")
+    # Or all forks of one side lay their objects out alike, which is worth a percent, either way.
+    _padding = [bytes(size) for size in range(1, 2000, 16) for _ in range(random.randrange(100))]
+    engine = ScriptedEngine(drafts, batch_size=REQUESTS)
     script, scheduler = encode(json.dumps(list(range(100)))), engine.scheduler
     grammar = StructuredOutputsParams(json=SCHEMA) if structured else None
     params = SamplingParams(structured_outputs=grammar, max_tokens=400)
-    requests = [engine.add(params, script) for _ in range(REQUESTS)]
-    requests += (engine.add(SamplingParams(), script) for _ in range(waiting))
-    engine.step()  # the prefill
+    for each in [params] * REQUESTS + [SamplingParams()] * waiting:
+        engine.add(each, script)
+    for _ in range(UNTIMED):  # the prefill, and the interpreter's warming up
+        engine.step()
     seconds = []
 
     def timed(call, *arguments):
@@ -55,25 +63,23 @@ def median_step(engine, drafts: int, structured: bool, waiting: int, overlay: bo
             timed(scheduler.update_draft_token_ids, engine.draft())
     if len(masks.structured_output_request_ids if structured else plan.num_scheduled_tokens) != REQUESTS:
         raise RuntimeError("some requests finished early")
-    scheduler.finish_requests([request.request_id for request in requests], RequestStatus.FINISHED_ABORTED)
     return statistics.median(seconds)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pairs", type=int, default=300)
+    parser.add_argument("--pairs", type=int, default=100)
     parser.add_argument("--drafts", type=int, nargs="+", default=[0, 3])
     parser.add_argument("--waiting", type=int, default=0, help="further requests, in the queue")
     options = parser.parse_args()
     os.environ.update(QUIET_AND_LOCAL, VLLM_LOGGING_LEVEL="ERROR")
     with tempfile.TemporaryDirectory() as tempfile.tempdir:
         stand_ins.prepare()
-        from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-
+        importlib.import_module("vllm_overlay_patches.stand_ins.engine").warm_up()
+        gc.freeze()
         for structured, drafts in itertools.product((True, False), options.drafts):
-            engine = ScriptedEngine(drafts, batch_size=REQUESTS)
             label = f"{'JSON schema' if structured else 'plain'}, {drafts} draft tokens"
-            compare(label, partial(median_step, engine, drafts, structured, options.waiting), options.pairs)
+            compare(label, partial(in_fork, median_step, drafts, structured, options.waiting), options.pairs)
 
 
 if __name__ == "__main__":

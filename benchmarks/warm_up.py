@@ -7,7 +7,6 @@ with the overlay switched on or off.
 import argparse
 import gc
 import importlib
-import multiprocessing
 import os
 import sys
 import tempfile
@@ -15,17 +14,14 @@ import time
 
 import psutil
 
-from benchmarks.paired import compare
+from benchmarks.paired import compare, in_fork
 from tests.support import QUIET_AND_LOCAL
 from vllm_overlay import runtime
-from vllm_overlay.proof.forking import run_forked
 
 KERNELS = 20
 
 
-def in_fork(function, overlay):
-    result = multiprocessing.SimpleQueue()
-
+def on_one_side(function, overlay):
     def run():
         os.environ["VLLM_OVERLAY"] = str(int(overlay))
         # Without this patch, some Pythons cannot run the stock warmup at all.
@@ -33,16 +29,14 @@ def in_fork(function, overlay):
             os.environ.update(VLLM_OVERLAY="1", VLLM_OVERLAY_DISABLE="lazy-warmups,triton-crash,triton-cache")
         runtime.load_as_plugin()
         gc.collect()  # touches every object, so that copy-on-write is not what gets timed
-        result.put(function())
+        return function()
 
-    if ending := run_forked(run):
-        raise RuntimeError(ending)
-    return result.get()
+    return in_fork(run)
 
 
 def report(label, function, counted, pairs):
-    compare(label, lambda overlay: in_fork(function, overlay)[0], pairs)
-    stock, overlay = (in_fork(function, overlay)[1] for overlay in (False, True))
+    compare(label, lambda overlay: on_one_side(function, overlay)[0], pairs)
+    stock, overlay = (on_one_side(function, overlay)[1] for overlay in (False, True))
     print(f"  {counted}: stock {stock}, overlay {overlay}")
 
 
@@ -69,8 +63,8 @@ def measure_compiles(pairs, scratch):
 
     os.environ["TRITON_CACHE_DIR"] = scratch
     candidates = list(real_kernels.candidates())
-    names = in_fork(lambda: [source.hash() for source, _ in real_kernels.compile_some(KERNELS)], False)
-    chosen = in_fork(lambda: [i for i, source in enumerate(candidates) if source.hash() in names], False)
+    names = on_one_side(lambda: [source.hash() for source, _ in real_kernels.compile_some(KERNELS)], False)
+    chosen = on_one_side(lambda: [i for i, source in enumerate(candidates) if source.hash() in names], False)
     triton.runtime.cache.triton_key()  # hashes Triton's library once a process, which would hide the rest
 
     def compile_all(cache):
