@@ -85,8 +85,9 @@ class Helper:
 
 
 def _load() -> None:
-    sys.modules["torch"] = None  # type: ignore[assignment]
-    with contextlib.suppress(ImportError):  # it makes use of torch, unless that fails to import
+    for unwanted in ("torch", "ml_dtypes", "cuda"):
+        sys.modules[unwanted] = None  # type: ignore[assignment]
+    with contextlib.suppress(ImportError):  # it loads those, which is slow, unless they fail to import
         importlib.import_module("tvm_ffi")
     sys.modules.update({name: _Absent(name) for name in ("torch", "transformers")})
     helper = Helper()

@@ -11,6 +11,10 @@ _BEHIND = Arrival("behind", (Text(5, topic=1),))
 _TWO_IMAGES = Arrival("images", (Text(2), Image(34, "a"), Text(2), Image(30, "b"), Text(20)))
 _THUMBNAIL = Arrival("images", (Text(1), Image(8, "a"), Text(3), Image(36, "b"), Text(20)))
 _ADJACENT = Arrival("images", (Text(2), Image(23, "a"), Image(23, "b"), Text(5)))
+_REPEATED = Arrival(
+    "images",
+    (Text(27), Image(12, "a"), Image(23, "b"), Image(30, "c"), Image(16, "d"), Image(16, "d"), Text(3)),
+)
 _CACHED = (
     Arrival("first", (Text(113),), max_tokens=1),
     3,
@@ -47,6 +51,12 @@ CASES.add(
     check,
     Setup(drafts=2, reads_ahead=True, encoder_room=32),
     _ADJACENT,
+)
+CASES.add(
+    "an image that is not being read keeps its room",
+    check,
+    Setup(drafts=2, reads_ahead=True, encoder_room=40),
+    _REPEATED,
 )
 CASES.add(
     "a pooling prompt has the model's length",

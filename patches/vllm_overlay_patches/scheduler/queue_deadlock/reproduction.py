@@ -76,3 +76,21 @@ CASES.add(
     Arrival("first", (Text(111),), load=Load(32, lookups=2, steps=2)),
     Arrival("second", (Text(127, topic=1),), load=Load(80, steps=6)),
 )
+CASES.add(
+    "loaded requests keep preempting themselves",
+    check,
+    Setup(
+        spare_blocks=0,
+        budget=16,
+        priorities=True,
+        overlapped=True,
+        drafts=1,
+        reads_ahead=True,
+        connector="fail",
+    ),
+    Arrival("first", (Text(112),), load=Load(96, steps=2)),
+    Arrival("second", (Text(81, topic=1),), priority=1, load=Load(65, steps=6)),
+    9,
+    Arrival("third", (Text(47),), max_tokens=5),
+    fails_on="0.19-0.26",
+)
