@@ -21,8 +21,9 @@ def locate(name: str) -> str | None:
 def _search(name: str, _path: tuple[str, ...]) -> str | None:
     found, *rest = name.split(".")
     for folder in getattr(sys.modules.get(found), "__path__", ()):  # the usual case, at a tenth of the cost
-        if os.path.isfile(file := f"{folder}/{'/'.join(rest)}.py"):
-            return file
+        for ending in (".py", "/__init__.py"):
+            if os.path.isfile(file := f"{folder}/{'/'.join(rest)}{ending}"):
+                return file
     spec = importlib.util.find_spec(found)
     for part in rest:
         if spec is None:

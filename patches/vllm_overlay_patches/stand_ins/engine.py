@@ -1,5 +1,6 @@
 """vLLM's real admission, scheduler and grammar manager, with a script in place of the model."""
 
+import contextlib
 import copy
 import functools
 import inspect
@@ -80,6 +81,9 @@ def warm_up() -> None:
     """Does the slow, lazy parts once, before a process forks. Starts no thread."""
     input_processor(engine_config())
     __import__("xgrammar")
+    for backend in ("outlines", "lm_format_enforcer"):  # admission imports them, whatever the request
+        with contextlib.suppress(ImportError):
+            __import__(f"vllm.v1.structured_output.backend_{backend}")
 
 
 class ScriptedEngine:

@@ -3,6 +3,7 @@
 The layers that own a cache are real. The rest of the model is left out.
 """
 
+import contextlib
 import copy
 import dataclasses
 import functools
@@ -141,6 +142,8 @@ def warm_up() -> None:
     for group in ("_TP", "_PP", "_DP", "_DCP", "_PCP"):
         setattr(parallel_state, group, alone)
     Engine(kv_models.qwen(4, 2, 32))
+    with contextlib.suppress(ImportError):  # a case that needs it reports the error
+        importlib.import_module("vllm.v1.worker.gpu_model_runner")
 
 
 class _NoMemory(torch.overrides.TorchFunctionMode):
