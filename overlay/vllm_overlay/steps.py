@@ -115,9 +115,8 @@ class Junction:
         every, flat = [each for kind in self.steps for each in kind], None
         if any(shortcuts.is_marked(each.function) for each in every):
             around, before, after = ([each.as_call() for each in kind] for kind in self.steps)
-            flat = shortcuts.flat_wrapper(
-                around, before, after, max(each.least for each in every), self.known
-            )
+            least = max(each.least for each in every)
+            flat = shortcuts.flat_wrapper(around, before, after, least, self.known)
         for wrapper, usual in self._bodies:
             wrapper.__code__ = flat or usual
 

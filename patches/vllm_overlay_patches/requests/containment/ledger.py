@@ -3,7 +3,6 @@
 It is attached to the grammar manager, which both the scheduler and the grammars' makers reach.
 """
 
-import inspect
 import sys
 import traceback
 from types import FrameType
@@ -61,7 +60,7 @@ class Ledger:
 
     def _hand_over(self, name: str) -> bool:
         """False unless the reader is still to come. Asking the stack costs a step nothing until one fails."""
-        frames = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
+        frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
         for depth, frame in enumerate(frames):
             if self.reader and (arguments := call_awaiting(self.reader, frame)):
                 scheduler = arguments[0]
