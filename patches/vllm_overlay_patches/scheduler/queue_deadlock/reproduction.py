@@ -92,5 +92,5 @@ CASES.add(
     Arrival("second", (Text(81, topic=1),), priority=1, load=Load(65, steps=6)),
     9,
     Arrival("third", (Text(47),), max_tokens=5),
-    fails_on="0.19-0.26",
+    fails_on="0.19-0.28",
 )
