@@ -24,6 +24,8 @@ def _switch(**variables):
 @contextlib.contextmanager
 def two_sides(without=()):
     """This process is patched, but for engine-recovery. Yields an executor whose process is stock."""
+    # Or vLLM salts each engine's block hashes, which order sets, and stock differs from itself.
+    os.environ.setdefault("PYTHONHASHSEED", "0")
     _switch(VLLM_OVERLAY_DISABLE=",".join(["engine-recovery", *without]))
     with ProcessPoolExecutor(
         1, multiprocessing.get_context("fork"), partial(_switch, VLLM_OVERLAY="0")
