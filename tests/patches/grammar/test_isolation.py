@@ -22,6 +22,13 @@ def as_an_engines_process(quick_seconds):
     compiling.is_an_engines_process, jobs.QUICK_SECONDS = True, quick_seconds
 
 
+def with_every_trial_failing():
+    """A timer of CPU time can miss a trial of a few milliseconds, however short it is set."""
+    from vllm_overlay_patches.grammar.isolation import compiling, heavy
+
+    compiling.is_an_engines_process, heavy.Compiler._is_light = True, lambda *_: False
+
+
 def grammar_of(engine, **constraint):
     from vllm_overlay_patches.stand_ins.answers import asking_for
 
@@ -46,7 +53,7 @@ def test_a_grammar_in_a_helper_has_the_masks_of_one_in_the_engine():
         "properties": {f"p{at}": {"type": "string", "maxLength": at + 1} for at in range(50)},
     }
     here = grammar_of(ScriptedEngine(drafts=2), json=schema)
-    as_an_engines_process(quick_seconds=1e-4)
+    with_every_trial_failing()
     there = grammar_of(ScriptedEngine(drafts=2), json=schema)
     assert isinstance(there.matcher, Matcher) and not isinstance(here.matcher, Matcher)
     dice, masks = random.Random(0), xgrammar.allocate_token_bitmask(2, here.vocab_size)
@@ -66,7 +73,7 @@ def test_a_grammar_in_a_helper_has_the_masks_of_one_in_the_engine():
 def test_it_is_compiled_once_until_its_helper_dies():
     from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 
-    as_an_engines_process(quick_seconds=1e-4)
+    with_every_trial_failing()
     engine, schema = ScriptedEngine(), {"enum": [f"word {at}" for at in range(2000)]}
     first, second = (grammar_of(engine, json=schema) for _ in range(2))
     assert first.ctx is second.ctx
