@@ -6,7 +6,6 @@ own calls are timed.
 
 import argparse
 import gc
-import importlib
 import itertools
 import json
 import os
@@ -75,7 +74,6 @@ def main() -> None:
     os.environ.update(QUIET_AND_LOCAL, VLLM_LOGGING_LEVEL="ERROR")
     with tempfile.TemporaryDirectory() as tempfile.tempdir:
         stand_ins.prepare()
-        importlib.import_module("vllm_overlay_patches.stand_ins.engine").warm_up()
         gc.freeze()
         for structured, drafts in itertools.product((True, False), options.drafts):
             label = f"{'JSON schema' if structured else 'plain'}, {drafts} draft tokens"
