@@ -1,8 +1,11 @@
 """Helpers, deadlines and turns. The reproduction has the crash and the hang-up."""
 
 import asyncio
+import json
 import os
+import pickle
 import random
+import string
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -92,6 +95,26 @@ def test_an_ordinary_grammar_stays_in_the_engine():
     as_an_engines_process(quick_seconds=5)
     assert isinstance(grammar_of(ScriptedEngine(), regex="a+b").matcher, xgrammar.GrammarMatcher)
     assert forked_helpers()
+
+
+def test_a_grammar_that_is_quick_only_on_a_sample_leaves_the_engine():
+    import xgrammar
+
+    from vllm_overlay_patches.grammar.isolation import heavy, jobs
+
+    as_an_engines_process(quick_seconds=60)
+    dice = random.Random(0)
+    words = ["".join(dice.choices(string.ascii_letters, k=dice.randint(2, 9))) for _ in range(150_000)]
+    info = xgrammar.TokenizerInfo([*words, "</s>"], stop_token_ids=[len(words)])
+    compiler = heavy.Compiler(xgrammar.GrammarCompiler, info)
+
+    def stays(method, text):
+        return compiler._is_light(jobs.Job(lambda: False), method, pickle.dumps(((text,), {})))
+
+    slow_for_each_token = "".join(f"[^{at % 10}]?" for at in range(80))
+    assert not stays("compile_regex", slow_for_each_token)
+    assert not stays("compile_regex", slow_for_each_token), "the helper's cache made it look quick"
+    assert stays("compile_json_schema", json.dumps({"enum": [f"word {at}" for at in range(2000)]}))
 
 
 def test_without_helpers_grammars_run_as_on_stock():

@@ -1,7 +1,7 @@
 """xgrammar cannot be stopped, and what it compiles takes longer to send than to make.
 
-So a grammar is first tried in a helper, on a sample of the vocabulary. If that is quick, the engine compiles
-it as on stock. Any other is compiled in a helper of its own, where it stays, with its matchers.
+So a grammar is first tried in a helper, on samples of the vocabulary. If the whole would be quick, the engine
+compiles it as on stock. Any other is compiled in a helper of its own, where it stays, with its matchers.
 """
 
 import contextlib
@@ -21,7 +21,8 @@ from cachetools import LRUCache
 
 from vllm_overlay_patches.grammar.isolation import helpers, jobs
 
-_SAMPLED_TOKENS, _KEPT_HEAVY, _KEPT_LIGHT = 256, 4, 4096
+_SAMPLED_TOKENS, _KEPT_HEAVY, _KEPT_LIGHT = (256, 2048), 4, 4096
+_CPU_SECONDS_IN_THE_ENGINE = 5
 _MARKER = re.compile(rb"[<\[].{3,}[>\]]")
 _SECONDS_PER_TOKEN = 60
 
@@ -68,7 +69,7 @@ def matcher(stock: Any, grammar: Any, *args: object, **options: object) -> objec
 class Compiler:
     def __init__(self, stock: Any, tokenizer_info: Any, *args: object, **options: object) -> None:
         self._compiler, self._info = stock(tokenizer_info, *args, **options), tokenizer_info
-        self._sample = _sample_of(tokenizer_info)
+        self._samples = _samples_of(tokenizer_info)
         self._lock = threading.Lock()
         self._turns = weakref.WeakValueDictionary[bytes, threading.Semaphore]()
         self._light = LRUCache[bytes, bool](_KEPT_LIGHT)
@@ -108,21 +109,32 @@ class Compiler:
         return grammar
 
     def _is_light(self, job: jobs.Job, method: str, arguments: bytes) -> bool:
+        """Some of the time does not grow with the vocabulary. A second sample shows how much does."""
+        tried = seconds = 0.0
         try:
-            job.quickly(len(arguments), "try_compiling", self._sample, method, arguments)
+            for share, sample in self._samples:
+                allowed = seconds + (share - tried) * _CPU_SECONDS_IN_THE_ENGINE
+                seconds = job.quickly(len(arguments), "try_compiling", sample, method, arguments, allowed)
+                if seconds <= allowed:
+                    return True
+                tried = share
         except Exception:  # which the sample may have caused. If not, it comes again
             job.look()
-            return False
-        return True
+        return False
 
     @functools.cached_property
     def _tokenizer(self) -> str:
         return str(self._info.serialize_json())
 
 
-def _sample_of(info: Any) -> bytes:
-    """With the tokens that a structural tag may name."""
+def _samples_of(info: Any) -> list[tuple[float, bytes]]:
+    """Each with its share of the vocabulary, and with the tokens that a structural tag may name."""
+
+    def sample(step: int) -> bytes:
+        tokens = dict(itertools.islice(enumerate(vocabulary), 0, None, step)) | markers
+        return pickle.dumps((tokens, info.vocab_size, list(info.stop_token_ids)))
+
     vocabulary = info.decoded_vocab
-    step = max(1, len(vocabulary) // _SAMPLED_TOKENS)
-    tokens = {at: text for at, text in enumerate(vocabulary) if not at % step or _MARKER.fullmatch(text)}
-    return pickle.dumps((tokens, info.vocab_size, list(info.stop_token_ids)))
+    markers = {at: text for at, text in enumerate(vocabulary) if _MARKER.fullmatch(text)}
+    steps = (max(1, len(vocabulary) // count) for count in _SAMPLED_TOKENS)
+    return [(1 / step, sample(step)) for step in steps]

@@ -15,6 +15,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 import types
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
@@ -55,7 +56,8 @@ class Helper:
             raise ValueError(f"the schema grows to {len(result)} characters, and the limit is {LONGEST_TEXT}")
         return result if wants_result else None
 
-    def try_compiling(self, sample: bytes, method: str, arguments: bytes) -> None:
+    def try_compiling(self, sample: bytes, method: str, arguments: bytes, allowed: float) -> float:
+        """Returns its CPU time. One that takes longer is forgotten, or next time it would seem quick."""
         if sample not in self._samples:
             tokens, size, stops = pickle.loads(sample)
             vocabulary = [tokens.get(each, b"") for each in range(size)]
@@ -63,7 +65,11 @@ class Helper:
             options = {"max_threads": 1, "cache_limit_bytes": _TRIALS_CACHE_BYTES}
             self._samples[sample] = self._xgrammar.GrammarCompiler(info, **options)
         args, kwargs = pickle.loads(arguments)
+        began = time.process_time()
         getattr(self._samples[sample], method)(*args, **kwargs)
+        if (seconds := time.process_time() - began) > allowed:
+            self._samples[sample].clear_cache()
+        return seconds
 
     def compile(self, tokenizer: str, method: str, arguments: bytes) -> None:
         args, kwargs = pickle.loads(arguments)
