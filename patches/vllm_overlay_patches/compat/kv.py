@@ -5,6 +5,7 @@ from types import ModuleType
 from typing import Any, Protocol
 
 from vllm_overlay.modules import locate
+from vllm_overlay_patches.compat.code import names_used_by
 from vllm_overlay_patches.compat.config import Configured
 
 
@@ -80,3 +81,9 @@ def block_size_resolver() -> Any:
 def layout_of(cache: Any) -> object:
     """None on releases with one layout."""
     return cache.get_resolved_kv_cache_layout() if getattr(cache, "kv_cache_layout", None) else None
+
+
+def tracks_states_within_blocks() -> bool:
+    """Whether vLLM knows which recurrent states were saved short of their block's end."""
+    managers = importlib.import_module("vllm.v1.core.single_type_kv_cache_manager")
+    return "_mid_block_states" in names_used_by(managers.MambaManager.__init__)

@@ -27,8 +27,7 @@ class _Landings:
 
 def save_states_where_hits_end(target: Target) -> None:
     target.find(*SPLIT.paths)
-    managers = importlib.import_module("vllm.v1.core.single_type_kv_cache_manager")
-    if "_mid_block_states" in names_used_by(managers.MambaManager.__init__):
+    if kv.tracks_states_within_blocks():
         raise NotNeeded("states are saved where hits end")
     SPLIT.around(target, "where hits end", _stop_where_hits_end)
 

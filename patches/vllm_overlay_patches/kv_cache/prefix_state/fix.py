@@ -5,7 +5,6 @@ which the engine has set to the smallest block of any group.
 """
 
 import copy
-import importlib
 from typing import Any
 
 from vllm_overlay import NotNeeded, Proceed, Target, attached
@@ -42,8 +41,7 @@ class _Grid:
 
 def split_on_state_blocks(target: Target) -> None:
     target.find(*SPLIT.paths)
-    managers = importlib.import_module("vllm.v1.core.single_type_kv_cache_manager")
-    if "_mid_block_states" in names_used_by(managers.MambaManager.__init__):
+    if kv.tracks_states_within_blocks():
         raise NotNeeded("a state saved in the middle of a block is never cached as the block's")
     SPLIT.around(target, "state blocks", _on_state_blocks)
 
