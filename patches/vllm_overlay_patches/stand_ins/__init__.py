@@ -50,6 +50,9 @@ def prepare() -> None:
     """Call before importing more of vLLM than its top package: its modules keep the platform they saw."""
     importlib.import_module(f"{__name__}.device").become_the_platform()
     importlib.import_module(f"{__name__}.engine").warm_up()
+    for shared in ("served", "simulation.playing"):
+        with contextlib.suppress(Exception):  # a case that needs it reports the error
+            importlib.import_module(f"{__name__}.{shared}")
 
 
 def prepare_routes() -> None:

@@ -143,7 +143,7 @@ def warm_up() -> None:
         setattr(parallel_state, group, alone)
     Engine(kv_models.qwen(4, 2, 32))
     with contextlib.suppress(ImportError):  # a case that needs it reports the error
-        importlib.import_module("vllm.v1.worker.gpu_model_runner")
+        importlib.import_module(V1_MODULE)
 
 
 class _NoMemory(torch.overrides.TorchFunctionMode):

@@ -42,7 +42,6 @@ def _app(arguments: Any, *model_config: object) -> Any:
 
 
 def warm_up() -> None:
-    importlib.import_module(f"{__package__}.served")
     with contextlib.suppress(Exception):  # a case reports it
         _app(arguments_of())
 
