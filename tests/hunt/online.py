@@ -4,7 +4,7 @@ import json
 import re
 import time
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import httpx
 
@@ -14,7 +14,7 @@ from tests.live.server import MODEL_NAME, running
 from tests.support import RELEASE
 
 AT_ONCE = 4
-SECONDS_TO_ANSWER = 60
+SECONDS_WITHOUT_A_TOKEN, SECONDS_TO_ANSWER = 30, 900
 NO_RECOVERY = {"VLLM_OVERLAY_DISABLE": "engine-recovery"}  # it would hide what the hunt is after
 OPTIONS = {"dtype": "float32", "max_model_len": CONTEXT, "max_num_seqs": AT_ONCE}
 _EVERY_ROUTE = OPTIONS | {"max_num_seqs": 16, "allowed_media_domains": "localhost"}
@@ -60,18 +60,31 @@ def on_every_route(server):
 def hunt_one(server, rounds, ask=None):
     """Returns whether the server lived through every round."""
     batch, ask = [None], ask or (lambda seed: _ask(server, generate(seed)))
-    with ThreadPoolExecutor(AT_ONCE) as pool:
-        for batch in rounds:
-            results = list(pool.map(lambda seed: (seed, *ask(seed)), batch))
-            hung = any(outcome == "hang" for _, outcome, _ in results)
-            if hung or not server.healthy():
-                errors = re.findall(r"\(EngineCore.*?(\w*(?:Error|Exception)\b.*)", server.log())
-                yield batch[0], "hang" if hung else "death", f"seeds to {batch[-1]}: {errors[-1:]}"
-                return False
-            yield from results
+    pool = ThreadPoolExecutor(AT_ONCE)  # never joined: a hung request ends with its server
+    for batch in rounds:
+        asked = {pool.submit(ask, seed): seed for seed in batch}
+        hung = [asked[each] for each in _hung(server, asked)]
+        if hung or not server.healthy():
+            errors = re.findall(r"\(EngineCore.*?(\w*(?:Error|Exception)\b.*)", server.log())
+            yield (hung or batch)[0], "hang" if hung else "death", f"seeds to {batch[-1]}: {errors[-1:]}"
+            return False
+        yield from ((seed, *each.result()) for each, seed in asked.items())
     if leaked := _cache_in_use(server):
         yield batch[-1], "leak", f"{leaked:.2%} of the KV cache is still in use"
     return True
+
+
+def _hung(server, asked):
+    """Not while tokens still come: a thousand samples with a grammar take minutes on interpreted kernels."""
+    tokens = None
+    while unanswered := wait(asked, SECONDS_WITHOUT_A_TOKEN).not_done:
+        try:
+            before, tokens = tokens, server.metric("generation_tokens_total")
+        except httpx.TransportError:
+            break
+        if tokens == before:
+            break
+    return unanswered or [each for each in asked if each.result()[0] == "hang"]
 
 
 def _cache_in_use(server):
