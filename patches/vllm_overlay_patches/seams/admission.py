@@ -14,7 +14,7 @@ from vllm_overlay_patches.seams import Seam, tally
 
 ARRIVAL = Seam("AsyncLLM.add_request", stages=("pace", "grammar", "values", "note"))
 """A coroutine, so its steps can wait."""
-PARAMS = Seam("InputProcessor._validate_params", stages=("unreadable", "values", "limits"))
+PARAMS = Seam("InputProcessor._validate_params", stages=("plain errors", "unreadable", "values", "limits"))
 """The parameters as the client gave them, before anything is tokenized."""
 REQUEST = Seam("InputProcessor.process_inputs", stages=("take back media", "sent media", "values", "limits"))
 ENGINE_CORE = Seam("EngineCore.preprocess_add_request", stages=("undecodable", "limits", "journal"))
@@ -62,13 +62,13 @@ def unfit_for_a_backend(complaint: str) -> Exception:
     error = refusal("structured_outputs", complaint)
     if not isinstance(error, ValueError):
         kind: type = type(error)
-        error = _also_a_value_error(kind)(*error.args, parameter="structured_outputs")
+        error = also_a_value_error(kind)(*error.args, parameter="structured_outputs")
         setattr(error, _OURS, True)
     return error
 
 
 @functools.cache
-def _also_a_value_error(kind: type) -> type:
+def also_a_value_error(kind: type) -> type:
     return type(kind.__name__, (kind, ValueError), {})
 
 

@@ -7,6 +7,7 @@ PATCH = declare(
     hooks=[
         Hook("vllm.entrypoints.serve", ".replies:answer_errors"),
         Hook("vllm.entrypoints.anthropic.serving", ".messages:return_client_errors"),
+        Hook("vllm.v1.engine.input_processor", ".parameters:blame_the_client"),
     ],
     rig="prepare_routes",
 )

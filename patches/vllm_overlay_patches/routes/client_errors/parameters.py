@@ -1,0 +1,21 @@
+"""From 0.27 a plain ValueError counts as the server's, though some checks of parameters raise one."""
+
+from vllm.exceptions import VLLMValidationError
+
+from vllm_overlay import NotNeeded, Proceed, Target
+from vllm_overlay_patches.seams import admission
+
+
+def blame_the_client(target: Target) -> None:
+    if issubclass(VLLMValidationError, ValueError):
+        raise NotNeeded("this release takes any ValueError for the client's")
+    admission.PARAMS.around(target, "plain errors", _as_a_refusal)
+
+
+def _as_a_refusal(proceed: Proceed[object]) -> object:
+    try:
+        return proceed()
+    except ValueError as error:
+        if type(error) is not ValueError:  # an offline caller may catch it by its own class
+            raise
+        raise admission.also_a_value_error(VLLMValidationError)(str(error)) from error
