@@ -17,6 +17,7 @@ from functools import partial
 
 from benchmarks.paired import compare, in_fork
 from tests.support import QUIET_AND_LOCAL
+from tests.support.catalogue import PATCHES
 from vllm_overlay import patch_statuses, runtime
 from vllm_overlay_patches import stand_ins
 
@@ -70,7 +71,10 @@ def main() -> None:
     parser.add_argument("--pairs", type=int, default=100)
     parser.add_argument("--drafts", type=int, nargs="+", default=[0, 3])
     parser.add_argument("--waiting", type=int, default=0, help="further requests, in the queue")
+    families = {patch.family for patch in PATCHES.values()}
+    parser.add_argument("--families", nargs="+", choices=families, default=families, help="the rest are off")
     options = parser.parse_args()
+    os.environ["VLLM_OVERLAY_DISABLE"] = ",".join(families.difference(options.families))
     os.environ.update(QUIET_AND_LOCAL, VLLM_LOGGING_LEVEL="ERROR")
     with tempfile.TemporaryDirectory() as tempfile.tempdir:
         stand_ins.prepare()
