@@ -96,10 +96,6 @@ def _is_alone(scheduler: Any, request: Any, encoder_budget: int) -> bool:
 
 def _let_go_of_idle_images(scheduler: Any, request: Any, position: int) -> None:
     """They stay in the cache until their room is needed."""
-    cache = scheduler.encoder_cache_manager
     for each in queues.waiting(scheduler):
-        cache.free(each)
-    for index in list(cache.get_cached_input_ids(request)):
-        place = request.mm_features[index].mm_position
-        if not place.offset <= position < place.offset + place.length:
-            cache.free_encoder_input(request, index)
+        scheduler.encoder_cache_manager.free(each)
+    queues.keep_only_the_image_at(scheduler, request, position)

@@ -36,7 +36,10 @@ def _handle(proceed: Proceed[set[str]], scheduler: Any, invalid_block_ids: set[i
     if len(scheduler.kv_cache_config.kv_cache_groups) == 1 and all(
         _can_be_wound_back(scheduler, each) for each in hit
     ):
-        return proceed()
+        unread = proceed()
+        for request in filter(None, hit):  # or a later image keeps out the one that it must read again
+            queues.keep_only_the_image_at(scheduler, request, request.num_computed_tokens)
+        return unread
     logger.warning("vllm-overlay: a KV load has failed for %d requests", len(hit))
     live = [each for each in hit if each and not each.is_finished()]
     if not scheduler.recompute_kv_load_failures:

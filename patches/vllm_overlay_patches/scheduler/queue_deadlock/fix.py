@@ -105,7 +105,8 @@ def _relieve(scheduler: Any, watch: _Watch, request: Any, demand: Demand) -> Non
         watch.paced.add(request)
     elif demand.is_admission and _may_be_overcharged(scheduler) and not watch.reserved_prompts:
         scheduler.scheduler_reserve_full_isl, watch.reserved_prompts = False, True
-    else:
+    # A hit on a recurrent state takes a block of its own, so the request may yet fit without one.
+    elif not (demand.is_admission and queues.forgo_hits(request)):
         why = f"its {request.num_tokens} tokens need {demand.blocks} blocks, and the KV cache has {room}"
         plans.refuse(scheduler, request, PATCH, f"it can never be scheduled: {why}")
 

@@ -94,3 +94,10 @@ CASES.add(
     Arrival("third", (Text(47),), max_tokens=5),
     fails_on="0.19-0.28",
 )
+CASES.add(
+    "a hybrid's loaded prompt fits only without its hit",
+    check,
+    Setup(HYBRID, spare_blocks=0, connector="recompute"),
+    Arrival("long", (Text(32, topic=1), Text(95)), load=Load(127, lookups=2, steps=None)),
+    Arrival("short", (Text(47, topic=1),)),
+)
