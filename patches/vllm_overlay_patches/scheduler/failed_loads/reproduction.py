@@ -4,7 +4,15 @@ from functools import partial
 
 from vllm_overlay import Cases
 from vllm_overlay_patches.stand_ins import SIMULATION
-from vllm_overlay_patches.stand_ins.simulation.history import WINDOWED, Abort, Arrival, Image, Load, Setup, Text
+from vllm_overlay_patches.stand_ins.simulation.history import (
+    WINDOWED,
+    Abort,
+    Arrival,
+    Image,
+    Load,
+    Setup,
+    Text,
+)
 from vllm_overlay_patches.stand_ins.simulation.playing import check
 
 _BESIDE = Arrival("beside", (Text(20, topic=1),), max_tokens=10)
@@ -50,5 +58,9 @@ CASES.add(
     "the request holds a later image than it is wound back to",
     check,
     Setup(budget=16, encoder_room=40, connector="recompute"),
-    Arrival("images", (Text(1), Image(32, "a"), *[Image(23, "b")] * 3, Text(10)), load=Load(59, steps=None, bad_block=7)),
+    Arrival(
+        "images",
+        (Text(1), Image(32, "a"), *[Image(23, "b")] * 3, Text(10)),
+        load=Load(59, steps=None, bad_block=7),
+    ),
 )

@@ -33,13 +33,15 @@ def _note_size(_: None, cache: Any, request: Any, input_id: int) -> None:
 
 
 def _check(
-    proceed: Proceed[object], scheduler: Any, request: Any, num_computed_tokens: int, num_new_tokens: int
+    proceed: Proceed[object],
+    scheduler: Any,
+    request: Any,
+    num_computed_tokens: int,
+    num_new_tokens: int,
+    shift_computed_tokens: int,
 ) -> object:
-    cache, images, end = (
-        scheduler.encoder_cache_manager,
-        request.mm_features,
-        num_computed_tokens + num_new_tokens,
-    )
+    cache, images = scheduler.encoder_cache_manager, request.mm_features
+    end = num_computed_tokens + num_new_tokens + shift_computed_tokens  # a drafter reads ahead
     for index, image in enumerate(images):
         name, place = image.identifier, image.mm_position
         if num_computed_tokens - place.length < place.offset < end:
