@@ -60,6 +60,9 @@ class Executor:
 
     def execute_model(self, plan: Any, non_block: bool = False) -> Any:
         self.runner.follow(plan)
+        if self.transfers:
+            self.transfers.save(plan, self.runner)
+        self.runner.clear_new_blocks(plan)
         moved = self.transfers and self.transfers.move(plan, self.runner)
         sampled = self.runner.run(plan) if plan.num_scheduled_tokens else {}
         self._output = runner_output(list(sampled), list(sampled.values()))

@@ -57,8 +57,6 @@ class Runner:
             self.rows.pop(name, None)
         for name in plan.free_encoder_mm_hashes:
             self._images.pop(name, None)
-        for block in getattr(plan, "new_block_ids_to_zero", None) or ():
-            self.memory.pop(block, None)
         for new in plan.scheduled_new_reqs:
             tokens = list(getattr(new, "prefill_token_ids", None) or new.prompt_token_ids)
             tables = list(map(list, new.block_ids))
@@ -70,6 +68,10 @@ class Runner:
         for name, indices in plan.scheduled_encoder_inputs.items():
             pictures = pictures_of(self.rows[name].request)
             self._images.update((pictures[index][1].name, pictures[index][1].length) for index in indices)
+
+    def clear_new_blocks(self, plan: Any) -> None:
+        for block in getattr(plan, "new_block_ids_to_zero", None) or ():
+            self.memory.pop(block, None)
 
     def run(self, plan: Any) -> dict[str, list[int]]:
         """As in a real layer, every row writes before any reads."""

@@ -58,6 +58,9 @@ class RemoteCache(base.KVConnectorBase_V1, base.SupportsHMA):
     def request_finished_all_groups(self, request: Any, block_ids: Any) -> tuple[bool, None]:
         return False, None
 
+    def save(self, *_: object) -> None:
+        """It is only read."""
+
     def move(self, _: Any, runner: Runner) -> Any:
         output = KVConnectorOutput(finished_recving=set())
         for transfer in self._transfers:
@@ -92,34 +95,46 @@ class Offloader:
     def __init__(self) -> None:
         self._host = Memory()
         self._stores: dict[Any, tuple[Any, Any]] = {}
+        self._just_saved: list[Any] = []
         self._have_stored: set[str] = set()
 
-    def move(self, plan: Any, runner: Runner) -> Any:
-        jobs, stored = plan.kv_connector_metadata, self._stores
-        if not hasattr(jobs, "load_jobs"):
-            self._copy(runner, stored, jobs.reqs_to_load)
+    def save(self, plan: Any, runner: Runner) -> None:
+        """Before new blocks are cleared, as on the V1 runner, and on V2 with unsaved-blocks."""
+        jobs, due = plan.kv_connector_metadata, self._stores
+        if hasattr(jobs, "store_jobs"):
+            self._stores = _ends_of(jobs.store_jobs)
+            due.update(
+                (job, self._stores.pop(job)) for job in jobs.jobs_to_flush or () if job in self._stores
+            )
+        else:
             self._stores = dict(jobs.reqs_to_store)
+        _copy(runner.memory, self._host, due)
+        self._just_saved = list(due)
+
+    def move(self, plan: Any, runner: Runner) -> Any:
+        jobs = plan.kv_connector_metadata
+        if not hasattr(jobs, "load_jobs"):
+            _copy(self._host, runner.memory, jobs.reqs_to_load)
             self._have_stored.update(self._stores)
             ended = self._have_stored.intersection(plan.finished_req_ids)
             return KVConnectorOutput(finished_sending=ended, finished_recving=set(jobs.reqs_to_load))
-        loads, self._stores = (
-            {
-                job: getattr(each, "transfer_spec", None) or (each.src_spec, each.dst_spec)
-                for job, each in kind.items()
-            }
-            for kind in (jobs.load_jobs, jobs.store_jobs)
-        )
-        stored.update((job, self._stores.pop(job)) for job in jobs.jobs_to_flush or () if job in self._stores)
-        self._copy(runner, stored, loads)
+        _copy(self._host, runner.memory, _ends_of(jobs.load_jobs))
         from vllm.distributed.kv_transfer.kv_connector.v1.offloading.common import OffloadingWorkerMetadata
 
-        done = OffloadingWorkerMetadata(dict.fromkeys([*stored, *loads], 1))
+        done = OffloadingWorkerMetadata(dict.fromkeys([*self._just_saved, *jobs.load_jobs], 1))
         if hasattr(done, "ready_ranks"):
             done.ready_ranks = {0}
         loaded = {each.req_id for each in jobs.load_jobs.values() if not getattr(each, "sync", False)}
         return KVConnectorOutput(finished_recving=loaded, kv_connector_worker_meta=done)
 
-    def _copy(self, runner: Runner, stores: dict[Any, Any], loads: dict[Any, Any]) -> None:
-        for target, source, jobs in ((self._host, runner.memory, stores), (runner.memory, self._host, loads)):
-            for ends in jobs.values():
-                target.copy_from(source, *(list(map(int, each.block_ids)) for each in ends))
+
+def _ends_of(jobs: dict[Any, Any]) -> dict[Any, tuple[Any, Any]]:
+    return {
+        job: getattr(each, "transfer_spec", None) or (each.src_spec, each.dst_spec)
+        for job, each in jobs.items()
+    }
+
+
+def _copy(source: Memory, target: Memory, jobs: dict[Any, Any]) -> None:
+    for ends in jobs.values():
+        target.copy_from(source, *(list(map(int, each.block_ids)) for each in ends))

@@ -1,0 +1,8 @@
+from vllm_overlay_patches import Hook, When, declare
+
+PATCH = declare(
+    name="unsaved-blocks",
+    summary="a connector saves a freed block before the V2 runner clears it for its next owner",
+    when=When(flags=("--kv-offloading-size", "--kv-transfer-config")),
+    hooks=[Hook("vllm.v1.worker.gpu.model_runner", ".fix:save_before_clearing", optional=True)],
+)

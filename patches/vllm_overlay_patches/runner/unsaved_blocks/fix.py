@@ -1,0 +1,39 @@
+"""A connector is promised a call before freed blocks are overwritten. The V2 runner clears them first."""
+
+from typing import Any
+
+from vllm_overlay import NotNeeded, Target, attached
+from vllm_overlay_patches.compat.code import names_used_by
+
+_UPDATE = "GPUModelRunner.update_requests"
+
+
+class _Notice:
+    """In place of a connector's `handle_preemptions`, which is still called once a step."""
+
+    def __init__(self, connector: Any) -> None:
+        self._handle, self._given = connector.handle_preemptions, None
+        connector.handle_preemptions = self
+
+    def give_early(self, metadata: Any) -> None:
+        self._handle(metadata)
+        self._given = metadata
+
+    def __call__(self, kv_connector_metadata: Any, *args: object, **kwargs: object) -> None:
+        given, self._given = self._given, None
+        if kv_connector_metadata is not given:
+            self._handle(kv_connector_metadata, *args, **kwargs)
+
+
+def save_before_clearing(target: Target) -> None:
+    if not (target.has(_UPDATE) and "new_block_ids_to_zero" in names_used_by(target.get(_UPDATE))):
+        raise NotNeeded("the V2 runner clears no blocks as it takes a plan in")
+    target.before(_UPDATE, _tell_the_connector)
+
+
+def _tell_the_connector(runner: Any, scheduler_output: Any) -> None:
+    plan, active = scheduler_output, runner.kv_connector
+    overwrites = plan.new_block_ids_to_zero or getattr(plan, "kv_cache_block_copies", None)
+    # vLLM disables it for dummy runs. Its stand-in for no connector has no such flag.
+    if overwrites and not getattr(active, "_disabled", True):
+        attached(active.kv_connector, _Notice, active.kv_connector).give_early(plan.kv_connector_metadata)
