@@ -1,0 +1,36 @@
+"""Each group in turn claims its hit and takes free blocks for a load, while later groups' hits are free."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from vllm_overlay import NotNeeded, Proceed, Target
+from vllm_overlay_patches.compat.code import names_used_by
+
+_CLAIM = "KVCacheCoordinator.allocate_new_computed_blocks"
+
+
+def hold_hits_first(target: Target) -> None:
+    if "allocate_external_computed_blocks" in names_used_by(target.find(_CLAIM)):
+        raise NotNeeded("every group claims its hit before any takes a block")
+    target.around(_CLAIM, _holding_the_hits)
+
+
+def _holding_the_hits(
+    proceed: Proceed[None],
+    coordinator: Any,
+    new_computed_blocks: Sequence[Sequence[Any]],
+    num_local_computed_tokens: int,
+    num_external_computed_tokens: int,
+) -> None:
+    if not num_external_computed_tokens:
+        return proceed()
+    known, held = num_local_computed_tokens + num_external_computed_tokens, list[Any]()
+    for manager, hit in zip(coordinator.single_type_managers, new_computed_blocks, strict=True):
+        # Blocks that a window has left behind are counted as free, and must stay so.
+        passed = manager.get_num_skipped_tokens(known) // manager.block_size
+        held += (block for block in hit[max(0, passed) :] if not block.is_null)
+    coordinator.block_pool.touch(held)
+    try:
+        return proceed()
+    finally:
+        coordinator.block_pool.free_blocks(held)
