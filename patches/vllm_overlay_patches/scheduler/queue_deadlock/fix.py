@@ -104,7 +104,8 @@ def _relieve(scheduler: Any, watch: _Watch, request: Any, demand: Demand) -> Non
     elif demand.overlaps and request not in watch.paced:
         watch.paced.add(request)
     elif demand.is_admission and _may_be_overcharged(scheduler) and not watch.reserved_prompts:
-        scheduler.scheduler_reserve_full_isl, watch.reserved_prompts = False, True
+        if not _is_any_loading(scheduler):  # which may leave it a hit, and so a smaller charge
+            scheduler.scheduler_reserve_full_isl, watch.reserved_prompts = False, True
     # A hit on a recurrent state takes a block of its own, so the request may yet fit without one.
     elif not (demand.is_admission and queues.forgo_hits(request)):
         why = f"its {request.num_tokens} tokens need {demand.blocks} blocks, and the KV cache has {room}"
@@ -117,15 +118,17 @@ def _may_be_overcharged(scheduler: Any) -> bool:
     return any(map(queues.frees_as_it_goes, managers)) and scheduler.scheduler_reserve_full_isl
 
 
+def _is_any_loading(scheduler: Any) -> bool:
+    loaders = (each for each in queues.waiting(scheduler) if each.status.name == "WAITING_FOR_REMOTE_KVS")
+    return any(each.request_id not in scheduler.finished_recving_kv_req_ids for each in loaders)
+
+
 def _last_holder(scheduler: Any, needy: Any) -> Any:
     """Of those that wait with blocks, the needy one last. None while any may yet come back by themselves."""
     statuses, waiting = type(needy.status), queues.waiting(scheduler)
-    for each in waiting:
-        is_loading = each.status == statuses.WAITING_FOR_REMOTE_KVS
-        if is_loading and each.request_id not in scheduler.finished_recving_kv_req_ids:
-            return None
-        if each.status == statuses.WAITING_FOR_STREAMING_REQ and each.num_computed_tokens:
-            return None
+    between_turns = (each for each in waiting if each.status == statuses.WAITING_FOR_STREAMING_REQ)
+    if _is_any_loading(scheduler) or any(each.num_computed_tokens for each in between_turns):
+        return None
     is_sending = any(each.is_finished() for each in scheduler.requests.values())
     if is_sending or any(plans.is_in_flight(scheduler, each) for each in waiting if each is not needy):
         return None

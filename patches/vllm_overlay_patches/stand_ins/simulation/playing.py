@@ -13,6 +13,8 @@ from vllm.sampling_params import SamplingParams
 from vllm.v1.request import Request
 
 from vllm_overlay import Fault
+from vllm_overlay_patches.compat.code import source_of
+from vllm_overlay_patches.stand_ins import require
 from vllm_overlay_patches.stand_ins.engine import call_with_known
 from vllm_overlay_patches.stand_ins.simulation import audit, building, excuses, language
 from vllm_overlay_patches.stand_ins.simulation.history import Abort, Arrival, Event, Reset, Setup, Text
@@ -22,6 +24,11 @@ MOST_STEPS, MOST_IDLE_STEPS = 3000, 90
 
 def check(setup: Setup, *events: Event) -> None:
     """As a case."""
+    play(setup, *events)
+
+
+def check_with_hybrid_loads(setup: Setup, *events: Event) -> None:
+    require("is not verified yet" not in source_of("vllm.v1.core.sched.scheduler"), "loads for hybrids")
     play(setup, *events)
 
 
@@ -76,6 +83,13 @@ class Run:
         for name, turns in self._turns.items():
             if turns[0].is_turn and self._is_open(name) and name in self.core.scheduler.requests:
                 self.core.add_request(self._request(Arrival(name, (Text(1),))))
+        self._run_out()
+        # An older engine rests while an aborted request still loads, and frees its blocks when work comes.
+        if self.core.scheduler.requests and not self.core.scheduler.has_requests():
+            self.take(Arrival("later", (Text(1),), max_tokens=10))
+            self._run_out()
+
+    def _run_out(self) -> None:
         idle, executor = 0, self.core.model_executor
         for _ in range(MOST_STEPS):
             before = executor.tokens_computed
