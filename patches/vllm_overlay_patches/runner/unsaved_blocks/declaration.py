@@ -5,5 +5,6 @@ PATCH = declare(
     summary="a connector saves a freed block before the V2 runner clears it for its next owner",
     when=When(flags=("--kv-offloading-size", "--kv-transfer-config")),
     since="0.23.0",
+    fixed_in="0.36.0",
     hooks=[Hook("vllm.v1.worker.gpu.model_runner", ".fix:save_before_clearing", optional=True)],
 )

@@ -28,7 +28,13 @@ def _step(cleared: int) -> None:
     connector.get_finished.return_value = None, None
     steps, counts = importlib.import_module("vllm.v1.worker.gpu.kv_connector"), np.zeros(1, int)
     with mock.patch.object(steps, "get_kv_transfer_group", lambda: connector):
-        active = call_with_known(steps.ActiveKVConnector, vllm_config=config, kv_caches_dict={})
+        active = call_with_known(
+            steps.ActiveKVConnector,
+            vllm_config=config,
+            kv_caches_dict={},
+            kv_cache_config=Inert(),
+            output_copy_stream=None,
+        )
     base: Any = importlib.import_module(V2_MODULE).GPUModelRunner
     runner = type("Runner", (base, Inert), {"__init__": Inert.__init__})(
         kv_connector=active,

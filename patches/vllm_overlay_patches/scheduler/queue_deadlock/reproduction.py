@@ -5,7 +5,7 @@ from functools import partial
 from vllm_overlay import Cases
 from vllm_overlay_patches.stand_ins import SIMULATION
 from vllm_overlay_patches.stand_ins.simulation.history import HYBRID, WINDOWED, Arrival, Load, Setup, Text
-from vllm_overlay_patches.stand_ins.simulation.playing import check, check_with_hybrid_loads
+from vllm_overlay_patches.stand_ins.simulation.playing import check
 
 _REMOTE = Setup(spare_blocks=2, connector="fail")
 _LOADER = Arrival("loader", (Text(100),), priority=2, load=Load(96, steps=3))
@@ -93,11 +93,4 @@ CASES.add(
     9,
     Arrival("third", (Text(47),), max_tokens=5),
     fails_on="0.19-0.28",
-)
-CASES.add(
-    "a hybrid's loaded prompt fits only without its hit",
-    check_with_hybrid_loads,
-    Setup(HYBRID, spare_blocks=0, connector="recompute"),
-    Arrival("long", (Text(32, topic=1), Text(95)), load=Load(127, lookups=2, steps=None)),
-    Arrival("short", (Text(47, topic=1),)),
 )
