@@ -14,6 +14,18 @@ def test_every_request_ends_right_and_what_stock_gets_right_keeps_its_steps():
     assert not troubles
 
 
+@pytest.mark.releases("0.35.0")
+def test_a_hybrids_load_after_a_hit_that_fills_the_cache_keeps_its_steps():
+    from tests.simulation import sides, trials
+    from vllm_overlay_patches.stand_ins.simulation.history import HYBRID, Arrival, Load, Setup, Text
+
+    long = Arrival("long", (Text(127),), load=Load(127, lookups=2, steps=None))
+    history = Setup(HYBRID, spare_blocks=0, connector="recompute"), [long, Arrival("short", (Text(47),))]
+    with sides.two_sides() as stock:
+        digest = stock.submit(trials.outcome, *history).result()
+        assert isinstance(digest, int) and trials.outcome(*history) == digest
+
+
 @pytest.mark.releases("0.26.0")
 @pytest.mark.parametrize(
     ("patch", "fault"),

@@ -60,15 +60,6 @@ def keep_only_the_image_at(scheduler: Any, request: Any, position: int) -> None:
             cache.free_encoder_input(request, index)
 
 
-def forgo_hits(request: Any) -> bool:
-    """False if the request already takes nothing from the prefix cache."""
-    if hasattr(request, "prefix_cache_hit_limit"):
-        took_hits, request.prefix_cache_hit_limit = request.prefix_cache_hit_limit != 0, 0
-    else:
-        took_hits, request.skip_reading_prefix_cache = not request.skip_reading_prefix_cache, True
-    return bool(took_hits)
-
-
 def blocks_of(scheduler: Any, request: Any) -> list[tuple[int, list[Any]]]:
     """Each group's block size, and the request's blocks in it."""
     managers = scheduler.kv_cache_manager.coordinator.single_type_managers

@@ -63,4 +63,5 @@ CASES.add(
         (Text(1), Image(32, "a"), *[Image(23, "b")] * 3, Text(10)),
         load=Load(59, steps=None, bad_block=7),
     ),
+    fails_on="0.20-0.35",
 )

@@ -38,4 +38,6 @@ def _one_more(manager: Any, names: list[str], count: int, request_id: str, *args
     given = dict(zip(names[1:], args, strict=False)) | kwargs
     known, local = given["total_computed_tokens"], len(given["new_computed_blocks"]) * manager.block_size
     ends_later = -(-given["num_tokens_main_model"] // manager.block_size) > -(-known // manager.block_size)
-    return count + bool(known > local and ends_later and not given.get("apply_admission_cap"))
+    # vLLM counts a free block that holds a hit's state, though the load passes over it.
+    is_counted = any(not (each.ref_cnt or each.is_null) for each in given["new_computed_blocks"])
+    return count + bool(known > local and ends_later and not (is_counted or given.get("apply_admission_cap")))

@@ -106,8 +106,7 @@ def _relieve(scheduler: Any, watch: _Watch, request: Any, demand: Demand) -> Non
     elif demand.is_admission and _may_be_overcharged(scheduler) and not watch.reserved_prompts:
         if not _is_any_loading(scheduler):  # which may leave it a hit, and so a smaller charge
             scheduler.scheduler_reserve_full_isl, watch.reserved_prompts = False, True
-    # A hit on a recurrent state takes a block of its own, so the request may yet fit without one.
-    elif not (demand.is_admission and queues.forgo_hits(request)):
+    else:
         why = f"its {request.num_tokens} tokens need {demand.blocks} blocks, and the KV cache has {room}"
         plans.refuse(scheduler, request, PATCH, f"it can never be scheduled: {why}")
 

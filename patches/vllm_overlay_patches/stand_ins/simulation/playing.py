@@ -13,8 +13,6 @@ from vllm.sampling_params import SamplingParams
 from vllm.v1.request import Request
 
 from vllm_overlay import Fault
-from vllm_overlay_patches.compat.code import source_of
-from vllm_overlay_patches.stand_ins import require
 from vllm_overlay_patches.stand_ins.engine import call_with_known
 from vllm_overlay_patches.stand_ins.simulation import audit, building, excuses, language
 from vllm_overlay_patches.stand_ins.simulation.history import Abort, Arrival, Event, Reset, Setup, Text
@@ -24,11 +22,6 @@ MOST_STEPS, MOST_IDLE_STEPS = 3000, 90
 
 def check(setup: Setup, *events: Event) -> None:
     """As a case."""
-    play(setup, *events)
-
-
-def check_with_hybrid_loads(setup: Setup, *events: Event) -> None:
-    require("is not verified yet" not in source_of("vllm.v1.core.sched.scheduler"), "loads for hybrids")
     play(setup, *events)
 
 
