@@ -26,6 +26,19 @@ def test_a_hybrids_load_after_a_hit_that_fills_the_cache_keeps_its_steps():
         assert isinstance(digest, int) and trials.outcome(*history) == digest
 
 
+def test_running_one_at_a_time_does_not_end_the_engine():
+    from tests.simulation import sides, trials
+    from vllm_overlay_patches.stand_ins.simulation.history import HYBRID, Arrival, Setup, Text
+
+    def turns(*lengths):
+        return [Arrival("session", (Text(each),), max_tokens=1, is_turn=True) for each in lengths]
+
+    setup = Setup(HYBRID, spare_blocks=2, budget=40, caching=False, reserves_prompts=False, priorities=True)
+    circling = Arrival("circling", (Text(115, topic=1),), priority=2)
+    with sides.two_sides():
+        assert isinstance(trials.outcome(setup, [*turns(31, 30, 3, 3), 9, circling, 9, *turns(4, 10)]), int)
+
+
 @pytest.mark.releases("0.26.0")
 @pytest.mark.parametrize(
     ("patch", "fault"),

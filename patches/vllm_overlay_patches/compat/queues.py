@@ -42,6 +42,14 @@ def hold_until_this_step_returns(scheduler: Any, request: Any) -> None:
     request.next_decode_eligible_step = scheduler.current_step + steps
 
 
+def set_seats(scheduler: Any, count: int) -> int:
+    """How many requests may run at once. Returns how many could."""
+    name = "max_num_active_reqs" if hasattr(scheduler, "max_num_active_reqs") else "max_num_running_reqs"
+    before: int = getattr(scheduler, name)
+    setattr(scheduler, name, count)
+    return before
+
+
 def free_blocks(scheduler: Any, request: Any) -> None:
     """Of a request that is not running. What is in the prefix cache stays there."""
     getattr(scheduler, "_free_request_blocks", scheduler.kv_cache_manager.free)(request)

@@ -64,7 +64,8 @@ def _stop_watching_if_well(scheduler: Any, watch: _Watch) -> None:
         each: size for each, size in retrying if each.num_tokens == size and not each.is_finished()
     }
     if watch.seats and len(watch.retrying) < len(retrying):
-        scheduler.max_num_running_reqs, watch.seats = watch.seats, 0
+        queues.set_seats(scheduler, watch.seats)
+        watch.seats = 0
     watch.paced = {each for each in watch.paced if not each.is_finished()}
     if not (watch.retrying or watch.paced):
         watch.listener.stop()
@@ -82,7 +83,7 @@ def _after_an_empty_step(plan: Any, scheduler: Any) -> None:
         if circles[request.num_tokens] >= CIRCLES:
             _let_one_run_alone(scheduler, watch, request)
     if watch.seats:  # a streaming input keeps its seat between turns
-        scheduler.max_num_running_reqs = min(watch.seats, 1 + scheduler.num_waiting_for_streaming_input)
+        queues.set_seats(scheduler, min(watch.seats, 1 + scheduler.num_waiting_for_streaming_input))
     if (demand := watch.listener.take()) and (request := scheduler.requests.get(demand.name)):
         demands = attached(request, _Demands)
         demands[demand] += 1
@@ -91,7 +92,7 @@ def _after_an_empty_step(plan: Any, scheduler: Any) -> None:
 
 
 def _let_one_run_alone(scheduler: Any, watch: _Watch, request: Any) -> None:
-    watch.seats = watch.seats or scheduler.max_num_running_reqs
+    watch.seats = watch.seats or queues.set_seats(scheduler, 1)
     if holder := _last_holder(scheduler, request):
         _take_back_blocks(scheduler, holder)
 
