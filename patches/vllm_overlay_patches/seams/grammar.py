@@ -11,7 +11,9 @@ from vllm_overlay_patches.compat.grammars import Grammar
 from vllm_overlay_patches.seams import Seam
 
 NEW_MANAGER = Seam("StructuredOutputManager.__init__", stages=("threads", "queue", "guard"))
-START = Seam("StructuredOutputManager.grammar_init", stages=("backend", "note ledger", "start helpers"))
+START = Seam(
+    "StructuredOutputManager.grammar_init", stages=("backend", "note ledger", "start helpers", "trim")
+)
 CREATE = Seam("StructuredOutputManager._create_grammar", stages=("job", "matcher", "stop", "width", "guard"))
 XGRAMMAR_CHECK = Seam("validate_xgrammar_grammar", stages=("null", "dropped"))
 """In `backend_xgrammar`. Under the backend `auto`, a refusal here turns to guidance."""

@@ -62,7 +62,7 @@ SPLIT = SchedulerSeam(
     "Scheduler._mamba_block_aligned_split", stages=("never nothing", "where hits end", "state blocks")
 )
 PREEMPT = SchedulerSeam("Scheduler._preempt_request", stages=("take back", "note output"))
-MASKS = SchedulerSeam("Scheduler.get_grammar_bitmask", stages=("contain", "mask answer", "trim"))
+MASKS = SchedulerSeam("Scheduler.get_grammar_bitmask", stages=("contain", "mask answer"))
 UPDATE = SchedulerSeam(
     "Scheduler.update_from_output",
     stages=(

@@ -51,8 +51,8 @@ def test_a_mask_that_is_trimmed_still_covers_the_answer_after_reasoning():
     from vllm_overlay_patches.stand_ins.model import END_OF_THOUGHT, VOCABULARY_SIZE, encode
 
     engine = ScriptedEngine(4, backend="guidance", parser="deepseek_r1")
-    engine.add(asking_for(), [*encode("hm"), END_OF_THOUGHT, *ANSWER])
     engine.scheduler.vllm_config.model_config.get_vocab_size = lambda: VOCABULARY_SIZE - 64
+    engine.add(asking_for(), [*encode("hm"), END_OF_THOUGHT, *ANSWER])
     engine.step()
     masks = engine.scheduler.get_grammar_bitmask(engine.scheduler.schedule()).grammar_bitmask
     assert masks.shape[1] == -(-VOCABULARY_SIZE // 32) - 2

@@ -6,5 +6,5 @@ PATCH = declare(
     issues=[50924],
     since="0.18.0",
     fixed_in="0.35.0",
-    hooks=[Hook("vllm.v1.core.sched.scheduler", ".fix:trim_masks")],
+    hooks=[Hook("vllm.v1.structured_output", ".fix:trim_masks")],
 )
