@@ -26,7 +26,7 @@ class _Notice:
 
 
 def save_before_clearing(target: Target) -> None:
-    if not (target.has(_UPDATE) and "new_block_ids_to_zero" in names_used_by(target.get(_UPDATE))):
+    if "new_block_ids_to_zero" not in names_used_by(target.find(_UPDATE)):
         raise NotNeeded("the V2 runner clears no blocks as it takes a plan in")
     if "handle_preemptions" in names_used_by(target.get("GPUModelRunner.execute_model")):
         raise NotNeeded("the V2 runner tells the connector first")
