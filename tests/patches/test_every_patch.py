@@ -49,7 +49,6 @@ UNWATCHED = {
     "kv-capacity": {"Executor"},
     # Other objects in the process still need it.
     "batch-rows": {"InputBatch"},
-    "grammar-mask-width": {"StructuredOutputManager"},
     "image-sizes": {"EncoderCacheManager"},
     # A subclass that has its own is not the code with the fault.
     "key-paths": {"AuthenticationMiddleware"},

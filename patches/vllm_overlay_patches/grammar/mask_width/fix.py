@@ -7,27 +7,27 @@ from vllm_overlay_patches.compat.code import source_of
 from vllm_overlay_patches.seams.grammar import START
 from vllm_overlay_patches.seams.spying import spy_on
 
-_MEASURED = "_overlay_has_measured_its_masks"
+_WATCHED = "_overlay_masks_are_watched"
 
 
 def trim_masks(target: Target) -> None:
     if "def allocate_token_bitmask" not in source_of("vllm.v1.structured_output.backend_guidance"):
         raise NotNeeded("guidance's mask is as wide as the model's vocabulary")
     target.find("StructuredOutputManager.grammar_bitmask")
-    START.after(target, "trim", _trim_if_too_wide)
+    START.after(target, "trim", _watch_the_masks)
 
 
-def _trim_if_too_wide(_: None, manager: Any) -> None:
-    """Once it has a backend, so that steps pay nothing where the masks fit."""
+def _watch_the_masks(_: None, manager: Any) -> None:
+    """Only until one has fitted, so that other servers' steps pay nothing."""
 
     def trimmed(masks: Any, *_: object, **__: object) -> Any:
-        # A view, since grammar-drafts may still write to the manager's rows.
-        return None if masks is None else masks[:, :words]
+        if masks is None or not isinstance(size := manager.vllm_config.model_config.get_vocab_size(), int):
+            return masks
+        if masks.shape[1] > (words := -(-size // 32)):
+            return masks[:, :words]  # a view, since grammar-drafts may still write to the manager's rows
+        stop()
+        return masks
 
-    if manager.backend is None or hasattr(manager, _MEASURED):
-        return
-    setattr(manager, _MEASURED, True)
-    if isinstance(size := manager.vllm_config.model_config.get_vocab_size(), int):
-        words = -(-size // 32)
-        if manager.backend.allocate_token_bitmask(1).shape[1] > words:
-            spy_on(manager, "grammar_bitmask", trimmed)
+    if manager.backend is not None and not hasattr(manager, _WATCHED):
+        setattr(manager, _WATCHED, True)
+        stop = spy_on(manager, "grammar_bitmask", trimmed)
