@@ -1,5 +1,6 @@
 """A step in which nothing happens enters few of the overlay's functions. A mistyped condition adds one."""
 
+import gc
 import sys
 from collections import Counter
 
@@ -30,7 +31,19 @@ def test_a_quiet_step_enters_only_what_always_has_work(structured, drafts):
     engine.step()
     sys.setprofile(None)
     assert len(engine.scheduler.running) == REQUESTS and entered["wrapper"] == 3 + bool(drafts)
-    expected = {"wrapper", "_note", "_start_reading"}
-    if structured:
-        expected |= {"exact", "_keep_valid_drafts", "_waits_for_reasoning", "has_reasoner"}
-    assert set(entered) <= expected
+    assert set(entered) <= {"wrapper", "_note", "_start_reading", *["exact"] * structured}
+
+
+@pytest.mark.releases("0.20.1", "0.35.0")  # on Python 3.12
+def test_objects_that_are_called_for_each_request_get_no_dict():
+    """Once an object has one, every call of its methods is slower."""
+    from vllm_overlay_patches.stand_ins.answers import ANSWER, asking_for
+    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+
+    engine = ScriptedEngine(drafts=2)
+    request, cache = engine.add(asking_for(), ANSWER), engine.scheduler.kv_cache_manager
+    engine.step(), engine.step()
+    called = [engine.scheduler.structured_output_manager, request.structured_output_request.grammar]
+    for each in (*called, cache, cache.coordinator, *cache.coordinator.single_type_managers):
+        held = gc.get_referents(each)
+        assert not any(one is vars(each) for one in held), each

@@ -1,8 +1,10 @@
 """Steps before, after and around a function: their order, their arguments, and other tools' wrappers."""
 
 import asyncio
+import dataclasses
 import inspect
 import random
+import threading
 from types import ModuleType
 
 import pytest
@@ -134,6 +136,21 @@ def test_state_belongs_to_its_owner(bank):
     one, other = bank.Bank(), bank.Bank()
     attached(one, list).append(1)
     assert (attached(one, list), attached(other, list), attached(one, set, "a")) == ([1], [], {"a"})
+
+
+def test_state_is_kept_on_an_owner_that_sets_attributes_in_its_own_way():
+    @dataclasses.dataclass(frozen=True)
+    class Frozen:
+        pass
+
+    class Forwarding:
+        def __getattr__(self, name):
+            return getattr(frozen, name)
+
+    frozen = Frozen()
+    for number, owner in enumerate((frozen, Forwarding(), threading.local())):
+        attached(owner, list).append(number)
+        assert attached(owner, list) == [number]
 
 
 @pytest.mark.parametrize(("package", "calls"), [("ours", []), ("others", ["inner"])])

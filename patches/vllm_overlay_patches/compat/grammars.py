@@ -6,7 +6,10 @@ from typing import Any, Protocol
 
 from vllm_overlay_patches.compat.scheduler import GrammarManager, Request, Scheduler
 
-HAS_REASONER = "any(map(vars(scheduler.structured_output_manager).get, ('reasoner', 'reasoner_cls')))"
+HAS_REASONER = (
+    "(getattr(manager := scheduler.structured_output_manager, 'reasoner_cls', None)"
+    " or getattr(manager, 'reasoner', None))"
+)
 HAS_UNCOMPILED = "getattr(scheduler, 'grammar_compile_error_reqs', None)"
 """`has_reasoner` and `uncompiled`, for a step's condition."""
 

@@ -150,6 +150,20 @@ def test_a_batch_that_mixes_ignore_eos_with_ordinary_requests(drafts):
 
 
 @AFFECTED
+@pytest.mark.parametrize("drafts", [0, 3])
+def test_a_request_that_does_not_end_on_the_matchers_stop_token_stays_guarded(drafts):
+    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+    from vllm_overlay_patches.stand_ins.model import STOP, encode
+
+    engine, script = ScriptedEngine(drafts), [*encode("abc"), STOP, *encode("more")]
+    request = engine.add(params({"regex": "abc"}, max_tokens=len(script)), script)
+    request.sampling_params._eos_token_id = None  # as when the model's differs from the tokenizer's
+    request.sampling_params.all_stop_token_ids.clear()
+    engine.run()
+    assert (list(request.output_token_ids), request.status.name) == (script, "FINISHED_LENGTH_CAPPED")
+
+
+@AFFECTED
 def test_a_streamed_turn_is_never_let_through_unconstrained():
     from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
     from vllm_overlay_patches.stand_ins.model import STOP, encode

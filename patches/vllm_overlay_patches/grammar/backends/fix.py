@@ -48,7 +48,7 @@ def _by_backend(proceed: Proceed[None], manager: GrammarManager, request: Reques
 
 
 def _refit(grammar: Grammar, manager: GrammarManager) -> Refitted | None:
-    if first := vars(manager).get("_overlay_first_backend"):
+    if first := getattr(manager, "_overlay_first_backend", None):
         own_mask = manager.backend.allocate_token_bitmask(1)
         if own_mask.shape != first.allocate_token_bitmask(1).shape:
             return Refitted(grammar, own_mask)

@@ -3,7 +3,7 @@
 The tokens after the end of reasoning must be checked as drafts, masked, and then fed to the grammar.
 """
 
-from itertools import chain, takewhile
+from itertools import takewhile
 
 from vllm_overlay import NotNeeded, Target, attached
 from vllm_overlay.shortcuts import only_if
@@ -39,11 +39,12 @@ def mend_drafts(target: Target) -> None:
     UPDATE.after(target, "feed answer", _feed_the_answers)
 
 
-@only_if("scheduler.structured_output_manager.backend is not None")
+@only_if(
+    "scheduler.structured_output_manager.backend is not None"
+    f" and ({grammars.HAS_REASONER} or {_PADDING} in set().union(*draft_token_ids.draft_token_ids))"
+)
 def _keep_valid_drafts(scheduler: Scheduler, draft_token_ids: Drafts) -> None:
     manager, drafts = scheduler.structured_output_manager, draft_token_ids.draft_token_ids
-    if {_PADDING}.isdisjoint(chain.from_iterable(drafts)) and not _waits_for_reasoning(manager):
-        return
     for index, request in enumerate(map(scheduler.requests.get, draft_token_ids.req_ids)):
         if request is not None and (structured := request.structured_output_request) is not None:
             draft = drafts[index] = _unpadded(drafts[index])

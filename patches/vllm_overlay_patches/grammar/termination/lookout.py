@@ -1,64 +1,54 @@
-"""Lifts the guards from an ordinary request until a stop token is among its drafts or sampled tokens.
+"""Lifts the guards from a request that ends on its stop token, until one is among its drafts.
 
-They do nothing before that, and would cost a scheduler step several percent. A look at the batch costs less.
+They do nothing before that, and would cost a scheduler step several percent. Sampled tokens need no look,
+since the scheduler cuts them after the token that ends a request.
 """
-
-from itertools import chain
 
 from vllm.v1.structured_output.backend_xgrammar import XgrammarGrammar
 
 from vllm_overlay import Function, NotNeeded, Target, attached
 from vllm_overlay.shortcuts import only_if
 from vllm_overlay.steps import beneath, junction_of
-from vllm_overlay_patches.compat.scheduler import Drafts, RunnerOutput, Scheduler, SchedulerOutput
+from vllm_overlay_patches.compat.scheduler import Drafts, Scheduler, SchedulerOutput
 from vllm_overlay_patches.grammar.termination import guards
 from vllm_overlay_patches.seams.grammar import recast
 from vllm_overlay_patches.seams.scheduler import DRAFTS, UPDATE
 
 _GUARDS = (guards.accept_all_or_none, guards.validate_through_stop, guards.fill_unless_finished)
-_HAS_A_STOP = "(stops := scheduler._overlay_stops) and not stops.isdisjoint(stops.flat({}))".format
 
 
 class _Stops(set[int]):
     """Those of all the grammars that an engine has lifted the guards from."""
 
     _overlay_as = "_overlay_stops"
-    flat = chain.from_iterable
 
 
 def look_out_for_stops(target: Target) -> None:
     if not junction_of(XgrammarGrammar.accept_tokens):
         raise NotNeeded("this vLLM already stops using a finished matcher")
-    UPDATE.before(target, "watch stops", _in_sampled_tokens, watch=False)
-    DRAFTS.before(target, "watch stops", _in_drafts, watch=False)
+    UPDATE.before(target, "watch stops", _lift_from_the_new, watch=False)
+    DRAFTS.before(target, "watch stops", _guard_again, watch=False)
 
 
-@only_if(
-    "scheduler_output.scheduled_new_reqs or " + _HAS_A_STOP("model_runner_output.sampled_token_ids or ()")
-)
-def _in_sampled_tokens(
-    scheduler: Scheduler, scheduler_output: SchedulerOutput, model_runner_output: RunnerOutput
-) -> None:
-    stops = attached(scheduler, _Stops)
+@only_if("scheduler_output.scheduled_new_reqs")
+def _lift_from_the_new(scheduler: Scheduler, scheduler_output: SchedulerOutput) -> None:
     for new in getattr(scheduler_output, "scheduled_new_reqs", ()):
         grammar = _grammar_of(scheduler, new.req_id)
         is_ordinary = grammar is not None and not hasattr(grammar, guards.REFUSES_MORE)
-        if is_ordinary and UPDATE.is_sure_for(scheduler) and DRAFTS.is_sure_for(scheduler):
-            stops |= guards.stop_tokens(grammar)
+        if not (is_ordinary and UPDATE.is_sure_for(scheduler) and DRAFTS.is_sure_for(scheduler)):
+            continue
+        request, stops = scheduler.requests[new.req_id], guards.stop_tokens(grammar)
+        # Where it matters, `ignore_eos` and `min_tokens` have put a proxy around the grammar.
+        if stops <= request.sampling_params.all_stop_token_ids:
+            attached(scheduler, _Stops).update(stops)
             recast(grammar, unguard=_without_guards)
-    if stops:
-        sampled = model_runner_output.sampled_token_ids or []
-        _guard_again(scheduler, stops, model_runner_output.req_ids, sampled)
+            request.structured_output_request._grammar = _made_anew(grammar)
 
 
-@only_if(_HAS_A_STOP("draft_token_ids.draft_token_ids"))
-def _in_drafts(scheduler: Scheduler, draft_token_ids: Drafts) -> None:
-    if stops := attached(scheduler, _Stops):
-        _guard_again(scheduler, stops, draft_token_ids.req_ids, draft_token_ids.draft_token_ids)
-
-
-def _guard_again(scheduler: Scheduler, stops: set[int], names: list[str], runs: list[list[int]]) -> None:
-    for name, tokens in zip(names, runs, strict=False):
+@only_if("(stops := scheduler._overlay_stops) and stops & set().union(*draft_token_ids.draft_token_ids)")
+def _guard_again(scheduler: Scheduler, draft_token_ids: Drafts) -> None:
+    stops = attached(scheduler, _Stops)
+    for name, tokens in zip(draft_token_ids.req_ids, draft_token_ids.draft_token_ids, strict=False):
         if not stops.isdisjoint(tokens) and (grammar := _grammar_of(scheduler, name)) is not None:
             recast(grammar, unguard=None)
 
@@ -68,6 +58,16 @@ def _grammar_of(scheduler: Scheduler, name: str) -> XgrammarGrammar:
     structured = getattr(scheduler.requests.get(name), "structured_output_request", None)
     grammar = getattr(structured, "_grammar", None)
     return grammar if issubclass(type(grammar), XgrammarGrammar) else None
+
+
+def _made_anew(grammar: object) -> object:
+    """Python 3.12 is slower to call the methods of an object whose class has changed: up to 4% of a step."""
+    if hasattr(grammar, "__del__"):  # it might free what the two would share
+        return grammar
+    twin = object.__new__(type(grammar))
+    for name, value in vars(grammar).items():
+        setattr(twin, name, value)
+    return twin
 
 
 def _without_guards(base: type) -> dict[str, Function]:

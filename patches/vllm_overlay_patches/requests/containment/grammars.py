@@ -12,6 +12,7 @@ from vllm_overlay_patches.compat.grammars import Grammar, advances_grammars, has
 from vllm_overlay_patches.compat.scheduler import GrammarManager, Request
 from vllm_overlay_patches.requests.containment.ledger import Ledger, Unusable
 from vllm_overlay_patches.seams.grammar import CREATE, NEW_MANAGER, START, chain_of, recast
+from vllm_overlay_patches.seams.spying import shadow
 
 _MANAGER = "StructuredOutputManager"
 
@@ -30,11 +31,11 @@ def guard_advance(scheduler: Any, scheduler_output: object) -> None:
     """A later manager is called for every request, so it is guarded only in steps that have a grammar."""
     manager = scheduler.structured_output_manager
     is_due = getattr(scheduler_output, "has_structured_output_requests", True)
-    if is_due and "accept_tokens" not in vars(manager):
-        guard = _guarded_advance(manager.accept_tokens, attached(manager, Ledger))
-        manager.accept_tokens = manager._overlay_advance = guard
-    elif not is_due and vars(manager).get("accept_tokens") is vars(manager).pop("_overlay_advance", False):
-        del manager.accept_tokens
+    ledger = attached(manager, Ledger)
+    if is_due and not ledger.unguard:
+        ledger.unguard = shadow(manager, "accept_tokens", _guarded_advance(manager.accept_tokens, ledger))
+    elif not is_due and ledger.unguard and ledger.unguard():
+        ledger.unguard = None
     scheduler._overlay_guards_advance = is_due
 
 
@@ -65,7 +66,7 @@ def _guard_the_reasoner(_: None, manager: Any) -> None:
 
     ledger = attached(manager, Ledger)  # now, so that copies of the manager share it
     if has_reasoner(manager):
-        vars(manager)["should_advance"] = should_advance
+        manager.should_advance = should_advance
 
 
 def _note_the_ledger(manager: GrammarManager, request: Any) -> None:

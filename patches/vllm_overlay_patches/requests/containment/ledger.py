@@ -44,6 +44,8 @@ class Ledger:
         """Why each of these requests must end. Compiler threads add to it too."""
         self.reader: Function | None = None
         """The step that ends them, if the scheduler goes through it. An override must first be seen to."""
+        self.unguard: Function | None = None
+        """Takes the guard off the manager's `accept_tokens`, while it has one."""
 
     def note(self, request_id: str, doing: str, error: BaseException) -> None:
         reason = blame.report(request_id, doing, error)

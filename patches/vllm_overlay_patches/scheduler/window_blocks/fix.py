@@ -35,4 +35,5 @@ def _with_the_caps(proceed: Proceed[bool], cache: Any) -> bool:
 def _swap_caps(cache: Any) -> None:
     caps = getattr(cache, "_overlay_caps", [])  # it may be older than the patch
     for index, manager in zip(range(len(caps)), cache.coordinator.single_type_managers, strict=False):
-        caps[index], vars(manager)[_CAP] = getattr(manager, _CAP), caps[index]
+        aside, caps[index] = caps[index], getattr(manager, _CAP)
+        setattr(manager, _CAP, aside)
