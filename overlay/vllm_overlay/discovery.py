@@ -14,6 +14,7 @@ from vllm_overlay.patch import Patch, resolve
 from vllm_overlay.state import PatchStatus, State
 
 GROUP = "vllm_overlay.patches"
+_DECLARATION = "declaration.py"
 
 
 class Catalogue:
@@ -54,7 +55,7 @@ class Catalogue:
         for patch in patches:
             if not isinstance(patch, Patch):
                 raise TypeError(f"expected a Patch, found {type(patch).__name__}")
-            if added.get(patch.name, self.patches.get(patch.name, patch)) != patch:
+            if added.get(patch.name, self.patches.get(patch.name)) not in (None, patch):
                 raise ValueError(f"another patch is already called {patch.name}")
             added[patch.name] = patch
         self.patches |= added
@@ -74,14 +75,17 @@ def _run_if_plain(reference: str, file: str) -> object:
     None if that could tell: the folder's `__init__.py` has code, or the declaration defines a function.
     """
     module = reference.partition(":")[0]
-    package, initialiser = module.rpartition(".")[0], os.path.join(os.path.dirname(file), "__init__.py")
-    if module in sys.modules or (os.path.exists(initialiser) and os.path.getsize(initialiser)):
+    try:
+        has_code = os.stat(file.removesuffix(_DECLARATION) + "__init__.py").st_size
+    except OSError:
+        has_code = False
+    if has_code or module in sys.modules:
         return None
     code = SourceFileLoader(module, file).get_code(module)
     nested = {each.co_name for each in code.co_consts if isinstance(each, CodeType)} if code else set()
     if code is None or nested - {"<genexpr>", "<listcomp>", "<dictcomp>"}:
         return None
-    exec(code, namespace := {"__name__": module, "__package__": package, "__file__": file})
+    exec(code, namespace := {"__name__": module, "__package__": module.rpartition(".")[0], "__file__": file})
     return namespace.get("PATCH")
 
 
@@ -102,7 +106,7 @@ def _declarations_under(folder: str, package: str) -> Iterator[tuple[str, str]]:
     """pathlib's rglob is several times slower, and this is part of `import vllm`."""
     with contextlib.suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
-            if entry.name == "declaration.py":
+            if entry.name == _DECLARATION:
                 yield f"{package}.declaration", entry.path
             elif entry.name != "__pycache__" and entry.is_dir(follow_symlinks=False):
                 yield from _declarations_under(entry.path, f"{package}.{entry.name}")

@@ -31,6 +31,8 @@ def _distributions_naming(group: str, folder: str) -> Iterator[tuple[str, Distri
         for name in os.listdir(folder or "."):
             if name.lower().endswith(("dist-info", "egg-info")):
                 metadata = os.path.join(folder, name)
-                with contextlib.suppress(OSError), open(f"{metadata}/entry_points.txt", "rb") as file:
+                if not os.access(listing := f"{metadata}/entry_points.txt", os.F_OK):  # most have none
+                    continue
+                with contextlib.suppress(OSError), open(listing, "rb", buffering=0) as file:
                     if group.encode() in file.read():
                         yield os.path.splitext(name)[0].partition("-")[0], Distribution.at(metadata)

@@ -38,9 +38,10 @@ _SWITCH_WORDS = {
     **dict.fromkeys(("0", "false", "off", "no"), False),
 }
 _SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600}
-_DURATION = re.compile(r"(\d+\.?\d*|\.\d+) *(?:(s)(?:ec(?:ond)?s?)?|(m)(?:in(?:ute)?s?)?|(h)(?:ours?)?)?")
-_LIMIT = re.compile(r"([\w-]+) *[=:] *(?:(\d[\d_]*(?:\.\d+)?) *(?:([kmg])(i?))?b?|off|none)")
-_BETWEEN_LIMITS = re.compile(r"[,;\s]+(?=[\w-]+ *[=:])")
+# Compiled on use, since this module is part of `import vllm`.
+_DURATION = r"(\d+\.?\d*|\.\d+) *(?:(s)(?:ec(?:ond)?s?)?|(m)(?:in(?:ute)?s?)?|(h)(?:ours?)?)?"
+_LIMIT = r"([\w-]+) *[=:] *(?:(\d[\d_]*(?:\.\d+)?) *(?:([kmg])(i?))?b?|off|none)"
+_BETWEEN_LIMITS = r"[,;\s]+(?=[\w-]+ *[=:])"
 
 
 class Settings(NamedTuple):
@@ -95,7 +96,7 @@ def read_switch(
 def read_seconds(variable: str, default: float, environment: Mapping[str, str] = os.environ) -> float:
     """A limit such as 90, 90s or 30m. With 0 or "off" there is none, which reads as infinity."""
     word = _tidy(environment.get(variable, ""))
-    if found := _DURATION.fullmatch(word):
+    if found := re.fullmatch(_DURATION, word):
         return float(found[1]) * _SECONDS_IN["".join(found.groups("")[1:])] or math.inf
     if _SWITCH_WORDS.get(word) is False:
         return math.inf
@@ -109,8 +110,8 @@ def read_limits(
 ) -> dict[str, float]:
     """Pairs such as `tools=5000, body_bytes=1GiB`. With 0 or "off" there is none, which reads as infinity."""
     limits = dict(defaults)
-    for pair in filter(None, _BETWEEN_LIMITS.split(_tidy(environment.get(LIMITS, "")).strip(",; "))):
-        found = _LIMIT.fullmatch(pair.replace(",", ""))
+    for pair in filter(None, re.split(_BETWEEN_LIMITS, _tidy(environment.get(LIMITS, "")).strip(",; "))):
+        found = re.fullmatch(_LIMIT, pair.replace(",", ""))
         if not found or (name := found[1].replace("-", "_")) not in limits:
             warn_once(
                 f"{LIMITS}: {pair!r} is not NAME=NUMBER, and is ignored; the names are {', '.join(limits)}"

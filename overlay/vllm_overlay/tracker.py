@@ -52,12 +52,14 @@ class Tracker:
     def switch_on(self) -> None:
         if self._stopped is None or self._stopped.state is not State.OFF:
             return
+        present: list[Hook] = []
+        missing: list[Hook] = []
         try:
-            present = [hook for hook in self.patch.hooks if modules.locate(hook.module) is not None]
+            for hook in self.patch.hooks:
+                (missing if modules.locate(hook.module) is None else present).append(hook)
         except CONTAINED as error:
             self._stop(State.FAILED, describe(error))
             return
-        missing = [hook for hook in self.patch.hooks if hook not in present]
         required = [hook for hook in missing if not hook.optional]
         # With no structure to look at, the declared releases are the only evidence.
         if lost := [hook for hook in missing if self._should_exist(hook, alone=not present)]:
