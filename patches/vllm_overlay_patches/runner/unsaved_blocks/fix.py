@@ -3,6 +3,7 @@
 from typing import Any
 
 from vllm_overlay import NotNeeded, Target, attached
+from vllm_overlay.shortcuts import only_if
 from vllm_overlay_patches.compat.code import names_used_by
 
 _UPDATE = "GPUModelRunner.update_requests"
@@ -33,6 +34,7 @@ def save_before_clearing(target: Target) -> None:
     target.before(_UPDATE, _tell_the_connector)
 
 
+@only_if("not getattr(runner.kv_connector, '_disabled', True)")
 def _tell_the_connector(runner: Any, scheduler_output: Any) -> None:
     plan, active = scheduler_output, runner.kv_connector
     overwrites = plan.new_block_ids_to_zero or getattr(plan, "kv_cache_block_copies", None)
