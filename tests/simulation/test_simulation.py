@@ -14,16 +14,31 @@ def test_every_request_ends_right_and_what_stock_gets_right_keeps_its_steps():
     assert not troubles
 
 
-@pytest.mark.releases("0.35.0")
-def test_a_hybrids_load_after_a_hit_that_fills_the_cache_keeps_its_steps():
+def assert_same_steps(*history):
     from tests.simulation import sides, trials
-    from vllm_overlay_patches.stand_ins.simulation.history import HYBRID, Arrival, Load, Setup, Text
 
-    long = Arrival("long", (Text(127),), load=Load(127, lookups=2, steps=None))
-    history = Setup(HYBRID, spare_blocks=0, connector="recompute"), [long, Arrival("short", (Text(47),))]
     with sides.two_sides() as stock:
         digest = stock.submit(trials.outcome, *history).result()
         assert isinstance(digest, int) and trials.outcome(*history) == digest
+
+
+@pytest.mark.releases("0.35.0")
+def test_a_hybrids_load_after_a_hit_that_fills_the_cache_keeps_its_steps():
+    from vllm_overlay_patches.stand_ins.simulation.history import HYBRID, Arrival, Load, Setup, Text
+
+    long = Arrival("long", (Text(127),), load=Load(127, lookups=2, steps=None))
+    setup = Setup(HYBRID, spare_blocks=0, connector="recompute")
+    assert_same_steps(setup, [long, Arrival("short", (Text(47),))])
+
+
+@pytest.mark.releases("0.19.0")
+def test_a_prompt_that_fits_once_a_load_has_left_it_a_hit_keeps_its_steps():
+    from vllm_overlay_patches.stand_ins.simulation.history import WINDOWED, Arrival, Load, Setup, Text
+
+    shared = Text(64, topic=1)
+    loader = Arrival("loader", (shared, Text(20)), load=Load(17, lookups=2, steps=6))
+    setup = Setup(WINDOWED, spare_blocks=4, budget=12, connector="recompute")
+    assert_same_steps(setup, [loader, Arrival("long", (shared, Text(63, topic=1)))])
 
 
 def test_running_one_at_a_time_does_not_end_the_engine():
