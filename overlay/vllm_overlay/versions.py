@@ -4,7 +4,7 @@ import functools
 import re
 import sys
 
-__version__ = "0.10.0"
+__version__ = "0.10.1"
 
 Release = tuple[int, int, int]
 
