@@ -164,6 +164,23 @@ def test_a_request_that_does_not_end_on_the_matchers_stop_token_stays_guarded(dr
 
 
 @AFFECTED
+def test_a_vendors_grammar_keeps_what_is_in_its_slots(monkeypatch):
+    from vllm.v1.structured_output import backend_xgrammar
+
+    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+    from vllm_overlay_patches.stand_ins.model import STOP, encode
+
+    class Slotted(backend_xgrammar.XgrammarGrammar):
+        __slots__ = ("matcher",)
+
+    monkeypatch.setattr(backend_xgrammar, "XgrammarGrammar", Slotted)
+    answer = [*encode("abc"), STOP]
+    request = ScriptedEngine().generate(params({"regex": "abc"}), answer)
+    assert isinstance(request.structured_output_request.grammar, Slotted)
+    assert (list(request.output_token_ids), request.status.name) == (answer, "FINISHED_STOPPED")
+
+
+@AFFECTED
 def test_a_streamed_turn_is_never_let_through_unconstrained():
     from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
     from vllm_overlay_patches.stand_ins.model import STOP, encode

@@ -20,7 +20,8 @@ from vllm_overlay_patches.compat.scheduler import (
 from vllm_overlay_patches.seams.scheduler import DRAFTS, MASKS, UPDATE
 
 _PADDING = -1
-_MAY_END_REASONING = f"scheduler_output.scheduled_spec_decode_tokens and {grammars.HAS_REASONER}"
+_WAITS = f"{grammars.HAS_REASONER} and not scheduler.structured_output_manager.enable_in_reasoning"
+_MAY_END_REASONING = f"scheduler_output.scheduled_spec_decode_tokens and {_WAITS}"
 
 
 class _Answers(list[tuple[Request, int, list[int]]]):
@@ -41,7 +42,7 @@ def mend_drafts(target: Target) -> None:
 
 @only_if(
     "scheduler.structured_output_manager.backend is not None"
-    f" and ({grammars.HAS_REASONER} or {_PADDING} in set().union(*draft_token_ids.draft_token_ids))"
+    f" and ({_WAITS} or {_PADDING} in set().union(*draft_token_ids.draft_token_ids))"
 )
 def _keep_valid_drafts(scheduler: Scheduler, draft_token_ids: Drafts) -> None:
     manager, drafts = scheduler.structured_output_manager, draft_token_ids.draft_token_ids

@@ -62,8 +62,8 @@ def _grammar_of(scheduler: Scheduler, name: str) -> XgrammarGrammar:
 
 def _made_anew(grammar: object) -> object:
     """Python 3.12 is slower to call the methods of an object whose class has changed: up to 4% of a step."""
-    if hasattr(grammar, "__del__"):  # it might free what the two would share
-        return grammar
+    if any(vars(kind).get("__slots__") or "__del__" in vars(kind) for kind in type(grammar).__mro__):
+        return grammar  # a copy would lack something, or share what is then freed
     twin = object.__new__(type(grammar))
     for name, value in vars(grammar).items():
         setattr(twin, name, value)
