@@ -44,7 +44,7 @@ class Side:
         from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
         from vllm_overlay_patches.stand_ins.model import encode
 
-        self.overlay, self.drafts = overlay, drafts
+        self.overlay, self.structured, self.drafts = overlay, structured, drafts
         self.engine = ScriptedEngine(drafts, batch_size=REQUESTS)
         script = encode(json.dumps(list(range(100))))
         grammar = StructuredOutputsParams(json=SCHEMA) if structured else None
@@ -56,10 +56,12 @@ class Side:
     def step(self, call) -> None:
         schedule, get_masks, update, update_drafts = self.calls
         plan = call(schedule)
-        call(update, plan, self.engine.sample(plan, call(get_masks, plan)))
+        masks = call(get_masks, plan)
+        call(update, plan, self.engine.sample(plan, masks))
         if self.drafts:
             call(update_drafts, self.engine.draft())
-        if len(plan.num_scheduled_tokens) != REQUESTS:
+        served = masks.structured_output_request_ids if self.structured else plan.num_scheduled_tokens
+        if len(served) != REQUESTS:
             raise RuntimeError("some requests finished early")
 
     def seconds_of_a_step(self) -> float:
