@@ -14,11 +14,13 @@ from vllm_overlay_patches.stand_ins.simulation.history import (
     Arrival,
     Image,
     Load,
+    Pause,
     Reset,
     Setup,
     Text,
 )
 
+FEATURES = ("images", "aborts", "resets", "pauses", "sessions", "failures")
 IMAGES = [Image(length, name) for name, length in zip("abcdef", (5, 12, 16, 23, 30, 32), strict=True)]
 
 
@@ -38,7 +40,7 @@ def history(seed, hybrids_take_connectors=True):
     if setup.layers != (FULL,) and setup.connector:
         is_known = hybrids_take_connectors or (setup.layers == WINDOWED and setup.connector != OFFLOADING)
         setup = setup if is_known and setup.caching else replace(setup, connector="")
-    uses = {name for name in ("images", "aborts", "resets", "sessions", "failures") if dice.chance(0.3)}
+    uses = {name for name in FEATURES if dice.chance(0.3)}
     events, arrivals = [], []
     for index in range(dice.randint(1, 8)):
         sessions = [each for each in arrivals if each.is_turn]
@@ -54,6 +56,8 @@ def history(seed, hybrids_take_connectors=True):
                 events.append(Abort(dice.choice(arrivals).name))
             if "resets" in uses and dice.chance(0.25):
                 events.append(Reset())
+            if "pauses" in uses and dice.chance(0.25):
+                events.append(Pause(dice.choice(("wait", "wait", "keep", "keep", "abort"))))
     return setup, events
 
 
@@ -91,6 +95,7 @@ def _arrival(dice, setup, uses, name):
         lookups=dice.choice((1, 1, 2, 4)),
         steps=dice.choice((None, 1, 2, 6)),
         bad_block=dice.randrange(8) if "failures" in uses and dice.chance(0.5) else None,
+        is_exact=dice.chance(0.2),
     )
     return Arrival(
         name,

@@ -9,7 +9,7 @@ from functools import partial
 
 from tests.simulation import trials
 from vllm_overlay import runtime
-from vllm_overlay_patches.stand_ins.simulation.history import Abort, Reset
+from vllm_overlay_patches.stand_ins.simulation.history import Abort, Pause, Reset
 
 OTHER_STEPS = "stock gets it right, in other steps"
 ON_PURPOSE = "stock gets it right by chance, and so in other steps"
@@ -46,8 +46,8 @@ def trouble(history, stock):
     if isinstance(theirs := on_stock(*history), str) or theirs == ours:
         return None
     setup, events = history
-    rescues = [index for index, each in enumerate(events) if isinstance(each, Abort | Reset)]
-    choices = (rescues, *([index] for index in rescues)) if rescues else ()
+    rescues = [index for index, each in enumerate(events) if isinstance(each, Abort | Pause | Reset)]
+    choices = [each for at, index in enumerate(rescues) for each in (rescues[at:], [index])]
     undisturbed = (
         [each for index, each in enumerate(events) if index not in left_out] for left_out in choices
     )

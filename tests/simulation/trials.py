@@ -44,7 +44,7 @@ def is_repaired_in_doubt(setup, events):
         (RECURRENT in setup.layers and leaves_the_grid)
         or (RECURRENT in setup.layers and setup.spare_blocks < 2 and (setup.overlapped or setup.stages > 1))
         or (setup.drafts and any(each.is_turn for each in arrivals))
-        or (setup.overlapped and setup.stages > 1)
+        or (setup.stages > 1 and (setup.overlapped or not setup.reserves_prompts))
         or (setup.overlapped and setup.drafts and "sliding" in setup.layers and is_needed("window-drafts"))
         or (Reset() in events and (setup.stages > 1 or (setup.overlapped and setup.drafts)))
         or (setup.whole_images and images)

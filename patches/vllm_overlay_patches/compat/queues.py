@@ -18,6 +18,24 @@ def waiting(scheduler: Any) -> list[Any]:
     return [request for queue in _QUEUES for request in getattr(scheduler, queue, ())]
 
 
+def waiting_with_blocks(scheduler: Any) -> list[Any]:
+    return [each for each in waiting(scheduler) if each.num_computed_tokens or _was_given_a_load(each)]
+
+
+def is_any_loading(scheduler: Any) -> bool:
+    loaders = filter(_was_given_a_load, waiting(scheduler))
+    return any(each.request_id not in scheduler.finished_recving_kv_req_ids for each in loaders)
+
+
+def is_any_moving(scheduler: Any) -> bool:
+    """Whether a connector is loading blocks, or still has those of a request that has ended."""
+    return is_any_loading(scheduler) or any(each.is_finished() for each in scheduler.requests.values())
+
+
+def _was_given_a_load(request: Any) -> bool:
+    return bool(request.status.name == "WAITING_FOR_REMOTE_KVS")
+
+
 def take_out(scheduler: Any, request: Any) -> None:
     for queue in filter(None, (getattr(scheduler, name, None) for name in _QUEUES)):
         queue.remove_requests([request])

@@ -14,7 +14,10 @@ NEW_MANAGER = Seam("StructuredOutputManager.__init__", stages=("threads", "queue
 START = Seam(
     "StructuredOutputManager.grammar_init", stages=("backend", "note ledger", "start helpers", "trim")
 )
-CREATE = Seam("StructuredOutputManager._create_grammar", stages=("job", "matcher", "stop", "width", "guard"))
+CREATE = Seam(
+    "StructuredOutputManager._create_grammar",
+    stages=("job", "matcher", "stop", "guidance's stop", "width", "guard"),
+)
 XGRAMMAR_CHECK = Seam("validate_xgrammar_grammar", stages=("null", "dropped"))
 """In `backend_xgrammar`. Under the backend `auto`, a refusal here turns to guidance."""
 

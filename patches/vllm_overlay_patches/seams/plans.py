@@ -85,6 +85,16 @@ def start_over(scheduler: Any, request: Any) -> None:
         of(scheduler).after_next.append(tell_the_runner)
 
 
+def take_back_blocks(scheduler: Any, request: Any) -> None:
+    """From a request that waits with blocks: its load has landed, or it is a streaming input."""
+    statuses = type(request.status)
+    if request.status == statuses.WAITING_FOR_REMOTE_KVS:
+        scheduler._update_waiting_for_remote_kv(request)  # puts what was loaded into the prefix cache
+        request.status = statuses.PREEMPTED if request.num_preemptions else statuses.WAITING
+    start_over(scheduler, request)
+    queues.requeue(scheduler, request)
+
+
 def refuse(scheduler: Any, request: Any, patch: str, why: str) -> None:
     """Ends a request in an error. Within a step, use `refuse_after_the_step`."""
     if scheduler.requests.get(request.request_id) is request and not request.is_finished():

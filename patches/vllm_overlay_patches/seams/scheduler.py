@@ -59,7 +59,8 @@ IMAGES = ImagesSeam(
     stages=("in the prompt", "note", "sizes", "never nothing", "whole"),
 )
 SPLIT = SchedulerSeam(
-    "Scheduler._mamba_block_aligned_split", stages=("never nothing", "where hits end", "state blocks")
+    "Scheduler._mamba_block_aligned_split",
+    stages=("padding", "never nothing", "where hits end", "state blocks"),
 )
 PREEMPT = SchedulerSeam("Scheduler._preempt_request", stages=("take back", "note output"))
 MASKS = SchedulerSeam("Scheduler.get_grammar_bitmask", stages=("contain", "mask answer"))

@@ -21,11 +21,11 @@ class NeverEnds(Exception):
     pass
 
 
-def host_kv_cache(_: object, config: Any) -> Any:
+def host_kv_cache(_: object, config: Any, block_size: int = engine.BLOCK_SIZE) -> Any:
     """In place of the engine's profiling of its device."""
     cache = engine.kv_cache_config(config)
     if hasattr(cache, "hash_block_size"):
-        cache.hash_block_size = cache.cache_hit_alignment_tokens = engine.BLOCK_SIZE
+        cache.hash_block_size = cache.cache_hit_alignment_tokens = block_size
     return cache
 
 

@@ -15,7 +15,7 @@ from vllm_overlay_patches.seams.scheduler import SCHEDULE
 
 PATCH = "queue-deadlock"
 REPEATS, CIRCLES = 3, 6
-_WATCH = "_overlay_deadlock"
+_WATCH, _BETWEEN_TURNS = "_overlay_deadlock", "WAITING_FOR_STREAMING_REQ"
 
 
 class _Demands(Counter[Demand]):
@@ -94,18 +94,18 @@ def _after_an_empty_step(plan: Any, scheduler: Any) -> None:
 def _let_one_run_alone(scheduler: Any, watch: _Watch, request: Any) -> None:
     watch.seats = watch.seats or queues.set_seats(scheduler, 1)
     if holder := _last_holder(scheduler, request):
-        _take_back_blocks(scheduler, holder)
+        plans.take_back_blocks(scheduler, holder)
 
 
 def _relieve(scheduler: Any, watch: _Watch, request: Any, demand: Demand) -> None:
     room = scheduler.kv_cache_manager.block_pool.num_gpu_blocks - 1  # one is the null block
     if demand.blocks <= room:
         if not getattr(scheduler, "deferred_frees", None) and (holder := _last_holder(scheduler, request)):
-            _take_back_blocks(scheduler, holder)
+            plans.take_back_blocks(scheduler, holder)
     elif demand.overlaps and request not in watch.paced:
         watch.paced.add(request)
     elif demand.is_admission and _may_be_overcharged(scheduler) and not watch.reserved_prompts:
-        if not _is_any_loading(scheduler):  # which may leave it a hit, and so a smaller charge
+        if not queues.is_any_loading(scheduler):  # which may leave it a hit, and so a smaller charge
             scheduler.scheduler_reserve_full_isl, watch.reserved_prompts = False, True
     else:
         why = f"its {request.num_tokens} tokens need {demand.blocks} blocks, and the KV cache has {room}"
@@ -118,30 +118,11 @@ def _may_be_overcharged(scheduler: Any) -> bool:
     return any(map(queues.frees_as_it_goes, managers)) and scheduler.scheduler_reserve_full_isl
 
 
-def _is_any_loading(scheduler: Any) -> bool:
-    loaders = (each for each in queues.waiting(scheduler) if each.status.name == "WAITING_FOR_REMOTE_KVS")
-    return any(each.request_id not in scheduler.finished_recving_kv_req_ids for each in loaders)
-
-
 def _last_holder(scheduler: Any, needy: Any) -> Any:
     """Of those that wait with blocks, the needy one last. None while any may yet come back by themselves."""
-    statuses, waiting = type(needy.status), queues.waiting(scheduler)
-    between_turns = (each for each in waiting if each.status == statuses.WAITING_FOR_STREAMING_REQ)
-    if _is_any_loading(scheduler) or any(each.num_computed_tokens for each in between_turns):
+    holders = queues.waiting_with_blocks(scheduler)
+    if queues.is_any_moving(scheduler) or any(each.status.name == _BETWEEN_TURNS for each in holders):
         return None
-    is_sending = any(each.is_finished() for each in scheduler.requests.values())
-    if is_sending or any(plans.is_in_flight(scheduler, each) for each in waiting if each is not needy):
+    if any(plans.is_in_flight(scheduler, each) for each in queues.waiting(scheduler) if each is not needy):
         return None
-    holders = [
-        each for each in waiting if each.num_computed_tokens or each.status == statuses.WAITING_FOR_REMOTE_KVS
-    ]
     return max(reversed(holders), key=lambda each: (each is not needy, each.priority), default=None)
-
-
-def _take_back_blocks(scheduler: Any, request: Any) -> None:
-    statuses = type(request.status)
-    if request.status == statuses.WAITING_FOR_REMOTE_KVS:
-        scheduler._update_waiting_for_remote_kv(request)  # puts what was loaded into the prefix cache
-        request.status = statuses.PREEMPTED if request.num_preemptions else statuses.WAITING
-    plans.start_over(scheduler, request)
-    queues.requeue(scheduler, request)

@@ -78,10 +78,18 @@ def _join(proceed: Proceed[object], scheduler: Any, session: Any, update: Any) -
         session.num_preemptions = (
             0  # or after a load it would resume, and the runner would miss the new prompt
         )
+    ending = None if session.status.name == "WAITING_FOR_STREAMING_REQ" else session.sampling_params
     try:
         return proceed()
     finally:
         session.num_computed_tokens = computed
+        if ending and _wants_logprobs(ending) != _wants_logprobs(following := session.sampling_params):
+            session.sampling_params = ending  # by which vLLM has yet to make the turn's last output
+            plans.of(scheduler).after_reading.append(lambda _: setattr(session, "sampling_params", following))
+
+
+def _wants_logprobs(params: Any) -> bool:
+    return getattr(params, "num_logprobs", params.logprobs) is not None
 
 
 def _refuse(scheduler: Any, session: Any, length: int) -> None:

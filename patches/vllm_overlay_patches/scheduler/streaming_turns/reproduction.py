@@ -1,9 +1,14 @@
-"""Sends streaming inputs, whose turns end on a stop token."""
+"""Sends streaming inputs, whose turns end at awkward moments."""
 
 from functools import partial
 
-from vllm_overlay import Cases
-from vllm_overlay_patches.stand_ins import SIMULATION
+import numpy
+from vllm.sampling_params import SamplingParams
+from vllm.v1.outputs import LogprobsLists
+
+from vllm_overlay import Case, Cases, Fault
+from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL, SIMULATION
+from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 from vllm_overlay_patches.stand_ins.simulation.history import HYBRID, Arrival, Setup, Text
 from vllm_overlay_patches.stand_ins.simulation.playing import check
 
@@ -12,6 +17,20 @@ _TURNS = [
 ]
 _LONG = Arrival("session", (Text(70),), max_tokens=1, is_turn=True)
 _SHORT = Arrival("session", (Text(20),), max_tokens=2, is_turn=True)
+
+
+def _end_with_logprobs(next_logprobs: int | None) -> None:
+    engine = ScriptedEngine()
+    for logprobs in (0, next_logprobs):
+        engine.add(SamplingParams(max_tokens=1, logprobs=logprobs), [9], session="session")
+    sampled = engine.sample(plan := engine.scheduler.schedule(), None)
+    sampled.logprobs = LogprobsLists(numpy.array([[9]]), numpy.array([[-1.0]]), numpy.array([1]))
+    [sent] = engine.scheduler.update_from_output(plan, sampled).values()
+    if sent.outputs[0].new_logprobs is None and getattr(sent, "packed_logprobs", None) is None:
+        raise Fault("the turn's last token has no logprobs")
+    if engine.scheduler.schedule().scheduled_new_reqs[0].sampling_params.logprobs != next_logprobs:
+        raise Fault("the next turn has the last one's parameters")
+
 
 CASES = Cases(SIMULATION, partial(check, Setup(), *_TURNS))
 CASES.add("a turn stops with a step in flight", check, Setup(overlapped=True), *_TURNS, fails_on="0.19-0.30")
@@ -33,3 +52,12 @@ CASES.add(
     fails_on="0.19-0.28",
 )
 CASES.add("the turns outgrow the model's length", check, Setup(), _LONG, _LONG, fails_on="0.19-0.34")
+CASES.append(
+    Case(
+        "the next turn asks for no logprobs",
+        partial(_end_with_logprobs, None),
+        SCRIPTED_MODEL,
+        partial(_end_with_logprobs, 0),
+        fails_on="0.19-0.30",
+    )
+)

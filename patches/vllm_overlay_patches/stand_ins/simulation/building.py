@@ -51,7 +51,7 @@ def start(setup: Setup) -> Any:
 def _core(setup: Setup, blocks: int) -> Any:
     # vLLM's passes over the heap take seconds, and what it freezes is never freed.
     with mock.patch.multiple(gc, collect=lambda *_: 0, freeze=lambda: None):
-        return EngineCore(_config(setup), lambda _: Executor(setup, blocks), False)
+        return EngineCore(_config(setup), lambda config: Executor(config, setup, blocks), False)
 
 
 @functools.cache

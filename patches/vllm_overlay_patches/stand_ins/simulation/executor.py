@@ -25,7 +25,8 @@ class _StillRunning(Future[Any]):
 
 
 class Executor:
-    def __init__(self, setup: Setup, blocks: int) -> None:
+    def __init__(self, config: Any, setup: Setup, blocks: int) -> None:
+        self.vllm_config = config
         self.runner: Runner
         self.transfers: Any = None
         self.digest = 0

@@ -53,6 +53,8 @@ class Load:
     steps: int | None = 1
     """None if it loads within the request's own step."""
     bad_block: int | None = None
+    is_exact: bool = False
+    """It need not end on a block, as where another node has computed all of the prompt but its last token."""
 
 
 @dataclass(frozen=True)
@@ -78,5 +80,13 @@ class Reset:
     """As after a weight update: the prefix cache is emptied, and running requests start again."""
 
 
-Event = Arrival | Abort | Reset | int
+@dataclass(frozen=True)
+class Pause:
+    """Around a weight update: the engine is paused, its caches are emptied, and it is resumed."""
+
+    mode: str = "wait"
+    """Or "keep" or "abort", for the requests that it has."""
+
+
+Event = Arrival | Abort | Reset | Pause | int
 """A number is so many turns of the engine's loop."""

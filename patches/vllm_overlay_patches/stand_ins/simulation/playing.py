@@ -1,6 +1,7 @@
 """Plays a history. Every request must end, with the tokens that it gets alone, and leave nothing behind."""
 
 import itertools
+import queue
 import traceback
 from collections import defaultdict
 from pathlib import Path
@@ -10,12 +11,13 @@ from vllm.lora.request import LoRARequest
 from vllm.multimodal.inputs import MultiModalFeatureSpec, PlaceholderRange
 from vllm.pooling_params import PoolingParams
 from vllm.sampling_params import SamplingParams
+from vllm.v1.engine.core import EngineCoreProc
 from vllm.v1.request import Request
 
 from vllm_overlay import Fault
 from vllm_overlay_patches.stand_ins.engine import call_with_known
 from vllm_overlay_patches.stand_ins.simulation import audit, building, excuses, language
-from vllm_overlay_patches.stand_ins.simulation.history import Abort, Arrival, Event, Reset, Setup, Text
+from vllm_overlay_patches.stand_ins.simulation.history import Abort, Arrival, Event, Pause, Reset, Setup, Text
 
 MOST_STEPS, MOST_IDLE_STEPS = 3000, 90
 
@@ -59,6 +61,8 @@ class Run:
     def take(self, event: Event) -> None:
         if isinstance(event, Reset):
             self._reset()
+        elif isinstance(event, Pause):
+            self._pause(event.mode)
         elif isinstance(event, Abort):
             self._aborted.add(event.name)
             self.core.abort_requests([event.name])
@@ -130,6 +134,24 @@ class Run:
         except RuntimeError as error:  # its caller is told, and the engine goes on
             if "Failed to reset KV cache" not in str(error):
                 raise
+
+    def _pause(self, mode: str) -> None:
+        server = object.__new__(EngineCoreProc)  # the same core, with a server's loop but not its sockets
+        server.__dict__ = vars(self.core)
+        server.engines_running, server.output_queue, server._idle_state_callbacks = False, queue.Queue(), []
+        if mode == "abort":
+            self._aborted.update(self.core.scheduler.requests)
+        try:
+            paused = server.pause_scheduler(mode)
+            self._run_out()
+            server._notify_idle_state_callbacks()
+            if paused:
+                paused.result(timeout=0)
+        except RuntimeError as error:
+            if "Failed to reset KV cache" not in str(error):
+                raise
+            raise Fault("a pause fails: the cache cannot be emptied") from error
+        server.resume_scheduler()
 
     def _step(self) -> bool:
         """Only if a server's loop would."""

@@ -40,7 +40,8 @@ class RemoteCache(base.KVConnectorBase_V1, base.SupportsHMA):
         self._lookups[name], self._local[name] = self._lookups.get(name, 0) + 1, num_computed_tokens
         if self._lookups[name] < load.lookups:
             return None, False
-        found = max(0, min(load.tokens, request.num_tokens - 1) // BLOCK * BLOCK - num_computed_tokens)
+        unit = 1 if load.is_exact else BLOCK
+        found = max(0, min(load.tokens, request.num_tokens - 1) // unit * unit - num_computed_tokens)
         return found, bool(found) and load.steps is not None
 
     def update_state_after_alloc(self, request: Any, blocks: Any, num_external_tokens: int) -> None:
@@ -78,7 +79,7 @@ RemoteCache.__abstractmethods__ = frozenset()  # the rest are for a real worker
 def _land(transfer: _Transfer, runner: Runner) -> Iterator[int]:
     """Yields the blocks that it fails to fill."""
     start, states, bad = transfer.start, transfer.states, transfer.load.bad_block
-    indices = range(start // BLOCK, len(states) // BLOCK)
+    indices = range(start // BLOCK, -(-len(states) // BLOCK))
     for group, ((kind, _), table) in enumerate(zip(runner.groups, transfer.tables, strict=True)):
         for index in indices[-1:] if kind == RECURRENT else indices:
             part = states[-1:] if kind == RECURRENT else states[index * BLOCK :][:BLOCK]

@@ -1,0 +1,37 @@
+"""Under `ignore_eos` the text after the stop token is free, but guidance is fed all of a step's tokens."""
+
+from typing import Any
+
+from vllm_overlay import NotNeeded, Target
+from vllm_overlay_patches.compat.code import source_of
+from vllm_overlay_patches.compat.scheduler import GrammarManager, Request
+from vllm_overlay_patches.seams.grammar import CREATE, Proxy
+
+
+class _EndsAtTheStop(Proxy):
+    inner: Any
+
+    def accept_tokens(self, request_id: str, tokens: list[int], *args: Any, **kwargs: Any) -> bool:
+        if (stop := self.inner.ll_tokenizer.eos_token) in tokens:
+            tokens = tokens[: tokens.index(stop) + 1]
+        return bool(self.inner.accept_tokens(request_id, tokens, *args, **kwargs))
+
+    def validate_tokens(self, tokens: list[int], *args: Any, **kwargs: Any) -> list[int]:
+        """vLLM refuses the stop after a complete text. Its mask does not, and is then a token behind."""
+        matcher, stop = self.inner.ll_matcher, [self.inner.ll_tokenizer.eos_token]
+        if tokens[:1] == stop and matcher.is_stopped() and not (matcher.is_error() or self.is_terminated()):
+            return stop
+        return list(self.inner.validate_tokens(tokens, *args, **kwargs))
+
+
+def end_at_the_stop(target: Target) -> None:
+    if "try_consume_tokens" in source_of("vllm.v1.structured_output.backend_guidance"):
+        raise NotNeeded("guidance is fed nothing after the stop token")
+    CREATE.after(target, "guidance's stop", _fit_to_request)
+
+
+def _fit_to_request(grammar: Any, manager: GrammarManager, request: Request) -> Proxy | None:
+    """Any other request ends on its stop token, and the scheduler drops what follows."""
+    has_drafts = manager.vllm_config.speculative_config is not None
+    is_affected = has_drafts and hasattr(grammar, "ll_matcher") and request.sampling_params.ignore_eos
+    return _EndsAtTheStop(grammar) if is_affected else None

@@ -1,0 +1,58 @@
+"""The engine's output thread sends two large steps before the front end has read the first."""
+
+import queue
+import tempfile
+import threading
+from functools import partial
+from typing import Any
+
+import torch
+import zmq
+from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs
+from vllm.v1.engine.core import EngineCoreProc
+from vllm.v1.outputs import LogprobsTensors
+from vllm.v1.serial_utils import MsgpackDecoder
+
+from vllm_overlay import Cases, Fault
+
+_REQUESTS, _TOKENS, _SECONDS = 1000, (20, 21), 30
+
+
+class _Steps(queue.SimpleQueue[Any]):
+    """Tells when the thread comes back for more."""
+
+    def __init__(self) -> None:
+        self.all_encoded = threading.Event()
+
+    def get(self, block: bool = True, timeout: float | None = None) -> Any:
+        if self.empty():
+            self.all_encoded.set()
+        return super().get(block, timeout)
+
+
+def _step(token: int, has_logprobs: bool) -> Any:
+    outputs = [EngineCoreOutput(f"{index:064}", [token]) for index in range(_REQUESTS)]
+    if has_logprobs:  # enough to travel in frames of their own
+        outputs[0].new_prompt_logprobs_tensors = LogprobsTensors(*(torch.zeros(50, 2) for _ in range(3)))
+    return EngineCoreOutputs(outputs=outputs)
+
+
+def _send(has_logprobs: bool) -> None:
+    core = object.__new__(EngineCoreProc)
+    core.output_queue = steps = _Steps()
+    for token in _TOKENS:
+        steps.put((0, _step(token, has_logprobs)))
+    with tempfile.TemporaryDirectory() as folder, zmq.Context() as context, context.socket(zmq.PULL) as reader:
+        address, reader.rcvtimeo = f"ipc://{folder}/s", _SECONDS * 1000
+        threading.Thread(target=core.process_output_sockets, args=([address], None, 0), daemon=True).start()
+        if not steps.all_encoded.wait(_SECONDS):
+            raise RuntimeError("the output thread has stopped")
+        reader.bind(address)
+        read = [MsgpackDecoder(EngineCoreOutputs).decode(reader.recv_multipart(copy=False)) for _ in _TOKENS]
+        steps.put(EngineCoreProc.ENGINE_CORE_DEAD)
+    if (got := tuple(each.outputs[-1].new_token_ids[0] for each in read)) != _TOKENS:
+        raise Fault(f"a request gets the tokens {got}, not {_TOKENS}")
+
+
+CASES = Cases(control=partial(_send, has_logprobs=False))
+CASES.add("one request of a large step has logprobs", _send, has_logprobs=True)

@@ -1,0 +1,10 @@
+from vllm_overlay_patches import Hook, When, declare
+
+PATCH = declare(
+    name="hit-reports",
+    summary="a request that asks for events of its cache hits cannot end a context-parallel engine",
+    since="0.26.0",
+    fixed_in="0.30.0",
+    when=When(flags="--kv-events-config"),
+    hooks=[Hook("vllm.v1.core.kv_cache_manager", ".fix:report_whole_blocks")],
+)

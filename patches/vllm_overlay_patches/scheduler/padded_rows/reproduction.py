@@ -1,0 +1,18 @@
+"""A decode node is sent all of a prompt but its last token, while another request decodes with drafts."""
+
+from functools import partial
+
+from vllm_overlay import Cases
+from vllm_overlay_patches.stand_ins import SIMULATION
+from vllm_overlay_patches.stand_ins.simulation.history import HYBRID, Arrival, Load, Setup, Text
+from vllm_overlay_patches.stand_ins.simulation.playing import check
+
+
+def _join_a_decode(length: int) -> None:
+    decoding = Arrival("decoding", (Text(5, topic=1),), max_tokens=30)
+    loaded = Arrival("loaded", (Text(length),), load=Load(length, is_exact=True))
+    check(Setup(HYBRID, drafts=3, connector="fail"), decoding, 2, loaded)
+
+
+CASES = Cases(SIMULATION, partial(_join_a_decode, 40))
+CASES.add("the prompt ends with a recurrent block", _join_a_decode, 48)

@@ -1,0 +1,72 @@
+"""A pause preempts the running requests before it empties the cache, and raises if any other has blocks."""
+
+from typing import Any
+
+from vllm_overlay import Target, attached
+from vllm_overlay_patches.compat import queues
+from vllm_overlay_patches.seams import plans
+from vllm_overlay_patches.seams.spying import spy_on
+
+_MOST_FUTILE_STEPS = 8
+
+
+class _Pause:
+    """A scheduler's. The engine's loop takes steps, and the pause is not complete, while it has requests."""
+
+    def __init__(self, scheduler: Any) -> None:
+        self._scheduler, self._is_on, self._empties_cache = scheduler, False, False
+        self._futile_steps = 0
+
+    def begin(self, empties_cache: bool) -> None:
+        self._empties_cache |= empties_cache
+        if not self._is_on:
+            self._is_on, self._stop = True, spy_on(self._scheduler, "has_requests", self._has_work)
+        if self._end_a_deadlock not in (due := plans.of(self._scheduler).after_next):
+            due.append(self._end_a_deadlock)
+
+    def _has_work(self, has_requests: bool) -> bool:
+        scheduler = self._scheduler
+        if (state := scheduler.pause_state.name) == "UNPAUSED":
+            self._is_on = self._empties_cache = False
+            self._stop()
+            return has_requests
+        # Later releases take one off their count for each idle session, even one that has no blocks.
+        is_draining = state == "PAUSED_NEW" and bool(scheduler.running)
+        return has_requests or is_draining or (self._empties_cache and queues.is_any_moving(scheduler))
+
+    def _end_a_deadlock(self, _: object) -> None:
+        """Later releases wait for a request that has blocks, though it may need an idle session's."""
+        scheduler = self._scheduler
+        if scheduler.pause_state.name == "UNPAUSED":
+            self._futile_steps = 0
+            return
+        is_busy = scheduler.running or plans.of(scheduler).unread or queues.is_any_moving(scheduler)
+        is_futile = not is_busy and scheduler.has_unfinished_requests()
+        self._futile_steps = self._futile_steps + 1 if is_futile else 0
+        if self._futile_steps >= _MOST_FUTILE_STEPS:
+            _take_back_blocks(scheduler)
+        plans.of(scheduler).after_next.append(self._end_a_deadlock)
+
+
+def follow_plans(target: Target) -> None:
+    plans.track(target)
+
+
+def free_every_block(target: Target) -> None:
+    target.before("EngineCoreProc.pause_scheduler", _wait_for_transfers)
+    target.before("EngineCore._reset_caches", _before_the_reset)
+
+
+def _wait_for_transfers(core: Any, clear_cache: bool) -> None:
+    if hasattr(core.scheduler, "finished_recving_kv_req_ids"):
+        attached(core.scheduler, _Pause, core.scheduler).begin(clear_cache)
+
+
+def _before_the_reset(core: Any) -> None:
+    if queues.waiting_with_blocks(core.scheduler) and not queues.is_any_moving(core.scheduler):
+        _take_back_blocks(core.scheduler)
+
+
+def _take_back_blocks(scheduler: Any) -> None:
+    for request in queues.waiting_with_blocks(scheduler):
+        plans.take_back_blocks(scheduler, request)
