@@ -42,7 +42,11 @@ def _send(has_logprobs: bool) -> None:
     core.output_queue = steps = _Steps()
     for token in _TOKENS:
         steps.put((0, _step(token, has_logprobs)))
-    with tempfile.TemporaryDirectory() as folder, zmq.Context() as context, context.socket(zmq.PULL) as reader:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        zmq.Context() as context,
+        context.socket(zmq.PULL) as reader,
+    ):
         address, reader.rcvtimeo = f"ipc://{folder}/s", _SECONDS * 1000
         threading.Thread(target=core.process_output_sockets, args=([address], None, 0), daemon=True).start()
         if not steps.all_encoded.wait(_SECONDS):

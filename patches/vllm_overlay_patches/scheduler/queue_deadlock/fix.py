@@ -15,7 +15,8 @@ from vllm_overlay_patches.seams.scheduler import SCHEDULE
 
 PATCH = "queue-deadlock"
 REPEATS, CIRCLES = 3, 6
-_WATCH, _BETWEEN_TURNS = "_overlay_deadlock", "WAITING_FOR_STREAMING_REQ"
+_WATCH, _MARGIN = "_overlay_deadlock", "_spec_decode_step_blocks"
+_BETWEEN_TURNS = "WAITING_FOR_STREAMING_REQ"
 
 
 class _Demands(Counter[Demand]):
@@ -102,6 +103,8 @@ def _relieve(scheduler: Any, watch: _Watch, request: Any, demand: Demand) -> Non
     if demand.blocks <= room:
         if not getattr(scheduler, "deferred_frees", None) and (holder := _last_holder(scheduler, request)):
             plans.take_back_blocks(scheduler, holder)
+        elif demand.is_admission and not scheduler.kv_cache_manager.usage:
+            _waive_the_margin(scheduler)
     elif demand.overlaps and request not in watch.paced:
         watch.paced.add(request)
     elif demand.is_admission and _may_be_overcharged(scheduler) and not watch.reserved_prompts:
@@ -110,6 +113,13 @@ def _relieve(scheduler: Any, watch: _Watch, request: Any, demand: Demand) -> Non
     else:
         why = f"its {request.num_tokens} tokens need {demand.blocks} blocks, and the KV cache has {room}"
         plans.refuse(scheduler, request, PATCH, f"it can never be scheduled: {why}")
+
+
+def _waive_the_margin(scheduler: Any) -> None:
+    """For one step. A load must leave blocks for drafts, even past the model's length."""
+    if margin := getattr(scheduler, _MARGIN, None):
+        setattr(scheduler, _MARGIN, (lambda: 0) if callable(margin) else 0)
+        plans.of(scheduler).after_next.append(lambda _: setattr(scheduler, _MARGIN, margin))
 
 
 def _may_be_overcharged(scheduler: Any) -> bool:

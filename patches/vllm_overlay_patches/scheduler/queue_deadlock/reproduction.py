@@ -94,3 +94,10 @@ CASES.add(
     Arrival("third", (Text(47),), max_tokens=5),
     fails_on="0.19-0.28",
 )
+CASES.add(
+    "a load fills the cache, and leaves no block for drafts",
+    check,
+    Setup(spare_blocks=0, drafts=2, connector="fail"),
+    Arrival("long", (Text(127),), load=Load(127, is_exact=True)),
+    fails_on="0.19-0.28, 0.31-",
+)

@@ -86,6 +86,13 @@ class Run:
             self.take(Arrival("later", (Text(1),), max_tokens=10))
             self._run_out()
 
+    def as_a_server(self) -> Any:
+        """The same core, with the methods that it has in a process of its own, but no sockets."""
+        server = object.__new__(EngineCoreProc)
+        server.__dict__ = vars(self.core)
+        server.engines_running, server.output_queue, server._idle_state_callbacks = False, queue.Queue(), []
+        return server
+
     def _run_out(self) -> None:
         idle, executor = 0, self.core.model_executor
         for _ in range(MOST_STEPS):
@@ -136,9 +143,7 @@ class Run:
                 raise
 
     def _pause(self, mode: str) -> None:
-        server = object.__new__(EngineCoreProc)  # the same core, with a server's loop but not its sockets
-        server.__dict__ = vars(self.core)
-        server.engines_running, server.output_queue, server._idle_state_callbacks = False, queue.Queue(), []
+        server = self.as_a_server()
         if mode == "abort":
             self._aborted.update(self.core.scheduler.requests)
         try:
