@@ -1,8 +1,6 @@
 """Plays seeds on one side, and shrinks a history that fails."""
 
 import dataclasses
-import functools
-import inspect
 import logging
 import re
 
@@ -13,15 +11,9 @@ from vllm_overlay_patches.stand_ins.simulation.history import RECURRENT, Arrival
 
 
 def history_here(seed):
-    return history(seed, _hybrids_take_connectors())
+    from vllm_overlay_patches.stand_ins.simulation.building import hybrids_take_loads
 
-
-@functools.cache
-def _hybrids_take_connectors():
-    """Older releases say that they have not been made for that."""
-    from vllm.v1.core.sched.scheduler import Scheduler
-
-    return "is not verified yet" not in inspect.getsource(Scheduler._mamba_block_aligned_split)
+    return history(seed, hybrids_take_loads())
 
 
 def outcome(setup, events):

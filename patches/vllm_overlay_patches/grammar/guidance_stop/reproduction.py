@@ -24,4 +24,6 @@ def _write_on(drafts: int, overlapped: bool = False) -> None:
 
 CASES = Cases(SCRIPTED_MODEL, partial(_write_on, drafts=0))
 CASES.add("a draft ends in the stop token", _write_on, drafts=len(ANSWER))
-CASES.add("a draft is the stop token, async scheduling", _write_on, drafts=1, overlapped=True)
+CASES.add(
+    "a draft is the stop token, async scheduling", _write_on, drafts=1, overlapped=True, fails_on="0.25-0.29"
+)

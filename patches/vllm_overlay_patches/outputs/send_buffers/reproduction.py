@@ -1,8 +1,8 @@
 """The engine's output thread sends two large steps before the front end has read the first."""
 
 import queue
-import tempfile
 import threading
+import uuid
 from functools import partial
 from typing import Any
 
@@ -42,18 +42,17 @@ def _send(has_logprobs: bool) -> None:
     core.output_queue = steps = _Steps()
     for token in _TOKENS:
         steps.put((0, _step(token, has_logprobs)))
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        zmq.Context() as context,
-        context.socket(zmq.PULL) as reader,
-    ):
-        address, reader.rcvtimeo = f"ipc://{folder}/s", _SECONDS * 1000
-        threading.Thread(target=core.process_output_sockets, args=([address], None, 0), daemon=True).start()
-        if not steps.all_encoded.wait(_SECONDS):
-            raise RuntimeError("the output thread has stopped")
+    address = f"ipc://@{uuid.uuid4()}"  # no file, whose path might be too long for a socket
+    sender = threading.Thread(target=core.process_output_sockets, args=([address], None, 0), daemon=True)
+    sender.start()
+    if not steps.all_encoded.wait(_SECONDS):
+        raise RuntimeError("the output thread has stopped")
+    with zmq.Context.instance().socket(zmq.PULL) as reader:  # to end a context at once can hang
+        reader.rcvtimeo, reader.linger = _SECONDS * 1000, 0
         reader.bind(address)
         read = [MsgpackDecoder(EngineCoreOutputs).decode(reader.recv_multipart(copy=False)) for _ in _TOKENS]
         steps.put(EngineCoreProc.ENGINE_CORE_DEAD)
+        sender.join(_SECONDS)
     if (got := tuple(each.outputs[-1].new_token_ids[0] for each in read)) != _TOKENS:
         raise Fault(f"a request gets the tokens {got}, not {_TOKENS}")
 

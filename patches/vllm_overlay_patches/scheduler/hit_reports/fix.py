@@ -13,15 +13,17 @@ class _BlockSizes(dict[int, int]):
 
 
 def report_whole_blocks(target: Target) -> None:
-    if not {_REPORT, "kv_cache_spec"} <= set(names_used_by(target.get("KVCacheManager.get_computed_blocks"))):
+    coordinator = target.at("vllm.v1.core.kv_cache_coordinator").get("KVCacheCoordinator")
+    reporter = getattr(coordinator, _REPORT, None) or target.get("KVCacheManager.get_computed_blocks")
+    if not {_REPORT, "kv_cache_spec"} <= set(names_used_by(reporter)):
         raise NotNeeded("no hit is reported by a rank's share of a block")
     target.after("KVCacheManager.__init__", _note_the_sizes, watch=False)
     target.at("vllm.v1.core.block_pool").around(f"BlockPool.{_REPORT}", _by_whole_blocks, watch=False)
 
 
 def _note_the_sizes(_: None, cache: Any) -> None:
-    sizes = (each.block_size for each in cache.coordinator.single_type_managers)
-    attached(cache.block_pool, _BlockSizes).update(enumerate(sizes))
+    for group, manager in enumerate(cache.coordinator.single_type_managers):
+        attached(manager.block_pool, _BlockSizes)[group] = manager.block_size
 
 
 def _by_whole_blocks(proceed: Proceed[None], pool: object, block_size: int, kv_cache_group_id: int) -> None:

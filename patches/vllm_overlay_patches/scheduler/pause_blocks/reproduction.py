@@ -13,6 +13,6 @@ _LOADING = Arrival("loading", (Text(50),), load=Load(48, steps=12))
 _TURN = Arrival("session", (Text(20),), is_turn=True)
 
 CASES = Cases(SIMULATION, partial(check, _REMOTE, _RUNNING, 1, Pause()))
-CASES.add("it waits, during a load", check, _REMOTE, _RUNNING, _LOADING, 1, Pause(), fails_on="0.19-0.30")
+CASES.add("it waits, during a load", check, _REMOTE, _RUNNING, _LOADING, 1, Pause(), fails_on="0.19-0.31")
 CASES.add("it keeps the requests, during a load", check, _REMOTE, _LOADING, 1, Pause("keep"))
 CASES.add("a streaming input is between turns", check, Setup(), _TURN, 9, Pause(), _TURN)

@@ -9,6 +9,7 @@ from vllm.v1.outputs import LogprobsLists
 from vllm_overlay import Case, Cases, Fault
 from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL, SIMULATION
 from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+from vllm_overlay_patches.stand_ins.simulation.building import require_a_known_scheduler
 from vllm_overlay_patches.stand_ins.simulation.history import HYBRID, Arrival, Setup, Text
 from vllm_overlay_patches.stand_ins.simulation.playing import check
 
@@ -20,13 +21,14 @@ _SHORT = Arrival("session", (Text(20),), max_tokens=2, is_turn=True)
 
 
 def _end_with_logprobs(next_logprobs: int | None) -> None:
+    require_a_known_scheduler()
     engine = ScriptedEngine()
     for logprobs in (0, next_logprobs):
         engine.add(SamplingParams(max_tokens=1, logprobs=logprobs), [9], session="session")
     sampled = engine.sample(plan := engine.scheduler.schedule(), None)
     sampled.logprobs = LogprobsLists(numpy.array([[9]]), numpy.array([[-1.0]]), numpy.array([1]))
     [sent] = engine.scheduler.update_from_output(plan, sampled).values()
-    if sent.outputs[0].new_logprobs is None and getattr(sent, "packed_logprobs", None) is None:
+    if not (getattr(sent.outputs[0], "new_logprobs", None) or getattr(sent, "packed_logprobs", None)):
         raise Fault("the turn's last token has no logprobs")
     if engine.scheduler.schedule().scheduled_new_reqs[0].sampling_params.logprobs != next_logprobs:
         raise Fault("the next turn has the last one's parameters")

@@ -30,6 +30,18 @@ _MOST_BLOCKS = 100
 _last_found: dict[object, int] = {}
 
 
+def hybrids_take_loads() -> bool:
+    """Older releases say that they have not been made for that."""
+    return "is not verified yet" not in source_of("vllm.v1.core.sched.scheduler")
+
+
+def require_a_known_scheduler() -> None:
+    require(
+        "scheduler_reserve_full_isl" in source_of("vllm.config.scheduler"),
+        "scheduler that the simulation knows",
+    )
+
+
 def start(setup: Setup) -> Any:
     shape = ("layers", "caching", "overlapped", "stages", "drafts", *["budget"] * (SLIDING in setup.layers))
     fewest = _fewest_blocks(Setup(**{name: getattr(setup, name) for name in shape}))
@@ -78,10 +90,8 @@ def _starts(setup: Setup, blocks: int) -> bool:
 
 @functools.cache
 def _usual() -> Any:
+    require_a_known_scheduler()
     config = engine.engine_config(drafts=1)
-    require(
-        hasattr(config.scheduler_config, "scheduler_reserve_full_isl"), "scheduler that the simulation knows"
-    )
     # Left to choose, vLLM reads every package's metadata dozens of times. No runner is made either way.
     v2_takes_hybrids = "has not yet supported mamba" not in source_of("vllm.config.vllm")
     os.environ["VLLM_USE_V2_MODEL_RUNNER"] = str(int(v2_takes_hybrids))
