@@ -49,6 +49,7 @@ UNWATCHED = {
     "kv-capacity": {"Executor"},
     # Other objects in the process still need it.
     "batch-rows": {"InputBatch"},
+    "send-buffers": {"MsgpackEncoder"},
     "image-sizes": {"EncoderCacheManager"},
     # A subclass that has its own is not the code with the fault.
     "key-paths": {"AuthenticationMiddleware"},

@@ -64,7 +64,7 @@ def test_an_override_that_passes_the_call_on_keeps_containment(method):
 
 FOLLOW_PLANS = {
     *("cancelled-chunks", "empty-chunks", "failed-loads", "image-sizes"),
-    *("preempted-output", "queue-deadlock", "streaming-turns"),
+    *("pause-blocks", "preempted-output", "queue-deadlock", "streaming-turns"),
 }
 
 
@@ -74,7 +74,7 @@ FOLLOW_PLANS = {
         ("update_from_output", {"request-containment", "request-counts", "grammar-drafts", *FOLLOW_PLANS}),
         ("schedule", {"grammar-streaming", "adapter-slots", *FOLLOW_PLANS}),
         ("_free_blocks", {"kv-abort-race"}),
-        ("_mamba_block_aligned_split", {"kv-prefix-state", "empty-chunks"}),
+        ("_mamba_block_aligned_split", {"kv-prefix-state", "empty-chunks", "padded-rows"}),
     ],
 )
 def test_a_bypassed_patch_is_not_called_applied(method, bypassed):

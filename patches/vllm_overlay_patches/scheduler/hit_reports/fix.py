@@ -18,7 +18,7 @@ def report_whole_blocks(target: Target) -> None:
     if not {_REPORT, "kv_cache_spec"} <= set(names_used_by(reporter)):
         raise NotNeeded("no hit is reported by a rank's share of a block")
     target.after("KVCacheManager.__init__", _note_the_sizes, watch=False)
-    target.at("vllm.v1.core.block_pool").around(f"BlockPool.{_REPORT}", _by_whole_blocks, watch=False)
+    target.at("vllm.v1.core.block_pool").around(f"BlockPool.{_REPORT}", _by_whole_blocks)
 
 
 def _note_the_sizes(_: None, cache: Any) -> None:

@@ -1,4 +1,4 @@
-"""A decode node is sent all of a prompt but its last token, while another request decodes with drafts."""
+"""A decode node is sent two prompts but for their last tokens, while another request decodes with drafts."""
 
 from functools import partial
 
@@ -12,8 +12,9 @@ from vllm_overlay_patches.stand_ins.simulation.playing import check
 def _join_a_decode(length: int) -> None:
     require(hybrids_take_loads(), "loads for hybrids")
     decoding = Arrival("decoding", (Text(5, topic=1),), max_tokens=30)
-    loaded = Arrival("loaded", (Text(length),), load=Load(length, is_exact=True))
-    check(Setup(HYBRID, drafts=3, connector="fail"), decoding, 2, loaded)
+    load = Load(length, is_exact=True)
+    loaded = (Arrival(f"loaded {topic}", (Text(length, topic),), load=load) for topic in (2, 3))
+    check(Setup(HYBRID, drafts=3, connector="fail"), decoding, 2, *loaded)
 
 
 CASES = Cases(SIMULATION, partial(_join_a_decode, 40))
