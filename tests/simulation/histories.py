@@ -55,7 +55,7 @@ def history(seed, hybrids_take_connectors=True):
             if "aborts" in uses and dice.chance(0.2):
                 events.append(Abort(dice.choice(arrivals).name))
             if "resets" in uses and dice.chance(0.25):
-                events.append(Reset())
+                events.append(Reset(connector=setup.connector == OFFLOADING and dice.chance(0.3)))
             if "pauses" in uses and dice.chance(0.25):
                 events.append(Pause(dice.choice(("wait", "wait", "keep", "keep", "abort"))))
     return setup, events

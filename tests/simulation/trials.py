@@ -31,14 +31,16 @@ def is_repaired_in_doubt(setup, events):
     """Whether it has a feature with which stock is right only at times, and no patch can know beforehand."""
     arrivals = [each for each in events if isinstance(each, Arrival)]
     images = {part for each in arrivals for part in each.prompt if isinstance(part, Image)}
-    leaves_the_grid = setup.reads_ahead or any(each.is_turn for each in arrivals)
+    leaves_the_grid = setup.reads_ahead or any(
+        each.is_turn or (each.load and each.load.is_exact) for each in arrivals
+    )
     return bool(
         (RECURRENT in setup.layers and leaves_the_grid)
         or (RECURRENT in setup.layers and setup.spare_blocks < 2 and (setup.overlapped or setup.stages > 1))
         or (setup.drafts and any(each.is_turn for each in arrivals))
         or (setup.stages > 1 and (setup.overlapped or not setup.reserves_prompts))
         or (setup.overlapped and setup.drafts and "sliding" in setup.layers and is_needed("window-drafts"))
-        or (Reset() in events and (setup.stages > 1 or (setup.overlapped and setup.drafts)))
+        or (Reset in map(type, events) and (setup.stages > 1 or (setup.overlapped and setup.drafts)))
         or (setup.whole_images and images)
         or len(images) > len({each.name for each in images})
         or any(each.load and each.load.steps is None and each.load.bad_block is not None for each in arrivals)

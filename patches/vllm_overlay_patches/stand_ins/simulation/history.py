@@ -79,6 +79,9 @@ class Abort:
 class Reset:
     """As after a weight update: the prefix cache is emptied, and running requests start again."""
 
+    connector: bool = False
+    """Its cache is emptied too."""
+
 
 @dataclass(frozen=True)
 class Pause:

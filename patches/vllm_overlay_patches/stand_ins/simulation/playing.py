@@ -60,7 +60,7 @@ class Run:
 
     def take(self, event: Event) -> None:
         if isinstance(event, Reset):
-            self._reset()
+            self._reset(event.connector)
         elif isinstance(event, Pause):
             self._pause(event.mode)
         elif isinstance(event, Abort):
@@ -135,9 +135,9 @@ class Run:
     def _is_open(self, name: str) -> bool:
         return name not in self._aborted and name not in self.errors
 
-    def _reset(self) -> None:
+    def _reset(self, connector: bool) -> None:
         try:
-            self.core.reset_prefix_cache(reset_running_requests=True)
+            self.core.reset_prefix_cache(reset_running_requests=True, reset_connector=connector)
         except RuntimeError as error:  # its caller is told, and the engine goes on
             if "Failed to reset KV cache" not in str(error):
                 raise
