@@ -16,7 +16,7 @@ def mend(target: Target, connector: str) -> None:
 
     if _JOBS in used_by("update_state_after_alloc") and _JOBS not in used_by("get_num_new_matched_tokens"):
         target.after(f"{connector}.get_num_new_matched_tokens", _wait_for_its_stores)
-    if "_current_batch_jobs_to_flush" in used_by("reset_cache"):
+    if "_stale_job_threshold" in used_by("update_connector_output"):  # so it can be reset
         target.around(f"{connector}.reset_cache", partial(_reset, _JOBS not in used_by("reset_cache")))
 
 
