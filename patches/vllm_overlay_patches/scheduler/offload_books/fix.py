@@ -5,19 +5,16 @@ from typing import Any
 
 from vllm_overlay import NotNeeded, Proceed, Target
 from vllm_overlay_patches.compat.code import names_used_by, source_of
-from vllm_overlay_patches.scheduler.offload_books import jobs, states
 
-_CONNECTOR = "OffloadingConnectorScheduler"
+CONNECTOR = "OffloadingConnectorScheduler"
 
 
 def keep_the_books(target: Target) -> None:
     if "class _ChunkKeys" in source_of(target.find("RequestGroupState").__module__):
         raise NotNeeded("the connector derives a request's keys, and keeps no list of them")
-    target.around(f"{_CONNECTOR}.build_connector_meta", _build)
-    if "finished_req_ids" in names_used_by(getattr(target.get(_CONNECTOR), "_build_store_jobs", None)):
-        target.after(f"{_CONNECTOR}._calc_num_offloadable_tokens", _only_the_computed)
-    jobs.mend(target, _CONNECTOR)
-    states.mend(target, _CONNECTOR)
+    target.around(f"{CONNECTOR}.build_connector_meta", _build)
+    if "finished_req_ids" in names_used_by(getattr(target.get(CONNECTOR), "_build_store_jobs", None)):
+        target.after(f"{CONNECTOR}._calc_num_offloadable_tokens", _only_the_computed)
 
 
 def _build(proceed: Proceed[object], connector: Any, scheduler_output: Any) -> object:

@@ -3,21 +3,30 @@
 from functools import partial
 from typing import Any
 
-from vllm_overlay import Proceed, Target
-from vllm_overlay_patches.compat.code import names_used_by
+from vllm_overlay import NotNeeded, Proceed, Target
+from vllm_overlay_patches.compat.code import names_used_by, source_of
+from vllm_overlay_patches.scheduler.offload_books.fix import CONNECTOR
 
 _JOBS = "transfer_jobs"
 Hit = tuple[int | None, bool]
 
 
-def mend(target: Target, connector: str) -> None:
-    def used_by(method: str) -> tuple[str, ...]:
-        return names_used_by(getattr(target.get(connector), method, None))
+def load_after_saving(target: Target) -> None:
+    if _JOBS not in _used_by(target, "update_state_after_alloc"):
+        raise NotNeeded("a load does not mind a request's other transfers")
+    if _JOBS in _used_by(target, "get_num_new_matched_tokens"):
+        raise NotNeeded("a load waits for a request's other transfers")
+    target.after(f"{CONNECTOR}.get_num_new_matched_tokens", _wait_for_its_stores)
 
-    if _JOBS in used_by("update_state_after_alloc") and _JOBS not in used_by("get_num_new_matched_tokens"):
-        target.after(f"{connector}.get_num_new_matched_tokens", _wait_for_its_stores)
-    if "_stale_job_threshold" in used_by("update_connector_output"):  # so it can be reset
-        target.around(f"{connector}.reset_cache", partial(_reset, _JOBS not in used_by("reset_cache")))
+
+def reset_cleanly(target: Target) -> None:
+    if "assert not self._current_batch_jobs_to_flush" not in source_of(target.module.__name__):
+        raise NotNeeded("the connector has no reset that minds its transfers")
+    target.around(f"{CONNECTOR}.reset_cache", partial(_reset, _JOBS not in _used_by(target, "reset_cache")))
+
+
+def _used_by(target: Target, method: str) -> tuple[str, ...]:
+    return names_used_by(getattr(target.get(CONNECTOR), method, None))
 
 
 def _wait_for_its_stores(hit: Hit, connector: Any, request: Any) -> Hit:

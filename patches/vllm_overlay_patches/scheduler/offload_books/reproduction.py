@@ -43,6 +43,7 @@ CASES.add(
     2,
     Reset(),
     Arrival("again", (Text(20), Text(30), Text(40))),
+    fails_on="0.20-0.32",
 )
 CASES.add(
     "the connector is reset as it saves", check, _SETUP, _LONG, 1, Reset(connector=True), fails_on="0.22-0.25"
@@ -51,7 +52,7 @@ CASES.add(
     "the connector is reset twice as it saves",
     check,
     *(_SETUP, _LONG, 1, Reset(connector=True), Reset(connector=True)),
-    fails_on="0.22-0.32",
+    fails_on="0.22-0.33",
 )
 CASES.add(
     "a request starts a load as it is saved",

@@ -2,19 +2,22 @@
 
 from typing import Any
 
-from vllm_overlay import Target, attached
+from vllm_overlay import NotNeeded, Target, attached
 from vllm_overlay_patches.compat import kv
 from vllm_overlay_patches.compat.code import source_of
+from vllm_overlay_patches.scheduler.offload_books.fix import CONNECTOR
 
 
 class _StateBlocks(set[int]):
     """The sizes in which a connector saves recurrent states."""
 
 
-def mend(target: Target, connector: str) -> None:
-    if target.has(f"{connector}._lookup") and "mamba_align" not in source_of(target.module.__name__):
-        target.after(f"{connector}.__init__", _note_the_sizes)
-        target.after(f"{connector}._lookup", _only_to_a_blocks_end)
+def end_hits_with_a_block(target: Target) -> None:
+    source = source_of(target.module.__name__)
+    if "max_hit_size_tokens -= 1" not in source or "mamba_align" in source:
+        raise NotNeeded("no hit of a recurrent state ends inside a block")
+    target.after(f"{CONNECTOR}.__init__", _note_the_sizes)
+    target.after(f"{CONNECTOR}._lookup", _only_to_a_blocks_end)
 
 
 def _note_the_sizes(_: None, connector: Any, spec: Any) -> None:
