@@ -4,7 +4,7 @@ PATCH = declare(
     name="pause-blocks",
     summary="a pause or a sleep can empty the cache, though waiting requests hold blocks",
     symptoms=("Failed to reset KV cache even when all the running requests are preempted",),
-    requires="streaming-turns",
+    requires=("streaming-turns", "stream-endings"),
     since="0.19.0",
     hooks=[
         Hook("vllm.v1.core.sched.scheduler", ".fix:follow_plans"),
