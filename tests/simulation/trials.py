@@ -7,12 +7,11 @@ import re
 from tests.simulation.histories import history
 from tests.support.catalogue import is_needed
 from vllm_overlay import Fault
+from vllm_overlay_patches.compat.queues import hybrids_take_loads
 from vllm_overlay_patches.stand_ins.simulation.history import RECURRENT, Arrival, Image, Reset, Setup
 
 
 def history_here(seed):
-    from vllm_overlay_patches.stand_ins.simulation.building import hybrids_take_loads
-
     return history(seed, hybrids_take_loads())
 
 

@@ -14,6 +14,11 @@ def require_known(target: Target) -> None:
         raise NotFound("the scheduler is older than any on which this has been tried")
 
 
+def hybrids_take_loads() -> bool:
+    """Older releases say that they have not been made for that."""
+    return "is not verified yet" not in source_of("vllm.v1.core.sched.scheduler")
+
+
 def waiting(scheduler: Any) -> list[Any]:
     return [request for queue in _QUEUES for request in getattr(scheduler, queue, ())]
 

@@ -9,7 +9,7 @@ from tests.support.simulated import run
 pytestmark = pytest.mark.with_stand_ins
 
 
-def test_a_server_sleeps_between_turns_and_gives_the_same_answer():
+def test_a_server_pauses_between_turns_and_gives_the_same_answer():
     from vllm.engine.protocol import StreamingInput
     from vllm.sampling_params import RequestOutputKind, SamplingParams
 

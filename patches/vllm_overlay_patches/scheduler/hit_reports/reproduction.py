@@ -1,10 +1,10 @@
 """Sends a prompt twice, and compares the events of the hit with those of the blocks' first storing."""
 
-import hashlib
 from functools import partial
 
 from vllm.config import KVEventsConfig
 from vllm.sampling_params import SamplingParams
+from vllm.utils.hashing import sha256
 from vllm.v1.core import kv_cache_utils as hashing
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.request import Request
@@ -23,24 +23,23 @@ def _hit(ranks: int) -> None:
     layout = host_kv_cache(None, config, block)
     cache = Scheduler(config, layout, StructuredOutputManager(config), block_size=block).kv_cache_manager
 
-    hashing.init_none_hash(_digest)
+    hashing.init_none_hash(sha256)
     params = SamplingParams(extra_args={"kv_cache_report_mode": "full"})
     arrival = engine.admit(engine.input_processor(config), params, [20] * (2 * block + 1))
     first, again = (
-        Request.from_engine_core_request(arrival, hashing.get_request_block_hasher(block, _digest))
+        Request.from_engine_core_request(arrival, hashing.get_request_block_hasher(block, sha256))
         for _ in range(2)
     )
     cache.allocate_slots(first, first.num_tokens)
     [stored] = cache.take_events()
     with Fault.on(AssertionError):
         cache.get_computed_blocks(again)
-    for event in cache.take_events():
+    events = cache.take_events()
+    if hasattr(again, "kv_cache_report_mode") and not events:
+        raise Fault("the hit is not reported")
+    for event in events:
         if (event.block_size, event.block_hashes) != (block, stored.block_hashes):
             raise Fault(f"the hit is reported as other blocks, of {event.block_size} tokens")
-
-
-def _digest(value: object) -> bytes:
-    return hashlib.sha256(repr(value).encode()).digest()
 
 
 CASES = Cases("no worker runs", partial(_hit, ranks=1))

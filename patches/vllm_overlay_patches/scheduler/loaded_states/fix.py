@@ -6,6 +6,7 @@ from typing import Any
 
 from vllm_overlay import NotNeeded, Target
 from vllm_overlay_patches.compat.code import source_of
+from vllm_overlay_patches.compat.queues import hybrids_take_loads
 from vllm_overlay_patches.seams.spying import spy_on
 
 _COUNT = "get_num_blocks_to_allocate"
@@ -13,7 +14,7 @@ _COUNT = "get_num_blocks_to_allocate"
 
 def count_loaded_states(target: Target) -> None:
     target.find("Scheduler._mamba_block_aligned_split")
-    if "is not verified yet" in source_of(target.module.__name__):
+    if not hybrids_take_loads():
         raise NotNeeded("this release loads no recurrent state")
     if "num_external_blocks + num_evictable" in source_of("vllm.v1.core.single_type_kv_cache_manager"):
         raise NotNeeded("the cache counts a loaded state's block")

@@ -13,8 +13,12 @@ def keep_the_books(target: Target) -> None:
     if "class _ChunkKeys" in source_of(target.find("RequestGroupState").__module__):
         raise NotNeeded("the connector derives a request's keys, and keeps no list of them")
     target.around(f"{CONNECTOR}.build_connector_meta", _build)
-    if "finished_req_ids" in names_used_by(getattr(target.get(CONNECTOR), "_build_store_jobs", None)):
+    if "finished_req_ids" in used_by(target, "_build_store_jobs"):
         target.after(f"{CONNECTOR}._calc_num_offloadable_tokens", _only_the_computed)
+
+
+def used_by(target: Target, method: str) -> tuple[str, ...]:
+    return names_used_by(getattr(target.get(CONNECTOR), method, None))
 
 
 def _build(proceed: Proceed[object], connector: Any, scheduler_output: Any) -> object:

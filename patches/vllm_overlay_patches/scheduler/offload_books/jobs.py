@@ -4,17 +4,17 @@ from functools import partial
 from typing import Any
 
 from vllm_overlay import NotNeeded, Proceed, Target
-from vllm_overlay_patches.compat.code import names_used_by, source_of
-from vllm_overlay_patches.scheduler.offload_books.fix import CONNECTOR
+from vllm_overlay_patches.compat.code import source_of
+from vllm_overlay_patches.scheduler.offload_books.fix import CONNECTOR, used_by
 
 _JOBS = "transfer_jobs"
 Hit = tuple[int | None, bool]
 
 
 def load_after_saving(target: Target) -> None:
-    if _JOBS not in _used_by(target, "update_state_after_alloc"):
+    if _JOBS not in used_by(target, "update_state_after_alloc"):
         raise NotNeeded("a load does not mind a request's other transfers")
-    if _JOBS in _used_by(target, "get_num_new_matched_tokens"):
+    if _JOBS in used_by(target, "get_num_new_matched_tokens"):
         raise NotNeeded("a load waits for a request's other transfers")
     target.after(f"{CONNECTOR}.get_num_new_matched_tokens", _wait_for_its_stores)
 
@@ -22,11 +22,7 @@ def load_after_saving(target: Target) -> None:
 def reset_cleanly(target: Target) -> None:
     if "assert not self._current_batch_jobs_to_flush" not in source_of(target.module.__name__):
         raise NotNeeded("the connector has no reset that minds its transfers")
-    target.around(f"{CONNECTOR}.reset_cache", partial(_reset, _JOBS not in _used_by(target, "reset_cache")))
-
-
-def _used_by(target: Target, method: str) -> tuple[str, ...]:
-    return names_used_by(getattr(target.get(CONNECTOR), method, None))
+    target.around(f"{CONNECTOR}.reset_cache", partial(_reset, _JOBS not in used_by(target, "reset_cache")))
 
 
 def _wait_for_its_stores(hit: Hit, connector: Any, request: Any) -> Hit:

@@ -3,8 +3,8 @@
 from functools import partial
 
 from vllm_overlay import Cases
-from vllm_overlay_patches.stand_ins import SIMULATION, require
-from vllm_overlay_patches.stand_ins.simulation.building import hybrids_take_loads
+from vllm_overlay_patches.stand_ins import SIMULATION
+from vllm_overlay_patches.stand_ins.simulation.building import require_loads_for_hybrids
 from vllm_overlay_patches.stand_ins.simulation.history import (
     HYBRID,
     OFFLOADING,
@@ -24,7 +24,7 @@ _TURNS = [Arrival("session", (Text(length),), max_tokens=1, is_turn=True) for le
 
 
 def _on_a_hybrid(drafts: int, *events: Event) -> None:
-    require(hybrids_take_loads(), "loads for hybrids")
+    require_loads_for_hybrids()
     check(Setup(HYBRID, drafts=drafts, reads_ahead=bool(drafts), connector=OFFLOADING), *events)
 
 

@@ -12,6 +12,7 @@ from vllm.v1.core.encoder_cache_manager import EncoderCacheManager
 from vllm.v1.engine.core import EngineCore
 
 from vllm_overlay_patches.compat.code import source_of
+from vllm_overlay_patches.compat.queues import hybrids_take_loads
 from vllm_overlay_patches.stand_ins import engine, require
 from vllm_overlay_patches.stand_ins.simulation import transfers
 from vllm_overlay_patches.stand_ins.simulation.executor import Executor
@@ -30,9 +31,8 @@ _MOST_BLOCKS = 100
 _last_found: dict[object, int] = {}
 
 
-def hybrids_take_loads() -> bool:
-    """Older releases say that they have not been made for that."""
-    return "is not verified yet" not in source_of("vllm.v1.core.sched.scheduler")
+def require_loads_for_hybrids() -> None:
+    require(hybrids_take_loads(), "loads for hybrids")
 
 
 def require_a_known_scheduler() -> None:
