@@ -5,13 +5,16 @@ microsecond. A condition is therefore text, which goes into the wrapper, and not
 """
 
 import functools
+import inspect
+import re
 from collections.abc import Callable, Iterator, Sequence
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple, TypeVar
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _CONDITION, _MENDER = "_overlay_condition", "_overlay_mender"
 _THE_LONG_WAY = "return _run(original, junction.steps, 0, args, kwargs)"
+_OWN_NAMES = {"_run", "is_wanted", "junction", "original"}
 
 
 def only_if(condition: str) -> Callable[[_Function], _Function]:
@@ -85,7 +88,39 @@ def flat_wrapper(
             yield from _if_wanted(call, keeping)
         yield "return first"
 
-    return _compiled("".join(f"  {line}\n" for line in lines()))
+    return _compiled("*args, **kwargs", *lines())
+
+
+def gate(around: Sequence[Call], function: object) -> CodeType | None:
+    """For a function that has only these steps: a wrapper with its own parameters, and so no tuple or dict.
+
+    That halves its cost, which counts where the function is called for each request. None if it cannot be.
+    """
+    if type(function) is not FunctionType:
+        return None
+    code = function.__code__
+    names = code.co_varnames[: code.co_argcount]
+    if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS) or code.co_kwonlyargcount:
+        return None
+    places, conditions = {name: f"args[{at}]" for at, name in enumerate(names)}, dict[str, None]()
+    for call in around:
+        condition = getattr(call.function, _CONDITION, None)
+        if condition is None or ":=" in condition:
+            return None
+        used = call.parameters.keys() & re.findall(r"\w+", condition)
+        if any(places.get(name) != call.parameters[name] for name in used):
+            return None
+        conditions[f"({condition})"] = None
+    if not (names and _OWN_NAMES.isdisjoint(names)):
+        return None
+    listed = ", ".join(names)
+    return _compiled(
+        listed,
+        f"try: is_wanted = {' or '.join(conditions)}",
+        "except AttributeError: is_wanted = True",
+        f"if is_wanted: return _run(original, junction.steps, 0, ({listed},), {{}})",
+        f"return original({listed})",
+    )
 
 
 def _if_wanted(call: Call, statement: str) -> Iterator[str]:
@@ -99,9 +134,10 @@ def _if_wanted(call: Call, statement: str) -> Iterator[str]:
 
 
 @functools.lru_cache(64)
-def _compiled(body: str) -> CodeType:
+def _compiled(parameters: str, *lines: str) -> CodeType:
     names: dict[str, Any] = {}
-    source = f"def make(junction, original):\n def wrapper(*args, **kwargs):\n{body} return wrapper"
+    body = "".join(f"  {line}\n" for line in lines)
+    source = f"def make(junction, original):\n def wrapper({parameters}):\n{body} return wrapper"
     exec(compile(source, "<vllm-overlay steps>", "exec"), names)
     code: CodeType = names["make"](None, None).__code__
     return code

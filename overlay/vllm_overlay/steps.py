@@ -84,7 +84,7 @@ class Junction:
         self.wrapper: Function | None = None
         self.known: list[Function] = []
         """What flat wrappers call. It only grows, since a call may be under way in an earlier one."""
-        self._bodies: list[tuple[Function, CodeType]] = []
+        self._bodies: list[tuple[Function, CodeType, Function]] = []
         self.steps: Steps = ((), (), ())
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -101,7 +101,7 @@ class Junction:
         async def awaiting(*args: Any, **kwargs: Any) -> Any:
             return await wrapper(*args, **kwargs)
 
-        self._bodies.append((wrapper, wrapper.__code__))
+        self._bodies.append((wrapper, wrapper.__code__, original))
         self._rewrite()
         self.wrapper = awaiting if inspect.iscoroutinefunction(original) else wrapper
         return self.wrapper
@@ -112,13 +112,16 @@ class Junction:
 
     def _rewrite(self) -> None:
         """In place, since another tool's wrapper may hold ours."""
-        every, flat = [each for kind in self.steps for each in kind], None
+        every, flat, alone = [each for kind in self.steps for each in kind], None, None
         if any(shortcuts.is_marked(each.function) for each in every):
             around, before, after = ([each.as_call() for each in kind] for kind in self.steps)
             least = max(each.least for each in every)
             flat = shortcuts.flat_wrapper(around, before, after, least, self.known)
-        for wrapper, usual in self._bodies:
-            wrapper.__code__ = flat or usual
+            alone = None if before or after else around
+        for wrapper, usual, original in self._bodies:
+            if gate := alone and shortcuts.gate(alone, original):
+                wrapper.__defaults__ = original.__defaults__  # which the other bodies have no use for
+            wrapper.__code__ = gate or flat or usual
 
 
 def junction_of(function: object) -> Junction | None:

@@ -6,8 +6,24 @@ from collections import Counter
 
 import pytest
 
+from benchmarks import decoding
+from benchmarks.decoding import SERVERS, Simulated
+
 pytestmark = pytest.mark.with_stand_ins
 REQUESTS = 3
+
+
+def entered_by(action):
+    def count(frame, event, _):
+        module = frame.f_globals["__name__"]
+        if event == "call" and module.startswith("vllm_overlay") and "stand_ins" not in module:
+            entered[frame.f_code.co_name] += 1
+
+    entered = Counter()
+    sys.setprofile(count)
+    action()
+    sys.setprofile(None)
+    return entered
 
 
 @pytest.mark.parametrize("drafts", [0, 2])
@@ -18,20 +34,27 @@ def test_a_quiet_step_enters_only_what_always_has_work(structured, drafts):
     from vllm_overlay_patches.stand_ins.answers import ANSWER, asking_for
     from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 
-    def count(frame, event, _):
-        module = frame.f_globals["__name__"]
-        if event == "call" and module.startswith("vllm_overlay") and "stand_ins" not in module:
-            entered[frame.f_code.co_name] += 1
-
-    engine, entered = ScriptedEngine(drafts), Counter()
+    engine = ScriptedEngine(drafts)
     for _ in range(REQUESTS):
         engine.add(asking_for() if structured else SamplingParams(), ANSWER)
     engine.step(), engine.step()
-    sys.setprofile(count)
-    engine.step()
-    sys.setprofile(None)
+    entered = entered_by(engine.step)
     assert len(engine.scheduler.running) == REQUESTS and entered["wrapper"] == 3 + bool(drafts)
     assert set(entered) <= {"wrapper", "_note", "_start_reading", *["exact"] * structured}
+
+
+_TAKE_LOADS = {"hybrid-offloading": pytest.mark.releases("0.26.0", "0.35.0")}
+
+
+@pytest.mark.parametrize("server", [pytest.param(each, marks=_TAKE_LOADS.get(each, ())) for each in SERVERS])
+def test_a_request_that_decodes_enters_one_function_at_most(server):
+    engine = Simulated(server, 0, True)
+
+    def step():
+        engine.step(lambda function, *arguments: function(*arguments))
+
+    step(), step()
+    assert entered_by(step).total() <= decoding.REQUESTS + 10
 
 
 @pytest.mark.releases("0.20.1", "0.35.0")  # on Python 3.12

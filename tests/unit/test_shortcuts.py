@@ -69,6 +69,54 @@ def test_conditions_change_no_result_however_steps_come_and_go(till, seed):
     assert history(True) == history(False)
 
 
+def a_gate(condition="sale == 'due'"):
+    return only_if(condition)(lambda proceed, _, sale: proceed(sale=sale.upper()))
+
+
+def parameters_of_the_wrapper(till):
+    return inspect.getargs(type(till).ring.__code__).args
+
+
+def test_steps_around_a_plain_function_get_a_wrapper_with_its_parameters(till):
+    join(till, steps.AROUND, a_gate())
+    assert parameters_of_the_wrapper(till) == ["self", "sale", "note"]
+    for sale in ("idle", "due"):
+        till.ring(sale), till.ring(sale, "n"), till.ring(note="k", sale=sale)
+    assert till.log == [("stock", sale, note) for sale in ("idle", "DUE") for note in ("", "n", "k")]
+    with pytest.raises(TypeError, match=r"Till.ring\(\) missing 1 required positional argument: 'sale'"):
+        till.ring()
+
+
+def test_a_gate_lets_a_step_through_if_its_condition_meets_a_missing_attribute(till):
+    join(till, steps.AROUND, a_gate("sale.is_due"))
+    assert till.ring("x") == "X" and parameters_of_the_wrapper(till)
+
+
+@pytest.mark.parametrize("kind", range(3))
+def test_a_gate_does_not_keep_out_a_step_that_joins_later(till, kind):
+    join(till, steps.AROUND, a_gate())
+    later, till.awake = join(till, kind, a_step(kind, "a", False), order=1), {"a"}
+    assert (till.ring("x"), till.log) != ("x", [("stock", "x", "")])
+    edits.undo(later)
+    assert till.ring("x") == "x" and parameters_of_the_wrapper(till)
+
+
+@pytest.mark.parametrize(
+    "parameters", ["sale, *note", "sale, **note", "sale, *, note=1", "sale, original=1", "sale, is_wanted=1"]
+)
+def test_a_gate_does_not_change_what_other_functions_are_given(till, parameters):
+    exec(f"def ring(self, {parameters}): return locals()", names := {})
+    type(till).ring = names["ring"]
+    join(till, steps.AROUND, a_gate())
+    assert till.ring("x") == names["ring"](till, "x") and till.ring("due") == names["ring"](till, "DUE")
+
+
+def test_a_condition_changes_no_argument(till):
+    join(till, steps.AROUND, a_gate("(note := sale) == 'due'"))
+    till.ring("x")
+    assert till.log == [("stock", "x", "")]
+
+
 def test_a_step_is_entered_only_for_work_or_to_make_its_state(till):
     class Receipts(list):
         _overlay_as = "_overlay_receipts"

@@ -6,8 +6,17 @@ from functools import partial
 from typing import Any
 
 from vllm_overlay import Function, Proceed, Target, steps
+from vllm_overlay.shortcuts import only_if
 from vllm_overlay_patches.compat.code import names_used_by
 from vllm_overlay_patches.seams import Seam
+
+in_the_prompt = only_if("request.num_computed_tokens < request.num_prompt_tokens")
+"""For a step on `IMAGES`, which must be one around it. Otherwise every request's every token pays."""
+in_a_prefill = only_if(
+    "request.num_computed_tokens < request.num_prompt_tokens"
+    " or request.num_computed_tokens + 1 < len(request._all_token_ids)"
+)
+"""Likewise on `SPLIT`. After a preemption, the output so far is computed as the prompt is."""
 
 
 class SchedulerSeam(Seam):
@@ -43,6 +52,7 @@ class ImagesSeam(SchedulerSeam):
         super().join(target, kind, stage, step, watch)
 
 
+@in_the_prompt
 def _only_in_the_prompt(
     proceed: Proceed[object], _: object, request: Any, num_computed_tokens: int
 ) -> object:
@@ -56,7 +66,7 @@ SCHEDULE = SchedulerSeam(
 )
 IMAGES = ImagesSeam(
     "Scheduler._try_schedule_encoder_inputs",
-    stages=("in the prompt", "note", "sizes", "never nothing", "whole"),
+    stages=("in the prompt", "sizes", "never nothing", "whole", "note"),
 )
 SPLIT = SchedulerSeam(
     "Scheduler._mamba_block_aligned_split",

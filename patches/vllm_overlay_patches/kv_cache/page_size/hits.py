@@ -14,7 +14,7 @@ from vllm_overlay_patches.compat.code import names_used_by, source_of
 from vllm_overlay_patches.compat.scheduler import Request, Scheduler
 from vllm_overlay_patches.kv_cache import notes
 from vllm_overlay_patches.seams.prefix_cache import LOOKUP
-from vllm_overlay_patches.seams.scheduler import SPLIT
+from vllm_overlay_patches.seams.scheduler import SPLIT, in_a_prefill
 
 
 class _Landings:
@@ -32,6 +32,7 @@ def save_states_where_hits_end(target: Target) -> None:
     SPLIT.around(target, "where hits end", _stop_where_hits_end)
 
 
+@in_a_prefill
 def _stop_where_hits_end(
     split: Proceed[int],
     scheduler: Scheduler,

@@ -11,7 +11,7 @@ from vllm_overlay import NotNeeded, Proceed, Target, attached
 from vllm_overlay_patches.compat import kv
 from vllm_overlay_patches.compat.code import names_used_by
 from vllm_overlay_patches.compat.scheduler import Request, Scheduler
-from vllm_overlay_patches.seams.scheduler import SPLIT
+from vllm_overlay_patches.seams.scheduler import SPLIT, in_a_prefill
 
 _ADD_REQUEST = "MambaHybridModelState.add_request"
 
@@ -46,6 +46,7 @@ def split_on_state_blocks(target: Target) -> None:
     SPLIT.around(target, "state blocks", _on_state_blocks)
 
 
+@in_a_prefill
 def _on_state_blocks(
     split: Proceed[int],
     scheduler: Scheduler,

@@ -22,9 +22,8 @@ def _preempt_the_latest(scheduler: Any) -> None:
     if not scheduler.lora_config:
         return
     slots = scheduler.lora_config.max_loras
-    users = [each for each in scheduler.running if each.lora_request]
-    if len({each.lora_request.lora_int_id for each in users}) > slots:
-        ready = list(filter(_wants_a_step, users))
+    if len({each.lora_request.lora_int_id for each in scheduler.running if each.lora_request}) > slots:
+        ready = [each for each in scheduler.running if each.lora_request and _wants_a_step(each)]
         kept = list(dict.fromkeys(each.lora_request.lora_int_id for each in ready))[:slots]
         for request in reversed(ready):
             if request.lora_request.lora_int_id not in kept:

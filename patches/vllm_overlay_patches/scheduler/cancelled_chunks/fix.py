@@ -3,11 +3,11 @@
 from functools import partial
 from typing import Any
 
-from vllm_overlay import Target
+from vllm_overlay import Proceed, Target
 from vllm_overlay_patches.compat import queues
 from vllm_overlay_patches.compat.code import names_used_by
 from vllm_overlay_patches.seams import plans
-from vllm_overlay_patches.seams.scheduler import IMAGES, PREEMPT
+from vllm_overlay_patches.seams.scheduler import IMAGES, PREEMPT, in_the_prompt
 
 _PLANNED = "_overlay_planned_images"
 
@@ -15,12 +15,15 @@ _PLANNED = "_overlay_planned_images"
 def take_back_chunks(target: Target) -> None:
     plans.track(target)
     if "try_rollback_allocations" not in names_used_by(target.get("Scheduler.schedule")):  # for images alone
-        IMAGES.after(target, "note", _note_images)
+        IMAGES.around(target, "note", _note_images)
     PREEMPT.before(target, "take back", _take_back)
 
 
-def _note_images(found: tuple[Any, ...], _: object, request: Any, num_computed_tokens: int) -> None:
+@in_the_prompt
+def _note_images(proceed: Proceed[Any], _: object, request: Any, num_computed_tokens: int) -> object:
+    found = proceed()
     setattr(request, _PLANNED, (num_computed_tokens, found[0]))
+    return found
 
 
 def _take_back(scheduler: Any, request: Any) -> None:

@@ -9,7 +9,7 @@ from vllm_overlay import NotNeeded, Proceed, Target, attached
 from vllm_overlay_patches.compat import queues
 from vllm_overlay_patches.compat.code import source_of
 from vllm_overlay_patches.seams import plans
-from vllm_overlay_patches.seams.scheduler import IMAGES, SPLIT
+from vllm_overlay_patches.seams.scheduler import IMAGES, SPLIT, in_a_prefill, in_the_prompt
 
 IDLE_STEPS, MOST_REFUSALS = 8, 1000
 Images = tuple[Any, ...]
@@ -42,6 +42,7 @@ def never_nothing(target: Target) -> None:
     IMAGES.around(target, "never nothing", _up_to_the_image)
 
 
+@in_a_prefill
 def _part_of_a_block(
     proceed: Proceed[int],
     scheduler: Any,
@@ -58,6 +59,7 @@ def _part_of_a_block(
     return min(num_new_tokens, block - start % block) if wait.is_over(scheduler, start, is_for_good) else 0
 
 
+@in_the_prompt
 def _up_to_the_image(
     proceed: Proceed[Images],
     scheduler: Any,

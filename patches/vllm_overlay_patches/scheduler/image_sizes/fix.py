@@ -5,7 +5,7 @@ from typing import Any
 from vllm_overlay import NotNeeded, Proceed, Target, attached
 from vllm_overlay_patches.compat.code import source_of
 from vllm_overlay_patches.seams import plans
-from vllm_overlay_patches.seams.scheduler import IMAGES
+from vllm_overlay_patches.seams.scheduler import IMAGES, in_the_prompt
 
 PATCH = "image-sizes"
 
@@ -32,6 +32,7 @@ def _note_size(_: None, cache: Any, request: Any, input_id: int) -> None:
             del sizes[name]
 
 
+@in_the_prompt
 def _check(
     proceed: Proceed[object],
     scheduler: Any,

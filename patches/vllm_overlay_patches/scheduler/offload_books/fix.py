@@ -1,12 +1,16 @@
 """The connector's list of a request's blocks and keys gets out of step with the scheduler's."""
 
 import copy
+from functools import partial
 from typing import Any
 
 from vllm_overlay import NotNeeded, Proceed, Target
+from vllm_overlay.shortcuts import only_if
 from vllm_overlay_patches.compat.code import names_used_by, source_of
+from vllm_overlay_patches.seams.spying import spy_on
 
 CONNECTOR = "OffloadingConnectorScheduler"
+_HOW_MANY = "_calc_num_offloadable_tokens"
 
 
 def keep_the_books(target: Target) -> None:
@@ -14,13 +18,15 @@ def keep_the_books(target: Target) -> None:
         raise NotNeeded("the connector derives a request's keys, and keeps no list of them")
     target.around(f"{CONNECTOR}.build_connector_meta", _build)
     if "finished_req_ids" in used_by(target, "_build_store_jobs"):
-        target.after(f"{CONNECTOR}._calc_num_offloadable_tokens", _only_the_computed)
+        target.get(f"{CONNECTOR}.{_HOW_MANY}")
+        target.around(f"{CONNECTOR}.build_connector_meta", _mind_the_ended)
 
 
 def used_by(target: Target, method: str) -> tuple[str, ...]:
     return names_used_by(getattr(target.get(CONNECTOR), method, None))
 
 
+@only_if("scheduler_output.scheduled_new_reqs or scheduler_output.preempted_req_ids")
 def _build(proceed: Proceed[object], connector: Any, scheduler_output: Any) -> object:
     for new in scheduler_output.scheduled_new_reqs:
         if (books := connector._req_status.get(new.req_id)) and books.req.resumable:
@@ -43,7 +49,17 @@ def _begin_a_turn(books: Any) -> None:
         group.offload_keys.clear()
 
 
-def _only_the_computed(tokens: int, connector: Any, req_status: Any) -> int:
+@only_if("scheduler_output.finished_req_ids")
+def _mind_the_ended(proceed: Proceed[object], connector: Any, scheduler_output: object) -> object:
+    """For this step alone, since the method is called for every request in every step."""
+    stop = spy_on(connector, _HOW_MANY, partial(_only_the_computed, connector))
+    try:
+        return proceed()
+    finally:
+        stop()
+
+
+def _only_the_computed(connector: Any, tokens: int, req_status: Any, *_: object, **__: object) -> int:
     """vLLM takes all of an ended request's tokens to be in the cache, even if it never ran."""
     if not req_status.req.is_finished():
         return tokens

@@ -9,7 +9,7 @@ from typing import Any
 
 from vllm_overlay import NotNeeded, Proceed, Target, Unrecognised
 from vllm_overlay_patches.compat.code import source_of, takes
-from vllm_overlay_patches.seams.scheduler import SPLIT
+from vllm_overlay_patches.seams.scheduler import SPLIT, in_a_prefill
 from vllm_overlay_patches.seams.spying import shadow
 
 _DESCRIBE, _DRAFTS = "_make_cached_request_data", "spec_decode_tokens"
@@ -25,6 +25,7 @@ def unpad_what_is_clipped(target: Target) -> None:
     SPLIT.around(target, "padding", _one_token_if_clipped)
 
 
+@in_a_prefill
 def _one_token_if_clipped(
     proceed: Proceed[int],
     scheduler: Any,

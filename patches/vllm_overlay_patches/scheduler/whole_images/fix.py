@@ -8,7 +8,7 @@ from typing import Any
 
 from vllm_overlay import Proceed, Target
 from vllm_overlay_patches.compat import queues
-from vllm_overlay_patches.seams.scheduler import IMAGES
+from vllm_overlay_patches.seams.scheduler import IMAGES, in_the_prompt
 
 
 def keep_images_whole(target: Target) -> None:
@@ -16,6 +16,7 @@ def keep_images_whole(target: Target) -> None:
     IMAGES.around(target, "whole", _end_before_the_image)
 
 
+@in_the_prompt
 def _end_before_the_image(
     proceed: Proceed[object],
     scheduler: Any,

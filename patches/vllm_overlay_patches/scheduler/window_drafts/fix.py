@@ -1,7 +1,6 @@
 """The scheduler takes all drafts in flight to be accepted, and moves the window on by them."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 from vllm_overlay import NotNeeded, Target
@@ -20,11 +19,16 @@ def _hold_back(_: None, scheduler: Any) -> None:
     """On the objects that need it, since the method is called for every request in every step."""
     for manager in scheduler.kv_cache_manager.coordinator.single_type_managers:
         if scheduler.num_spec_tokens and _WINDOWS & {each.__name__ for each in type(manager).__mro__}:
-            manager.remove_skipped_blocks = partial(_free, manager.remove_skipped_blocks, scheduler.requests)
+            manager.remove_skipped_blocks = _held_back(manager.remove_skipped_blocks, scheduler.requests)
 
 
-def _free(
-    free: Callable[..., None], requests: Mapping[str, Any], name: str, computed: int, *more: Any, **named: Any
-) -> None:
-    awaited = getattr(requests.get(name), "num_output_placeholders", 0)
-    free(name, computed - max(0, awaited - 1), *more, **named)  # one of them is no draft
+def _held_back(free: Callable[..., None], requests: Mapping[str, Any]) -> Callable[..., None]:
+    def remove(name: str, computed: int, *more: Any, **named: Any) -> None:
+        request = requests.get(name)
+        if request and request.num_output_placeholders > 1:
+            computed -= request.num_output_placeholders - 1  # one of them is no draft
+        if more or named:
+            return free(name, computed, *more, **named)
+        return free(name, computed)  # a third cheaper
+
+    return remove
