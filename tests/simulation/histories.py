@@ -5,10 +5,14 @@ from dataclasses import replace
 
 from vllm_overlay_patches.stand_ins.simulation.history import (
     BLOCK,
+    CHUNKED,
     CONTEXT,
     FULL,
     HYBRID,
     OFFLOADING,
+    RECURRENT,
+    SECOND,
+    SLIDING,
     WINDOWED,
     Abort,
     Arrival,
@@ -20,7 +24,15 @@ from vllm_overlay_patches.stand_ins.simulation.history import (
     Text,
 )
 
-FEATURES = ("images", "aborts", "resets", "pauses", "sessions", "failures")
+FEATURES = ("images", "aborts", "resets", "pauses", "sessions", "failures", "sends", "no hits")
+RARE_LAYERS = [
+    (SLIDING,),
+    (RECURRENT,),
+    (FULL, CHUNKED),
+    (FULL, SECOND, SLIDING),
+    (FULL, SECOND, RECURRENT),
+    (FULL, SLIDING, RECURRENT),
+]
 IMAGES = [Image(length, name) for name, length in zip("abcdef", (5, 12, 16, 23, 30, 32), strict=True)]
 
 
@@ -38,7 +50,10 @@ def history(seed, hybrids_take_connectors=True):
     dice = Dice(seed)
     setup = _setup(dice)
     if setup.layers != (FULL,) and setup.connector:
-        is_known = hybrids_take_connectors or (setup.layers == WINDOWED and setup.connector != OFFLOADING)
+        is_known = hybrids_take_connectors or (
+            RECURRENT not in setup.layers and setup.connector != OFFLOADING
+        )
+        is_known &= CHUNKED not in setup.layers or setup.connector != OFFLOADING  # vLLM does not start
         setup = setup if is_known and setup.caching else replace(setup, connector="")
     uses = {name for name in FEATURES if dice.chance(0.3)}
     events, arrivals = [], []
@@ -62,11 +77,12 @@ def history(seed, hybrids_take_connectors=True):
 
 
 def _setup(dice):
-    layers, pooling = dice.choice([(FULL,), (FULL,), HYBRID, WINDOWED]), dice.chance(0.05)
+    layers = dice.choice(RARE_LAYERS if dice.chance(0.25) else [(FULL,), (FULL,), HYBRID, WINDOWED])
+    pooling = dice.chance(0.05)
     stages = dice.choice((2, 3)) if dice.chance(0.15) else 1
     drafts = dice.randint(1, 3) if stages == 1 and not pooling and dice.chance(0.4) else 0
-    whole_images = layers != HYBRID and dice.chance(0.15)
-    return Setup(
+    whole_images = RECURRENT not in layers and dice.chance(0.15)
+    setup = Setup(
         layers=layers,
         spare_blocks=dice.choice((0, 1, 2, 4, 8, 16, 60)),
         budget=dice.choice((40, 64, 128) if whole_images else (12, 16, 24, 40, 64, 128)),
@@ -78,7 +94,7 @@ def _setup(dice):
         overlapped=not pooling and dice.chance(0.5),
         stages=stages,
         drafts=drafts,
-        reads_ahead=bool(drafts) and dice.chance(0.7),
+        reads_ahead=bool(drafts) and CHUNKED not in layers and dice.chance(0.7),
         v2_runner=dice.chance(0.5),
         pooling=pooling,
         encoder_room=dice.choice((32, 40, 64)),
@@ -86,10 +102,14 @@ def _setup(dice):
         adapters=dice.choice((1, 2)) if dice.chance(0.15) else 0,
         connector=dice.choice(("fail", "recompute", OFFLOADING)) if not pooling and dice.chance(0.35) else "",
     )
+    if RECURRENT not in layers and dice.chance(0.05):
+        return replace(setup, splits_prompts=False, budget=CONTEXT, longest_chunk=0, encoder_room=CONTEXT)
+    return setup
 
 
 def _arrival(dice, setup, uses, name):
     is_turn = "sessions" in uses and not setup.pooling and dice.chance(0.5)
+    is_remote = setup.connector in ("fail", "recompute")
     load = Load(
         dice.near_an_edge(CONTEXT),
         lookups=dice.choice((1, 1, 2, 4)),
@@ -105,7 +125,9 @@ def _arrival(dice, setup, uses, name):
         priority=dice.randrange(3) * setup.priorities,
         adapter=dice.randrange(4) if setup.adapters else 0,
         is_turn=is_turn,
-        load=load if setup.connector in ("fail", "recompute") and dice.chance(0.7) else None,
+        load=load if is_remote and dice.chance(0.7) else None,
+        wants_no_hit="no hits" in uses and dice.chance(0.3),
+        sent_in=dice.choice((0, 1, 4, 20)) if "sends" in uses and is_remote and not is_turn else 0,
     )
 
 

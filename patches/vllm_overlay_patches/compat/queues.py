@@ -41,6 +41,13 @@ def _was_given_a_load(request: Any) -> bool:
     return bool(request.status.name == "WAITING_FOR_REMOTE_KVS")
 
 
+def is_for_another_node(scheduler: Any, request: Any) -> bool:
+    """Whether a connector may keep its blocks once it has ended, for a decode node to read."""
+    if scheduler.connector is None or not request.kv_transfer_params:
+        return False
+    return bool(scheduler.vllm_config.kv_transfer_config.is_kv_producer)
+
+
 def take_out(scheduler: Any, request: Any) -> None:
     for queue in filter(None, (getattr(scheduler, name, None) for name in _QUEUES)):
         queue.remove_requests([request])

@@ -1,6 +1,7 @@
 """vLLM winds a request back to its first bad block.
 
-That cannot be done with several groups of layers, or once a later step has sampled from the bad block.
+That cannot be done with several groups of layers, where the request has nothing before that block, or once a
+later step has sampled from it.
 """
 
 import logging
@@ -56,7 +57,9 @@ def _handle(proceed: Proceed[set[str]], scheduler: Any, invalid_block_ids: set[i
 
 def _can_be_wound_back(scheduler: Any, request: Any) -> bool:
     """vLLM looks only at those that load or run."""
-    if request is None or request.status.name != "RUNNING":
-        return request is not None and not (request.is_finished() or request.status.name == "PREEMPTED")
+    if request is None or any(block.is_null for _, blocks in queues.blocks_of(scheduler, request) for block in blocks):
+        return False
+    if request.status.name != "RUNNING":
+        return not (request.is_finished() or request.status.name == "PREEMPTED")
     is_sampling = plans.is_in_flight(scheduler, request) and not request.is_prefill_chunk
     return not (request.num_output_placeholders or is_sampling)

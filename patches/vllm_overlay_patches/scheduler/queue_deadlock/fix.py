@@ -80,7 +80,7 @@ def _after_an_empty_step(plan: Any, scheduler: Any) -> None:
     for request in filter(None, map(scheduler.requests.get, plan.preempted_req_ids or ())):
         watch.retrying[request] = request.num_tokens
         circles = attached(request, _Circles)
-        circles[request.num_tokens] += 1
+        circles[request.num_tokens] += not queues.is_any_moving(scheduler)
         if circles[request.num_tokens] >= CIRCLES:
             _let_one_run_alone(scheduler, watch, request)
     if watch.seats:  # a streaming input keeps its seat between turns

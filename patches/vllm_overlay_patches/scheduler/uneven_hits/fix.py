@@ -1,13 +1,13 @@
 """With a connector, vLLM looks each group up alone, and takes the longest hit for that of all.
 
-That holds only if attention has the longest, and the connector then loads a later recurrent state.
+That holds only if all attention has the longest, and the connector then loads a later recurrent state.
 """
 
 import weakref
 from typing import Any
 
 from vllm_overlay import NotFound, Target
-from vllm_overlay_patches.compat import queues
+from vllm_overlay_patches.compat import kv
 from vllm_overlay_patches.compat.code import names_used_by
 from vllm_overlay_patches.seams.spying import spy_on
 
@@ -32,12 +32,12 @@ def _even_out(hits: Hits, coordinator: Any, block_hashes: list[Any], max_cache_h
     if min(lengths) == longest or not hasattr(coordinator, "_overlay_connector"):
         return hits
     managers = coordinator.single_type_managers
-    keep_all = (
-        length for length, each in zip(lengths, managers, strict=True) if not queues.frees_as_it_goes(each)
+    of_attention = (
+        length for length, each in zip(lengths, managers, strict=True) if not kv.is_recurrent(each.kv_cache_spec)
     )
     # By the id of a request's hashes, which are all of it that comes this way.
     unloaded = vars(coordinator).setdefault("_overlay_unloaded", weakref.WeakValueDictionary())
-    if min(keep_all, default=0) < longest or id(block_hashes) in unloaded:
+    if min(of_attention, default=0) < longest or id(block_hashes) in unloaded:
         unloaded.pop(id(block_hashes), None)
         blocks, length, *_ = coordinator.find_longest_cache_hit(block_hashes, max_cache_hit_length)
         return blocks, (length,) * len(lengths)

@@ -4,6 +4,7 @@ import copy
 import functools
 import gc
 import os
+import re
 from typing import Any
 from unittest import mock
 
@@ -18,6 +19,7 @@ from vllm_overlay_patches.stand_ins.simulation import transfers
 from vllm_overlay_patches.stand_ins.simulation.executor import Executor
 from vllm_overlay_patches.stand_ins.simulation.history import (
     BLOCK,
+    CHUNKED,
     CONTEXT,
     OFFLOADING,
     RECURRENT,
@@ -43,7 +45,8 @@ def require_a_known_scheduler() -> None:
 
 
 def start(setup: Setup) -> Any:
-    shape = ("layers", "caching", "overlapped", "stages", "drafts", *["budget"] * (SLIDING in setup.layers))
+    has_a_window = SLIDING in setup.layers or CHUNKED in setup.layers
+    shape = ("layers", "caching", "overlapped", "stages", "drafts", *["budget"] * has_a_window)
     fewest = _fewest_blocks(Setup(**{name: getattr(setup, name) for name in shape}))
     core = _core(setup, fewest + setup.spare_blocks)
     scheduler = core.scheduler
@@ -82,7 +85,7 @@ def _starts(setup: Setup, blocks: int) -> bool:
     try:
         _core(setup, blocks)
     except ValueError as error:
-        if "KV cache" not in str(error):
+        if not re.search("KV cache|cache blocks", str(error)):
             raise
         return False
     return True
@@ -136,7 +139,7 @@ def _config(setup: Setup) -> Any:
         max_num_scheduled_tokens=setup.budget,
         long_prefill_token_threshold=setup.longest_chunk,
         max_num_seqs=setup.seats,
-        enable_chunked_prefill=True,
+        enable_chunked_prefill=setup.splits_prompts,
         async_scheduling=setup.overlapped,
         policy="priority" if setup.priorities else "fcfs",
         scheduler_reserve_full_isl=setup.reserves_prompts,

@@ -6,9 +6,11 @@ from typing import Any
 from vllm_overlay_patches.stand_ins.simulation import language
 from vllm_overlay_patches.stand_ins.simulation.history import (
     BLOCK,
+    CHUNKED,
     CONTEXT,
     FULL,
     RECURRENT,
+    SECOND,
     SLIDING,
     WINDOW,
     Arrival,
@@ -41,4 +43,5 @@ def _most_blocks(setup: Setup, turns: Sequence[Arrival]) -> int:
         SLIDING: min(-(-tokens // BLOCK), (WINDOW + setup.budget + ahead) // BLOCK + 2),
         RECURRENT: 1 + setup.caching + setup.drafts,
     }
+    blocks |= {SECOND: blocks[FULL], CHUNKED: blocks[SLIDING]}
     return sum(blocks[kind] for kind in setup.layers)

@@ -11,7 +11,16 @@ from vllm.v1.outputs import DraftTokenIds
 
 from vllm_overlay_patches.compat.kv import specs_in
 from vllm_overlay_patches.stand_ins.engine import runner_output
-from vllm_overlay_patches.stand_ins.simulation.history import BLOCK, CONTEXT, FULL, SLIDING, WINDOW, Setup
+from vllm_overlay_patches.stand_ins.simulation.history import (
+    BLOCK,
+    CHUNKED,
+    CONTEXT,
+    FULL,
+    SECOND,
+    SLIDING,
+    WINDOW,
+    Setup,
+)
 from vllm_overlay_patches.stand_ins.simulation.runner import Runner
 
 _PAGE_BYTES = 1024
@@ -92,14 +101,21 @@ class Executor:
     def _layer(self, kind: str) -> Any:
         caching, is_by_spec = self._setup.caching, hasattr(kv, "KVCacheGroupSpec")
         keys = {"block_size": BLOCK, "num_kv_heads": 1, "head_size": 8, "dtype": torch.float32}
-        if kind == FULL and is_by_spec:
+        keys |= {"num_kv_heads": 2, "head_size": 4} if kind == SECOND else {}
+        if kind in (FULL, SECOND) and is_by_spec:
             return kv.FullAttentionSpec(**keys)
-        if kind == FULL:
+        if kind in (FULL, SECOND):
             return managers.FullAttentionManager.layer_config(kv.AttentionSpec(**keys))
         if kind == SLIDING and is_by_spec:
             return kv.SlidingWindowSpec(**keys, sliding_window=WINDOW)
         if kind == SLIDING:
             return managers.SlidingWindowManager.layer_config(kv.AttentionSpec(**keys), sliding_window=WINDOW)
+        if kind == CHUNKED and is_by_spec:
+            return kv.ChunkedLocalAttentionSpec(**keys, attention_chunk_size=WINDOW)
+        if kind == CHUNKED:
+            return managers.ChunkedLocalAttentionManager.layer_config(
+                kv.AttentionSpec(**keys), attention_chunk_size=WINDOW
+            )
         state = {
             "block_size": BLOCK if caching else CONTEXT,
             "shapes": ((_PAGE_BYTES // 4,),),

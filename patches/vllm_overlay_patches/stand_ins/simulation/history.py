@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 BLOCK, WINDOW, CONTEXT = 16, 32, 128
 FULL, SLIDING, RECURRENT = "full", "sliding", "recurrent"
+SECOND, CHUNKED = "second", "chunked"
+"""Full attention of another shape, such as a drafter's; and attention within chunks of a window's length."""
 HYBRID, WINDOWED = (FULL, RECURRENT), (FULL, SLIDING)
 OFFLOADING = "offloading"
 
@@ -32,6 +34,7 @@ class Setup:
     adapters: int = 0
     connector: str = ""
     """OFFLOADING, or a remote cache's policy for a failed load: "fail" or "recompute"."""
+    splits_prompts: bool = True
 
 
 class Text(NamedTuple):
@@ -68,6 +71,10 @@ class Arrival:
     is_turn: bool = False
     """Of a streaming input. That is closed once the history has no more events."""
     load: Load | None = None
+    wants_no_hit: bool = False
+    """As for the prompt's logprobs."""
+    sent_in: int = 0
+    """So many steps after its end a remote cache reads its blocks, as a decode node does a prefill node's."""
 
 
 @dataclass(frozen=True)

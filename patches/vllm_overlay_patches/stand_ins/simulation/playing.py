@@ -73,6 +73,8 @@ class Run:
             self._turns[event.name].append(event)
             if event.load and hasattr(self.core.scheduler.connector, "offers"):
                 self.core.scheduler.connector.offers[event.name] = event.load
+            if event.sent_in and hasattr(self.core.scheduler.connector, "to_send"):
+                self.core.scheduler.connector.to_send[event.name] = event.sent_in
             self._requests.append(self._request(event))
             self.core.add_request(self._requests[-1])
 
@@ -81,9 +83,9 @@ class Run:
             if turns[0].is_turn and self._is_open(name) and name in self.core.scheduler.requests:
                 self.core.add_request(self._request(Arrival(name, (Text(1),))))
         self._run_out()
-        # An older engine rests while an aborted request still loads, and frees its blocks when work comes.
+        # An older engine rests while an ended request still loads or is sent, and frees its blocks when work comes.
         if self.core.scheduler.requests and not self.core.scheduler.has_requests():
-            self.take(Arrival("later", (Text(1),), max_tokens=10))
+            self.take(Arrival("later", (Text(1),), max_tokens=100))
             self._run_out()
 
     def as_a_server(self) -> Any:
@@ -129,6 +131,8 @@ class Run:
             raise Fault(f"blocks or requests are never freed: {list(scheduler.requests)}")
         if encoder.num_freeable_slots != encoder.cache_size:
             raise Fault("images are never freed")
+        if spoilt := getattr(scheduler.connector, "spoilt", None):
+            raise Fault(f"a block is overwritten before it is sent: {spoilt}")
         if audit.has_a_wrong_block(self.core, self._requests):
             raise Fault("the prefix cache holds a wrong block")
 
@@ -175,6 +179,8 @@ class Run:
     def _request(self, arrival: Arrival) -> Any:
         tokens, pictures = language.spelt(arrival.prompt)
         params = SamplingParams(max_tokens=arrival.max_tokens, stop_token_ids=language.STOPS * arrival.stops)
+        params.skip_reading_prefix_cache = arrival.wants_no_hit
+        params.extra_args = {"kv_transfer_params": {"do_remote_decode": True}} if arrival.sent_in else None
         images = [
             MultiModalFeatureSpec({}, "image", image.name, PlaceholderRange(offset, image.length))
             for offset, image in pictures

@@ -5,6 +5,7 @@ from typing import Any
 
 from vllm_overlay_patches.stand_ins.simulation import language
 from vllm_overlay_patches.stand_ins.simulation.history import (
+    CHUNKED,
     CONTEXT,
     RECURRENT,
     SLIDING,
@@ -44,6 +45,11 @@ def pictures_of(request: Any) -> list[language.Picture]:
 
 def adapter_of(request: Any) -> int:
     return int(request.lora_request.lora_int_id) if request.lora_request else 0
+
+
+def first_read(kind: str, position: int) -> int:
+    """The earliest token that attention of this kind sees from there."""
+    return {SLIDING: max(0, position - WINDOW + 1), CHUNKED: position // WINDOW * WINDOW}.get(kind, 0)
 
 
 class Runner:
@@ -144,7 +150,7 @@ class Runner:
     def _reads_right(self, row: Row, group: int) -> bool:
         (kind, size), table, start = self.groups[group], row.tables[group], row.computed
         if kind != RECURRENT:
-            first = max(0, start - WINDOW + 1) if kind == SLIDING else 0
+            first = first_read(kind, start)
             return self.memory.holds(group, table, first, row.states[first:])
         index = (start - 1) // size if row.state_block is None else row.state_block
         return not start or self.memory.holds(group, [table[index]], 0, [row.states[start - 1]])

@@ -8,7 +8,7 @@ from vllm.distributed.kv_transfer.kv_connector.v1 import base
 from vllm.v1.outputs import KVConnectorOutput
 
 from vllm_overlay_patches.stand_ins.simulation import language
-from vllm_overlay_patches.stand_ins.simulation.history import BLOCK, RECURRENT, Load
+from vllm_overlay_patches.stand_ins.simulation.history import BLOCK, FULL, RECURRENT, SECOND, Load
 from vllm_overlay_patches.stand_ins.simulation.memory import Memory
 from vllm_overlay_patches.stand_ins.simulation.runner import Runner, adapter_of, pictures_of
 
@@ -23,6 +23,13 @@ class _Transfer:
     steps_left: int
 
 
+@dataclass
+class _Parcel:
+    tables: tuple[list[int], ...]
+    states: list[int]
+    steps_left: int
+
+
 class RemoteCache(base.KVConnectorBase_V1, base.SupportsHMA):
     """Both sides in one object, since the simulation has one process."""
 
@@ -32,6 +39,9 @@ class RemoteCache(base.KVConnectorBase_V1, base.SupportsHMA):
         self._lookups: dict[str, int] = {}
         self._local: dict[str, int] = {}
         self._transfers: list[_Transfer] = []
+        self.to_send: dict[str, int] = {}
+        self._sending: dict[str, _Parcel] = {}
+        self.spoilt: list[str] = []
 
     def get_num_new_matched_tokens(self, request: Any, num_computed_tokens: int) -> tuple[int | None, bool]:
         name = request.request_id
@@ -57,19 +67,31 @@ class RemoteCache(base.KVConnectorBase_V1, base.SupportsHMA):
         return base.KVConnectorMetadata()
 
     def request_finished_all_groups(self, request: Any, block_ids: Any) -> tuple[bool, None]:
-        return False, None
+        steps = self.to_send.pop(request.request_id, 0)
+        if not steps or request.status.name not in ("FINISHED_STOPPED", "FINISHED_LENGTH_CAPPED"):
+            return False, None
+        values = language.embedded(request.prompt_token_ids, pictures_of(request))
+        self._sending[request.request_id] = _Parcel(
+            block_ids, language.states(values, adapter_of(request)), steps
+        )
+        return True, None
 
     def save(self, *_: object) -> None:
         """It is only read."""
 
     def move(self, _: Any, runner: Runner) -> Any:
-        output = KVConnectorOutput(finished_recving=set())
+        output = KVConnectorOutput(finished_recving=set(), finished_sending=set())
         for transfer in self._transfers:
             transfer.steps_left -= 1
             if not transfer.steps_left:
                 output.invalid_block_ids.update(_land(transfer, runner))
                 output.finished_recving.update([transfer.name] if transfer.load.steps else [])
         self._transfers = [each for each in self._transfers if each.steps_left]
+        for name, parcel in list(self._sending.items()):
+            parcel.steps_left -= 1
+            if not parcel.steps_left:
+                output.finished_sending.add(name)
+                self.spoilt += [name] * (not _is_whole(self._sending.pop(name), runner))
         return output
 
 
@@ -88,6 +110,15 @@ def _land(transfer: _Transfer, runner: Runner) -> Iterator[int]:
                 yield table[index]
             elif table[index]:
                 runner.memory.write(group, [table[index]], 0, part)
+
+
+def _is_whole(parcel: _Parcel, runner: Runner) -> bool:
+    groups = enumerate(zip(runner.groups, parcel.tables, strict=True))
+    return all(
+        runner.memory.holds(group, table, 0, parcel.states)
+        for group, ((kind, _), table) in groups
+        if kind in (FULL, SECOND)
+    )
 
 
 class Offloader:
