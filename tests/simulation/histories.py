@@ -33,6 +33,12 @@ RARE_LAYERS = [
     (FULL, SECOND, RECURRENT),
     (FULL, SLIDING, RECURRENT),
 ]
+OFFLOADING_OPTIONS = [
+    ("block_size", 2 * BLOCK),
+    ("eviction_policy", "arc"),
+    ("offload_prompt_only", False),
+    ("store_threshold", 2),
+]
 IMAGES = [Image(length, name) for name, length in zip("abcdef", (5, 12, 16, 23, 30, 32), strict=True)]
 
 
@@ -102,6 +108,16 @@ def _setup(dice):
         adapters=dice.choice((1, 2)) if dice.chance(0.15) else 0,
         connector=dice.choice(("fail", "recompute", OFFLOADING)) if not pooling and dice.chance(0.35) else "",
     )
+    if dice.chance(0.25) and (SECOND in layers or layers in (WINDOWED, HYBRID)):
+        long = SECOND if SECOND in layers else FULL if layers == HYBRID else dice.choice(layers)
+        setup = replace(setup, long_blocks=long, fine_hits=layers == HYBRID and dice.chance(0.5))
+        setup = replace(setup, longest_chunk=setup.longest_chunk * 2)  # or a hybrid does not start
+    if setup.connector == OFFLOADING:
+        chosen = (each for each in OFFLOADING_OPTIONS if dice.chance(0.25))
+        setup = replace(
+            setup,
+            offloading=tuple(each for each in chosen if not (setup.long_blocks and "block_size" in each)),
+        )
     if RECURRENT not in layers and dice.chance(0.05):
         return replace(setup, splits_prompts=False, budget=CONTEXT, longest_chunk=0, encoder_room=CONTEXT)
     return setup

@@ -5,11 +5,12 @@ import multiprocessing
 import os
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 
 from tests.simulation import trials
 from vllm_overlay import runtime
-from vllm_overlay_patches.stand_ins.simulation.history import Abort, Pause, Reset
+from vllm_overlay_patches.stand_ins.simulation.history import Abort, Arrival, Pause, Reset
 
 OTHER_STEPS = "stock gets it right, in other steps"
 ON_PURPOSE = "stock gets it right by chance, and so in other steps"
@@ -48,10 +49,11 @@ def trouble(history, stock):
     setup, events = history
     rescues = [index for index, each in enumerate(events) if isinstance(each, Abort | Pause | Reset)]
     choices = [each for at, index in enumerate(rescues) for each in (rescues[at:], [index])]
-    undisturbed = (
+    undisturbed = [
         [each for index, each in enumerate(events) if index not in left_out] for left_out in choices
-    )
-    was_rescued = any(isinstance(on_stock(setup, each), str) for each in undisturbed)
+    ]
+    unstopped = [replace(each, stops=False) if isinstance(each, Arrival) else each for each in events]
+    was_rescued = any(isinstance(on_stock(setup, each), str) for each in (*undisturbed, unstopped))
     return ON_PURPOSE if was_rescued or trials.is_repaired_in_doubt(*history) else OTHER_STEPS
 
 

@@ -8,7 +8,7 @@ from tests.simulation.histories import history
 from tests.support.catalogue import is_needed
 from vllm_overlay import Fault
 from vllm_overlay_patches.compat.queues import hybrids_take_loads
-from vllm_overlay_patches.stand_ins.simulation.history import RECURRENT, SECOND, Arrival, Image, Reset, Setup
+from vllm_overlay_patches.stand_ins.simulation.history import RECURRENT, SECOND, SLIDING, Arrival, Image, Reset, Setup
 
 
 def history_here(seed):
@@ -39,10 +39,12 @@ def is_repaired_in_doubt(setup, events):
         or (RECURRENT in setup.layers and setup.spare_blocks < 2 and overlaps)
         or (setup.drafts and any(each.is_turn for each in arrivals))
         or (setup.stages > 1 and (setup.overlapped or not setup.reserves_prompts))
-        or (setup.overlapped and setup.drafts and "sliding" in setup.layers and is_needed("window-drafts"))
+        or (setup.overlapped and setup.drafts and SLIDING in setup.layers and is_needed("window-drafts"))
         or (Reset in map(type, events) and (setup.stages > 1 or (setup.overlapped and setup.drafts)))
         or (SECOND in setup.layers and setup.caching and is_needed("kv-prefix-state"))
         or (overlaps and any(each.sent_in for each in arrivals) and is_needed("preempted-output"))
+        or (setup.fine_hits and (overlaps or setup.connector) and is_needed("partial-hits"))
+        or ({SLIDING, RECURRENT} < set(setup.layers) and setup.connector and is_needed("uneven-hits"))
         or (setup.whole_images and images)
         or len(images) > len({each.name for each in images})
         or any(each.load and each.load.steps is None and each.load.bad_block is not None for each in arrivals)

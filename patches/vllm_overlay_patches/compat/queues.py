@@ -105,7 +105,7 @@ def blocks_of(scheduler: Any, request: Any) -> list[tuple[int, list[Any]]]:
 
 
 def hash_block_size(scheduler: Any) -> int:
-    return int(getattr(scheduler, "hash_block_size", scheduler.block_size))
+    return int(scheduler.kv_cache_manager.block_pool.hash_block_size)
 
 
 def frees_as_it_goes(manager: Any) -> bool:

@@ -15,14 +15,25 @@ _NULL_BLOCK = 0
 def spread(scheduler: Any, invalid: set[int]) -> tuple[list[str], set[int]]:
     sizes = [each.block_size for each in scheduler.kv_cache_manager.coordinator.single_type_managers]
     unspoilt, names, spoilt = [*_held(scheduler), *_given_in_flight(scheduler)], [], invalid - {_NULL_BLOCK}
-    while found := [each for each in unspoilt if not all(map(spoilt.isdisjoint, each[1]))]:
+    copies = [
+        each for plan in _in_flight(scheduler) for each in getattr(plan, "kv_cache_block_copies", None) or ()
+    ]
+    while True:
+        for copy in copies:  # of a block in which a hit ends
+            if copy.src_block_id in spoilt:
+                spoilt.add(copy.dst_block_id)
+        if not (found := [each for each in unspoilt if not all(map(spoilt.isdisjoint, each[1]))]):
+            return list(dict.fromkeys(names)), spoilt
         unspoilt = [each for each in unspoilt if each not in found]
         for name, tables in found:
             groups = list(zip(sizes, tables, strict=True))
             first = min(at * size for size, ids in groups for at, block in enumerate(ids) if block in spoilt)
             spoilt |= {block for size, ids in groups for block in ids[first // size :]} - {_NULL_BLOCK}
             names.append(name)
-    return list(dict.fromkeys(names)), spoilt
+
+
+def _in_flight(scheduler: Any) -> Iterator[Any]:
+    return filter(None, (vars(scheduler).get(BEING_READ), *plans.of(scheduler).unread.values()))
 
 
 def _held(scheduler: Any) -> Iterator[tuple[str, Tables]]:
@@ -37,7 +48,7 @@ def _given_in_flight(scheduler: Any) -> list[tuple[str, Tables]]:
     """By now such a request may have moved past a block, been preempted, or ended."""
     given: list[tuple[str, Tables]] = []
     latest: dict[str, list[list[int]]] = {}
-    for plan in filter(None, (vars(scheduler).get(BEING_READ), *plans.of(scheduler).unread.values())):
+    for plan in _in_flight(scheduler):
         cached = plan.scheduled_cached_reqs
         resumed = getattr(cached, "resumed_req_ids", ())
         starts = [(each.req_id, each.block_ids) for each in plan.scheduled_new_reqs]

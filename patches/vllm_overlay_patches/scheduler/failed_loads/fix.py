@@ -57,7 +57,9 @@ def _handle(proceed: Proceed[set[str]], scheduler: Any, invalid_block_ids: set[i
 
 def _can_be_wound_back(scheduler: Any, request: Any) -> bool:
     """vLLM looks only at those that load or run."""
-    if request is None or any(block.is_null for _, blocks in queues.blocks_of(scheduler, request) for block in blocks):
+    if request is None or any(
+        block.is_null for _, blocks in queues.blocks_of(scheduler, request) for block in blocks
+    ):
         return False
     if request.status.name != "RUNNING":
         return not (request.is_finished() or request.status.name == "PREEMPTED")

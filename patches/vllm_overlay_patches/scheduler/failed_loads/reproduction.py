@@ -4,7 +4,10 @@ from functools import partial
 
 from vllm_overlay import Cases
 from vllm_overlay_patches.stand_ins import SIMULATION
+from vllm_overlay_patches.stand_ins.simulation.building import require_loads_for_hybrids
 from vllm_overlay_patches.stand_ins.simulation.history import (
+    RECURRENT,
+    SLIDING,
     WINDOWED,
     Abort,
     Arrival,
@@ -19,6 +22,12 @@ _BESIDE = Arrival("beside", (Text(20, topic=1),), max_tokens=10)
 _LATE, _AT_ONCE = (
     Arrival("loader", (Text(70),), load=Load(64, steps=steps, bad_block=2)) for steps in (2, None)
 )
+
+
+def _with_recurrent_layers(setup: Setup, arrival: Arrival) -> None:
+    require_loads_for_hybrids()
+    check(setup, arrival)
+
 
 CASES = Cases(SIMULATION, partial(check, Setup(connector="recompute"), _BESIDE, _LATE))
 CASES.add(
@@ -64,4 +73,11 @@ CASES.add(
         load=Load(59, steps=None, bad_block=7),
     ),
     fails_on="0.20-0.35",
+)
+CASES.add("every layer has a window", check, Setup((SLIDING,), connector="recompute"), _LATE)
+CASES.add(
+    "every layer is recurrent",
+    _with_recurrent_layers,
+    Setup((RECURRENT,), connector="recompute"),
+    Arrival("loader", (Text(70),), load=Load(64, bad_block=3)),
 )

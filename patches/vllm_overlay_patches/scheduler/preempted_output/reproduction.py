@@ -1,4 +1,4 @@
-"""Resets the prefix cache, as a weight update does, with a step in flight."""
+"""Resets the prefix cache, as a weight update does, or runs out of blocks, with a step in flight."""
 
 from functools import partial
 
@@ -13,3 +13,10 @@ CASES = Cases(SIMULATION, partial(check, Setup(drafts=3), *_RESET))
 CASES.add("with one draft", check, Setup(overlapped=True, drafts=1), *_RESET, fails_on="0.22-0.26")
 CASES.add("with three drafts", check, Setup(overlapped=True, drafts=3), *_RESET)
 CASES.add("on two pipeline stages", check, Setup(stages=2), *_RESET)
+CASES.add(
+    "a request for a decode node ends while it is preempted",
+    check,
+    Setup(spare_blocks=1, overlapped=True, connector="fail"),
+    Arrival("older", (Text(112),)),
+    Arrival("handed over", (Text(14, topic=1),), max_tokens=1, sent_in=1),
+)

@@ -80,16 +80,25 @@ def _after_an_empty_step(plan: Any, scheduler: Any) -> None:
     for request in filter(None, map(scheduler.requests.get, plan.preempted_req_ids or ())):
         watch.retrying[request] = request.num_tokens
         circles = attached(request, _Circles)
-        circles[request.num_tokens] += not queues.is_any_moving(scheduler)
+        circles[request.num_tokens] += not _can_only_wait(scheduler, request)
         if circles[request.num_tokens] >= CIRCLES:
             _let_one_run_alone(scheduler, watch, request)
     if watch.seats:  # a streaming input keeps its seat between turns
         queues.set_seats(scheduler, min(watch.seats, 1 + scheduler.num_waiting_for_streaming_input))
     if (demand := watch.listener.take()) and (request := scheduler.requests.get(demand.name)):
         demands = attached(request, _Demands)
-        demands[demand] += 1
+        demands[demand] += demand.blocks > _room(scheduler) or not _can_only_wait(scheduler, request)
         if demands[demand] >= REPEATS:
             _relieve(scheduler, watch, request, demand)
+
+
+def _room(scheduler: Any) -> int:
+    return int(scheduler.kv_cache_manager.block_pool.num_gpu_blocks - 1)  # one is the null block
+
+
+def _can_only_wait(scheduler: Any, request: Any) -> bool:
+    others = {each.status.name for each in queues.waiting(scheduler) if each is not request}
+    return others == {_BETWEEN_TURNS} or queues.is_any_moving(scheduler)
 
 
 def _let_one_run_alone(scheduler: Any, watch: _Watch, request: Any) -> None:
@@ -99,7 +108,7 @@ def _let_one_run_alone(scheduler: Any, watch: _Watch, request: Any) -> None:
 
 
 def _relieve(scheduler: Any, watch: _Watch, request: Any, demand: Demand) -> None:
-    room = scheduler.kv_cache_manager.block_pool.num_gpu_blocks - 1  # one is the null block
+    room = _room(scheduler)
     if demand.blocks <= room:
         if not getattr(scheduler, "deferred_frees", None) and (holder := _last_holder(scheduler, request)):
             plans.take_back_blocks(scheduler, holder)

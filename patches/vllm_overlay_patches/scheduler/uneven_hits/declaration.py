@@ -5,7 +5,7 @@ PATCH = declare(
     summary="with a KV connector, a hybrid resumes only from a prefix that every group of its layers has",
     issues=[43884],
     since="0.24.0",
-    fixed_in="0.27.0",
+    fixed_in="0.28.0",
     when=When(models="hybrid", flags="--kv-transfer-config"),
     hooks=[Hook("vllm.v1.core.sched.scheduler", ".fix:even_out_hits")],
 )

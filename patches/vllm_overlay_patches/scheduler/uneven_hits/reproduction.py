@@ -4,7 +4,16 @@ from functools import partial
 
 from vllm_overlay import Cases
 from vllm_overlay_patches.stand_ins import SIMULATION
-from vllm_overlay_patches.stand_ins.simulation.history import HYBRID, Arrival, Setup, Text
+from vllm_overlay_patches.stand_ins.simulation.history import (
+    FULL,
+    HYBRID,
+    RECURRENT,
+    SLIDING,
+    Arrival,
+    Load,
+    Setup,
+    Text,
+)
 from vllm_overlay_patches.stand_ins.simulation.playing import check
 
 _PROMPTS = (
@@ -15,5 +24,17 @@ _PROMPTS = (
 
 CASES = Cases(SIMULATION, partial(check, Setup(HYBRID), *_PROMPTS))
 CASES.add(
-    "attention has a longer hit, and the connector none", check, Setup(HYBRID, connector="fail"), *_PROMPTS
+    "attention has a longer hit, and the connector none",
+    check,
+    Setup(HYBRID, connector="fail"),
+    *_PROMPTS,
+    fails_on="0.24-0.26",
+)
+CASES.add(
+    "a window has a shorter hit, and the load is too short to fill it",
+    check,
+    Setup((FULL, SLIDING, RECURRENT), connector="fail"),
+    Arrival("first", (Text(50),), load=Load(48, steps=2)),
+    3,
+    Arrival("second", (Text(32), Text(31)), load=Load(48, lookups=2, steps=2)),
 )

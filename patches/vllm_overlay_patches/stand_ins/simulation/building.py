@@ -46,7 +46,7 @@ def require_a_known_scheduler() -> None:
 
 def start(setup: Setup) -> Any:
     has_a_window = SLIDING in setup.layers or CHUNKED in setup.layers
-    shape = ("layers", "caching", "overlapped", "stages", "drafts", *["budget"] * has_a_window)
+    shape = ("layers", "caching", "overlapped", "stages", "drafts", "long_blocks", *["budget"] * has_a_window)
     fewest = _fewest_blocks(Setup(**{name: getattr(setup, name) for name in shape}))
     core = _core(setup, fewest + setup.spare_blocks)
     scheduler = core.scheduler
@@ -57,7 +57,7 @@ def start(setup: Setup) -> Any:
     if hasattr(scheduler, "prev_step_scheduled_req_ids"):
         scheduler.use_v2_model_runner = setup.v2_runner
     core.model_executor.transfers = (
-        transfers.Offloader() if setup.connector == OFFLOADING else scheduler.connector
+        transfers.Offloader(setup) if setup.connector == OFFLOADING else scheduler.connector
     )
     core.model_executor.supported_tasks = ("embed",)
     return core
@@ -72,7 +72,12 @@ def _core(setup: Setup, blocks: int) -> Any:
 @functools.cache
 def _fewest_blocks(setup: Setup) -> int:
     """A start takes milliseconds, so the search begins where that for a like setup ended."""
-    kind = setup.layers, setup.caching, setup.drafts if RECURRENT in setup.layers else setup.budget
+    kind = (
+        setup.layers,
+        setup.long_blocks,
+        setup.caching,
+        setup.drafts if RECURRENT in setup.layers else setup.budget,
+    )
     blocks = _last_found.get(kind, CONTEXT // BLOCK)
     while _starts(setup, blocks - 1):
         blocks -= 1
@@ -107,9 +112,9 @@ def _adapters(slots: int) -> Any:
 
 
 @functools.cache
-def _connector(kind: str) -> Any:
+def _connector(kind: str, offloading: tuple[tuple[str, object], ...]) -> Any:
     if kind == OFFLOADING:
-        extra = {"cpu_bytes_to_use": _HOST_BYTES}
+        extra = {"cpu_bytes_to_use": _HOST_BYTES, **dict(offloading)}
         options: dict[str, Any] = {"kv_connector": "OffloadingConnector", "kv_connector_extra_config": extra}
     else:
         options = {
@@ -130,12 +135,15 @@ def _config(setup: Setup) -> Any:
     model.max_model_len, model.skip_tokenizer_init = CONTEXT, True
     model.runner_type = "pooling" if setup.pooling else "generate"
     cache.enable_prefix_caching, parallel.pipeline_parallel_size = setup.caching, setup.stages
+    if setup.fine_hits and hasattr(cache, "prefix_match_unit"):
+        cache.prefix_match_unit = BLOCK
     if RECURRENT in setup.layers:
         cache.mamba_cache_mode, cache.mamba_block_size = (
-            ("align", BLOCK) if setup.caching else ("none", CONTEXT)
+            "align" if setup.caching else "none",
+            setup.state_block,
         )
     vars(scheduling).update(
-        max_num_batched_tokens=max(BLOCK, setup.budget),
+        max_num_batched_tokens=max(BLOCK * (1 + bool(setup.long_blocks)), setup.budget),
         max_num_scheduled_tokens=setup.budget,
         long_prefill_token_threshold=setup.longest_chunk,
         max_num_seqs=setup.seats,
@@ -149,5 +157,5 @@ def _config(setup: Setup) -> Any:
     drafting.num_speculative_tokens, drafting.draft_model_config = setup.drafts, model
     drafting.method = "eagle" if setup.reads_ahead else "ngram"
     config.speculative_config = drafting if setup.drafts else None
-    config.kv_transfer_config = _connector(setup.connector) if setup.connector else None
+    config.kv_transfer_config = _connector(setup.connector, setup.offloading) if setup.connector else None
     return config

@@ -14,7 +14,6 @@ from vllm_overlay_patches.stand_ins.engine import runner_output
 from vllm_overlay_patches.stand_ins.simulation.history import (
     BLOCK,
     CHUNKED,
-    CONTEXT,
     FULL,
     SECOND,
     SLIDING,
@@ -100,8 +99,15 @@ class Executor:
 
     def _layer(self, kind: str) -> Any:
         caching, is_by_spec = self._setup.caching, hasattr(kv, "KVCacheGroupSpec")
-        keys = {"block_size": BLOCK, "num_kv_heads": 1, "head_size": 8, "dtype": torch.float32}
+        keys: dict[str, Any] = {
+            "block_size": BLOCK,
+            "num_kv_heads": 1,
+            "head_size": 8,
+            "dtype": torch.float32,
+        }
         keys |= {"num_kv_heads": 2, "head_size": 4} if kind == SECOND else {}
+        if kind == self._setup.long_blocks:
+            keys |= {"block_size": 2 * BLOCK, "head_size": keys["head_size"] // 2}
         if kind in (FULL, SECOND) and is_by_spec:
             return kv.FullAttentionSpec(**keys)
         if kind in (FULL, SECOND):
@@ -117,7 +123,7 @@ class Executor:
                 kv.AttentionSpec(**keys), attention_chunk_size=WINDOW
             )
         state = {
-            "block_size": BLOCK if caching else CONTEXT,
+            "block_size": self._setup.state_block,
             "shapes": ((_PAGE_BYTES // 4,),),
             "dtypes": (torch.float32,),
         }

@@ -35,6 +35,19 @@ class Setup:
     connector: str = ""
     """OFFLOADING, or a remote cache's policy for a failed load: "fail" or "recompute"."""
     splits_prompts: bool = True
+    long_blocks: str = ""
+    """The kind of layer whose tokens take half the room, so that its blocks are twice as long.
+
+    A recurrent layer's blocks are as long as those of FULL.
+    """
+    fine_hits: bool = False
+    """A hit may end inside such a block, where the release allows that."""
+    offloading: tuple[tuple[str, object], ...] = ()
+    """That connector's options."""
+
+    @property
+    def state_block(self) -> int:
+        return BLOCK * (1 + (self.long_blocks == FULL)) if self.caching else CONTEXT
 
 
 class Text(NamedTuple):

@@ -83,7 +83,7 @@ class Run:
             if turns[0].is_turn and self._is_open(name) and name in self.core.scheduler.requests:
                 self.core.add_request(self._request(Arrival(name, (Text(1),))))
         self._run_out()
-        # An older engine rests while an ended request still loads or is sent, and frees its blocks when work comes.
+        # An older engine rests while an ended request has a transfer, and frees its blocks when work comes.
         if self.core.scheduler.requests and not self.core.scheduler.has_requests():
             self.take(Arrival("later", (Text(1),), max_tokens=100))
             self._run_out()

@@ -1,5 +1,6 @@
 """A model runner that knows only what plans tell it, and writes nonsense once it has read a wrong state."""
 
+import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -54,7 +55,7 @@ def first_read(kind: str, position: int) -> int:
 
 class Runner:
     def __init__(self, setup: Setup, groups: Groups) -> None:
-        self.memory, self.groups, self.rows = Memory(), groups, dict[str, Row]()
+        self.memory, self.groups, self.rows = Memory([size for _, size in groups]), groups, dict[str, Row]()
         self._setup, self._images = setup, dict[str, int]()
         self._last_batch: list[str] = []
 
@@ -78,6 +79,8 @@ class Runner:
     def clear_new_blocks(self, plan: Any) -> None:
         for block in getattr(plan, "new_block_ids_to_zero", None) or ():
             self.memory.pop(block, None)
+        if copies := getattr(plan, "kv_cache_block_copies", None):  # where a hit ends inside a block
+            self.memory.copy_from(copy.copy(self.memory), *zip(*(each[:2] for each in copies), strict=True))
 
     def run(self, plan: Any) -> dict[str, list[int]]:
         """As in a real layer, every row writes before any reads."""

@@ -1,14 +1,16 @@
 """The workers' side of KV connectors, and a remote cache whose loads may be late or fail."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from vllm.distributed.kv_transfer.kv_connector.v1 import base
 from vllm.v1.outputs import KVConnectorOutput
 
+from vllm_overlay_patches.compat.kv import all_specs_in
 from vllm_overlay_patches.stand_ins.simulation import language
-from vllm_overlay_patches.stand_ins.simulation.history import BLOCK, FULL, RECURRENT, SECOND, Load
+from vllm_overlay_patches.stand_ins.simulation.history import BLOCK, FULL, RECURRENT, SECOND, Load, Setup
 from vllm_overlay_patches.stand_ins.simulation.memory import Memory
 from vllm_overlay_patches.stand_ins.simulation.runner import Runner, adapter_of, pictures_of
 
@@ -35,6 +37,7 @@ class RemoteCache(base.KVConnectorBase_V1, base.SupportsHMA):
 
     def __init__(self, vllm_config: Any, role: Any, kv_cache_config: Any = None) -> None:
         super().__init__(vllm_config, role, kv_cache_config)
+        self._unit = max(spec.block_size for spec in all_specs_in(*kv_cache_config.kv_cache_groups))
         self.offers: dict[str, Load] = {}
         self._lookups: dict[str, int] = {}
         self._local: dict[str, int] = {}
@@ -50,7 +53,7 @@ class RemoteCache(base.KVConnectorBase_V1, base.SupportsHMA):
         self._lookups[name], self._local[name] = self._lookups.get(name, 0) + 1, num_computed_tokens
         if self._lookups[name] < load.lookups:
             return None, False
-        unit = 1 if load.is_exact else BLOCK
+        unit = 1 if load.is_exact else self._unit
         found = max(0, min(load.tokens, request.num_tokens - 1) // unit * unit - num_computed_tokens)
         return found, bool(found) and load.steps is not None
 
@@ -101,10 +104,10 @@ RemoteCache.__abstractmethods__ = frozenset()  # the rest are for a real worker
 def _land(transfer: _Transfer, runner: Runner) -> Iterator[int]:
     """Yields the blocks that it fails to fill."""
     start, states, bad = transfer.start, transfer.states, transfer.load.bad_block
-    indices = range(start // BLOCK, -(-len(states) // BLOCK))
-    for group, ((kind, _), table) in enumerate(zip(runner.groups, transfer.tables, strict=True)):
+    for group, ((kind, size), table) in enumerate(zip(runner.groups, transfer.tables, strict=True)):
+        indices = range(start // size, -(-len(states) // size))
         for index in indices[-1:] if kind == RECURRENT else indices:
-            part = states[-1:] if kind == RECURRENT else states[index * BLOCK :][:BLOCK]
+            part = states[-1:] if kind == RECURRENT else states[index * size :][:size]
             if table[index] and bad is not None and index == indices[bad % len(indices)]:
                 runner.memory.pop(table[index], None)
                 yield table[index]
@@ -124,8 +127,10 @@ def _is_whole(parcel: _Parcel, runner: Runner) -> bool:
 class Offloader:
     """For vLLM's own OffloadingConnector. As in its worker, a store waits for the start of the next step."""
 
-    def __init__(self) -> None:
+    def __init__(self, setup: Setup) -> None:
         self._host = Memory()
+        self._parts = cast(int, dict(setup.offloading).get("block_size", BLOCK)) // BLOCK
+        """So many of the device's blocks make one of the host's."""
         self._stores: dict[Any, tuple[Any, Any]] = {}
         self._just_saved: list[Any] = []
         self._have_stored: set[str] = set()
@@ -140,17 +145,18 @@ class Offloader:
             )
         else:
             self._stores = dict(jobs.reqs_to_store)
-        _copy(runner.memory, self._host, due)
+        for device, host in due.values():
+            self._host.copy_from(runner.memory, *self._pair(device, host))
         self._just_saved = list(due)
 
     def move(self, plan: Any, runner: Runner) -> Any:
         jobs = plan.kv_connector_metadata
         if not hasattr(jobs, "load_jobs"):
-            _copy(self._host, runner.memory, jobs.reqs_to_load)
+            self._load(jobs.reqs_to_load, runner)
             self._have_stored.update(self._stores)
             ended = self._have_stored.intersection(plan.finished_req_ids)
             return KVConnectorOutput(finished_sending=ended, finished_recving=set(jobs.reqs_to_load))
-        _copy(self._host, runner.memory, _ends_of(jobs.load_jobs))
+        self._load(_ends_of(jobs.load_jobs), runner)
         from vllm.distributed.kv_transfer.kv_connector.v1.offloading.common import OffloadingWorkerMetadata
 
         done = OffloadingWorkerMetadata(dict.fromkeys([*self._just_saved, *jobs.load_jobs], 1))
@@ -159,14 +165,26 @@ class Offloader:
         loaded = {each.req_id for each in jobs.load_jobs.values() if not getattr(each, "sync", False)}
         return KVConnectorOutput(finished_recving=loaded, kv_connector_worker_meta=done)
 
+    def _load(self, jobs: dict[Any, Any], runner: Runner) -> None:
+        for host, device in jobs.values():
+            runner.memory.copy_from(self._host, *reversed(self._pair(device, host)))
+
+    def _pair(self, device: Any, host: Any) -> tuple[list[int], list[int]]:
+        """The device's blocks, and the parts of the host's that match them."""
+        parts, whole = list[int](), map(int, host.block_ids)
+        for count, first in zip(
+            device.group_sizes, device.block_indices or itertools.repeat(0), strict=False
+        ):
+            skipped = first % self._parts if count else 0
+            blocks = itertools.islice(whole, -(-(skipped + count) // self._parts))
+            parts += [block * self._parts + at for block in blocks for at in range(self._parts)][skipped:][
+                :count
+            ]
+        return list(map(int, device.block_ids)), parts
+
 
 def _ends_of(jobs: dict[Any, Any]) -> dict[Any, tuple[Any, Any]]:
     return {
         job: getattr(each, "transfer_spec", None) or (each.src_spec, each.dst_spec)
         for job, each in jobs.items()
     }
-
-
-def _copy(source: Memory, target: Memory, jobs: dict[Any, Any]) -> None:
-    for ends in jobs.values():
-        target.copy_from(source, *(list(map(int, each.block_ids)) for each in ends))
