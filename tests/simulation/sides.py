@@ -38,6 +38,16 @@ def _on_this_side(seed):
     return trials.outcome(*trials.history_here(seed))
 
 
+def _without_rescues(events):
+    """The history without what may happen to get stock past a fault."""
+    upsets = [index for index, each in enumerate(events) if isinstance(each, Abort | Pause | Reset)]
+    for at, first in enumerate(upsets):
+        for left_out in (upsets[at:], [first]):
+            yield [each for index, each in enumerate(events) if index not in left_out]
+    yield from (events[:index] for index, each in enumerate(events) if index and isinstance(each, Arrival))
+    yield [replace(each, stops=False) if isinstance(each, Arrival) else each for each in events]
+
+
 def trouble(history, stock):
     def on_stock(*history):
         return stock.submit(trials.outcome, *history).result()
@@ -47,13 +57,7 @@ def trouble(history, stock):
     if isinstance(theirs := on_stock(*history), str) or theirs == ours:
         return None
     setup, events = history
-    rescues = [index for index, each in enumerate(events) if isinstance(each, Abort | Pause | Reset)]
-    choices = [each for at, index in enumerate(rescues) for each in (rescues[at:], [index])]
-    undisturbed = [
-        [each for index, each in enumerate(events) if index not in left_out] for left_out in choices
-    ]
-    unstopped = [replace(each, stops=False) if isinstance(each, Arrival) else each for each in events]
-    was_rescued = any(isinstance(on_stock(setup, each), str) for each in (*undisturbed, unstopped))
+    was_rescued = any(isinstance(on_stock(setup, each), str) for each in _without_rescues(events))
     return ON_PURPOSE if was_rescued or trials.is_repaired_in_doubt(*history) else OTHER_STEPS
 
 

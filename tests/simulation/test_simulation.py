@@ -55,6 +55,55 @@ def test_running_one_at_a_time_does_not_end_the_engine():
 
 
 @pytest.mark.releases("0.26.0")
+def test_a_request_that_its_own_copied_block_keeps_out_takes_a_step_at_a_time():
+    from tests.simulation import sides, trials
+    from vllm_overlay_patches.stand_ins.simulation.history import FULL, HYBRID, Arrival, Setup, Text
+
+    drafting = {"overlapped": True, "drafts": 2, "reads_ahead": True}
+    setup = Setup(HYBRID, 1, connector="recompute", long_blocks=FULL, fine_hits=True, **drafting)
+    prompts = Text(17), Text(24, topic=1), Text(21, topic=1)
+    turns = [Arrival("session", (each,), max_tokens=12, stops=True, is_turn=True) for each in prompts]
+    with sides.two_sides():
+        assert isinstance(trials.outcome(setup, turns), int)
+
+
+@pytest.mark.releases("0.35.0")
+def test_a_failed_load_takes_the_copies_of_its_blocks_with_it():
+    from tests.simulation import sides, trials
+    from vllm_overlay_patches.stand_ins.simulation.history import FULL, HYBRID, Arrival, Load, Setup, Text
+
+    setup = Setup(HYBRID, stages=2, connector="recompute", long_blocks=FULL, fine_hits=True)
+    loader = Arrival("loader", (Text(62),), load=Load(32, steps=None, bad_block=0))
+    with sides.two_sides():
+        assert isinstance(trials.outcome(setup, [loader]), int)
+
+
+@pytest.mark.releases("0.26.0")
+def test_a_load_that_ends_before_a_second_attentions_hit_leaves_the_free_list_whole():
+    from tests.simulation import sides, trials
+    from vllm_overlay_patches.stand_ins.simulation.history import (
+        FULL,
+        RECURRENT,
+        SECOND,
+        Arrival,
+        Load,
+        Setup,
+        Text,
+    )
+
+    setup = Setup((FULL, SECOND, RECURRENT), spare_blocks=2, overlapped=True, connector="recompute")
+    first, last = (
+        Arrival(f"{more} more", (Text(32, 1), Text(more, topic))) for more, topic in ((17, 0), (1, 1))
+    )
+    loader = Arrival("loader", (Text(64, 1), Text(30, 1)), load=Load(16, steps=2, bad_block=2))
+    history = setup, [first, loader, 9, last]
+    with sides.two_sides(without=["kv-prefix-state"]):
+        assert "fake_free_list_tail" in trials.outcome(*history)
+    with sides.two_sides():
+        assert isinstance(trials.outcome(*history), int)
+
+
+@pytest.mark.releases("0.26.0")
 @pytest.mark.parametrize(
     ("patch", "fault"),
     [

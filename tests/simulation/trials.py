@@ -8,7 +8,15 @@ from tests.simulation.histories import history
 from tests.support.catalogue import is_needed
 from vllm_overlay import Fault
 from vllm_overlay_patches.compat.queues import hybrids_take_loads
-from vllm_overlay_patches.stand_ins.simulation.history import RECURRENT, SECOND, SLIDING, Arrival, Image, Reset, Setup
+from vllm_overlay_patches.stand_ins.simulation.history import (
+    RECURRENT,
+    SECOND,
+    SLIDING,
+    Arrival,
+    Image,
+    Reset,
+    Setup,
+)
 
 
 def history_here(seed):
@@ -65,7 +73,10 @@ def _smaller(setup, events):
     for index in range(len(events)):
         yield setup, events[:index] + events[index + 1 :]
     for plainer in _plainer(setup, Setup()):
-        if plainer.adapters or not any(getattr(each, "adapter", 0) for each in events):
+        starts = not (plainer.long_blocks or plainer.fine_hits) or (
+            plainer.long_blocks and len(plainer.layers) > 1
+        )
+        if starts and (plainer.adapters or not any(getattr(each, "adapter", 0) for each in events)):
             yield plainer, events
     for index, event in enumerate(events):
         if isinstance(event, Arrival):

@@ -14,7 +14,8 @@ _NULL_BLOCK = 0
 
 def spread(scheduler: Any, invalid: set[int]) -> tuple[list[str], set[int]]:
     sizes = [each.block_size for each in scheduler.kv_cache_manager.coordinator.single_type_managers]
-    unspoilt, names, spoilt = [*_held(scheduler), *_given_in_flight(scheduler)], [], invalid - {_NULL_BLOCK}
+    unspoilt, spoilt = [*_held(scheduler), *_given_in_flight(scheduler)], invalid - {_NULL_BLOCK}
+    names: list[str] = []
     copies = [
         each for plan in _in_flight(scheduler) for each in getattr(plan, "kv_cache_block_copies", None) or ()
     ]

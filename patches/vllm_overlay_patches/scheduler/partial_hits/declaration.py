@@ -6,5 +6,12 @@ PATCH = declare(
     when=When(models="hybrid", flags="--prefix-match-unit"),
     since="0.26.0",
     fixed_in="0.32.0",
-    hooks=[Hook("vllm.v1.core.single_type_kv_cache_manager", ".fix:cache_tails_once")],
+    hooks=[
+        Hook("vllm.v1.core.single_type_kv_cache_manager", ".fix:cache_tails_once"),
+        Hook(
+            "vllm.distributed.kv_transfer.kv_connector.v1.offloading.scheduler",
+            ".offloading:load_after_whole_blocks_only",
+            optional=True,
+        ),
+    ],
 )

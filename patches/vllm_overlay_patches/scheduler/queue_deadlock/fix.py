@@ -114,6 +114,8 @@ def _relieve(scheduler: Any, watch: _Watch, request: Any, demand: Demand) -> Non
             plans.take_back_blocks(scheduler, holder)
         elif demand.is_admission and not scheduler.kv_cache_manager.usage:
             _waive_the_margin(scheduler)
+        elif demand.overlaps and watch.seats:  # its step in flight keeps a block that it was copied from
+            watch.paced.add(request)
     elif demand.overlaps and request not in watch.paced:
         watch.paced.add(request)
     elif demand.is_admission and _may_be_overcharged(scheduler) and not watch.reserved_prompts:
