@@ -10,7 +10,7 @@ _QUEUES = ("kv_holding_waiting", "skipped_waiting", "async_kv_waiting", "waiting
 
 
 def require_known(target: Target) -> None:
-    if "scheduler_reserve_full_isl" not in source_of(target.module.__name__):
+    if "scheduler_reserve_full_isl" not in source_of("vllm.v1.core.sched.scheduler"):
         raise NotFound("the scheduler is older than any on which this has been tried")
 
 
@@ -88,6 +88,12 @@ def free_blocks(scheduler: Any, request: Any) -> None:
     if hasattr(scheduler, "_unreserve_parked"):
         scheduler._unreserve_parked(request)
     request.num_computed_tokens = 0
+
+
+def release_stale_promises(scheduler: Any) -> None:
+    """Blocks stay set aside for the rest of a prompt, even once its load has failed and left it none."""
+    promised: set[Any] = getattr(scheduler, "_inflight_prefills", set())
+    promised -= {each for each in promised if not (each.num_computed_tokens or _was_given_a_load(each))}
 
 
 def keep_only_the_image_at(scheduler: Any, request: Any, position: int) -> None:

@@ -2,9 +2,15 @@ from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
     name="drafter-hits",
-    summary="with a drafter, a hybrid's prefix-cache hit ends where its attention blocks end",
-    since="0.20.0",
+    summary="with a drafter, a prefix-cache hit ends where every group's blocks end",
+    since="0.19.0",
     fixed_in="0.26.0",
-    when=When(models="hybrid", flags="--speculative-config"),
-    hooks=[Hook("vllm.v1.core.kv_cache_coordinator", ".fix:lend_recurrent_groups_no_block")],
+    when=When(models=("sliding-window", "hybrid"), flags="--speculative-config"),
+    symptoms=["aligned_length is not compatible with eagle"],
+    hooks=[
+        Hook(
+            "vllm.v1.core.kv_cache_coordinator", ".fix:lend_recurrent_groups_no_block", found_in="0.20-0.25"
+        ),
+        Hook("vllm.v1.core.single_type_kv_cache_manager", ".windows:shorten_window_hits", found_in="0.19"),
+    ],
 )

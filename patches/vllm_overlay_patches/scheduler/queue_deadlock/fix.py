@@ -110,6 +110,7 @@ def _let_one_run_alone(scheduler: Any, watch: _Watch, request: Any) -> None:
 def _relieve(scheduler: Any, watch: _Watch, request: Any, demand: Demand) -> None:
     room = _room(scheduler)
     if demand.blocks <= room:
+        queues.release_stale_promises(scheduler)
         if not getattr(scheduler, "deferred_frees", None) and (holder := _last_holder(scheduler, request)):
             plans.take_back_blocks(scheduler, holder)
         elif demand.is_admission and not scheduler.kv_cache_manager.usage:

@@ -101,3 +101,12 @@ CASES.add(
     Arrival("long", (Text(127),), load=Load(127, is_exact=True)),
     fails_on="0.19-0.28, 0.31-",
 )
+CASES.add(
+    "blocks are still set aside for a load that has failed",
+    check,
+    Setup(spare_blocks=2, adapters=1, connector="recompute"),
+    Arrival("slow", (Text(120, topic=1),), max_tokens=1, load=Load(112, lookups=8)),
+    Arrival("failing", (Text(60),), adapter=2, load=Load(32, bad_block=0)),
+    Arrival("running", (Text(9),), max_tokens=12, adapter=1),
+    fails_on="0.23-0.33",
+)
