@@ -1,19 +1,24 @@
-"""For a drafter a window's hit gives up its last block. vLLM asserts if other groups have longer blocks."""
+"""For a drafter a window's hit gives up its last block.
+
+If other groups have longer blocks, vLLM asserts, or gives up more, and so has no whole window left.
+"""
 
 from typing import Any
 
 from vllm_overlay import NotNeeded, Proceed, Target
 from vllm_overlay_patches.compat import queues
-from vllm_overlay_patches.compat.code import source_of
+from vllm_overlay_patches.compat.code import source_of, takes
 
+_LOOKUP = "SlidingWindowManager.find_longest_cache_hit"
 Hit = tuple[list[Any], ...]
 
 
 def shorten_window_hits(target: Target) -> None:
-    if "is not compatible with eagle now" not in source_of(target.module.__name__):
+    looks_further = "eagle_verified" in source_of("vllm.v1.core.kv_cache_coordinator")
+    if looks_further or not takes(target.find(_LOOKUP), "use_eagle"):
         raise NotNeeded("a window's hit is shortened to where every group's may end")
     queues.require_known(target)
-    target.around("SlidingWindowManager.find_longest_cache_hit", _the_hit_before_the_longest, watch=False)
+    target.around(_LOOKUP, _the_hit_before_the_longest, watch=False)
 
 
 def _the_hit_before_the_longest(

@@ -4,7 +4,6 @@ from functools import partial
 
 from vllm_overlay import Cases
 from vllm_overlay_patches.stand_ins import SIMULATION
-from vllm_overlay_patches.stand_ins.simulation.building import require_loads_for_hybrids
 from vllm_overlay_patches.stand_ins.simulation.history import (
     RECURRENT,
     SLIDING,
@@ -16,17 +15,12 @@ from vllm_overlay_patches.stand_ins.simulation.history import (
     Setup,
     Text,
 )
-from vllm_overlay_patches.stand_ins.simulation.playing import check
+from vllm_overlay_patches.stand_ins.simulation.playing import check, check_hybrid_load
 
 _BESIDE = Arrival("beside", (Text(20, topic=1),), max_tokens=10)
 _LATE, _AT_ONCE = (
     Arrival("loader", (Text(70),), load=Load(64, steps=steps, bad_block=2)) for steps in (2, None)
 )
-
-
-def _with_recurrent_layers(setup: Setup, arrival: Arrival) -> None:
-    require_loads_for_hybrids()
-    check(setup, arrival)
 
 
 CASES = Cases(SIMULATION, partial(check, Setup(connector="recompute"), _BESIDE, _LATE))
@@ -77,7 +71,8 @@ CASES.add(
 CASES.add("every layer has a window", check, Setup((SLIDING,), connector="recompute"), _LATE)
 CASES.add(
     "every layer is recurrent",
-    _with_recurrent_layers,
+    check_hybrid_load,
     Setup((RECURRENT,), connector="recompute"),
     Arrival("loader", (Text(70),), load=Load(64, bad_block=3)),
+    fails_on="0.23-",
 )

@@ -16,7 +16,7 @@ from vllm_overlay_patches.stand_ins.simulation.history import (
     Setup,
     Text,
 )
-from vllm_overlay_patches.stand_ins.simulation.playing import check
+from vllm_overlay_patches.stand_ins.simulation.playing import check, check_hybrid_load
 
 _FINE = Setup(HYBRID, long_blocks=FULL, fine_hits=True)
 _PROMPT = Arrival("request", (Text(80),), max_tokens=30)
@@ -31,14 +31,14 @@ CASES = Cases(SIMULATION, partial(check, _FINE, _PROMPT))
 CASES.add("the next step is planned before this one is read", check, replace(_FINE, overlapped=True), _PROMPT)
 CASES.add(
     "another node has computed all but the last token",
-    check,
+    check_hybrid_load,
     replace(_FINE, connector="fail"),
     replace(_PROMPT, load=Load(79, is_exact=True)),
     fails_on="0.26-0.27",
 )
 CASES.add(
     "more has been offloaded than such a hit has",
-    check,
+    check_hybrid_load,
     replace(_FINE, spare_blocks=2, connector=OFFLOADING),
     *_one_by_one(Text(70), Text(20), Text(100, topic=1), Text(120)),
     fails_on="0.26",

@@ -4,7 +4,7 @@ from functools import partial
 
 from vllm_overlay import Cases
 from vllm_overlay_patches.stand_ins import SIMULATION
-from vllm_overlay_patches.stand_ins.simulation.history import Arrival, Reset, Setup, Text
+from vllm_overlay_patches.stand_ins.simulation.history import Abort, Arrival, Reset, Setup, Text
 from vllm_overlay_patches.stand_ins.simulation.playing import check
 
 _RESET = Arrival("request", (Text(20),), max_tokens=30), 3, Reset()
@@ -19,4 +19,6 @@ CASES.add(
     Setup(spare_blocks=1, overlapped=True, connector="fail"),
     Arrival("older", (Text(112),)),
     Arrival("handed over", (Text(14, topic=1),), max_tokens=1, sent_in=1),
+    2,
+    Abort("older"),  # or the two may go on preempting each other
 )

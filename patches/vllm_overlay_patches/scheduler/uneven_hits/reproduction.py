@@ -14,7 +14,7 @@ from vllm_overlay_patches.stand_ins.simulation.history import (
     Setup,
     Text,
 )
-from vllm_overlay_patches.stand_ins.simulation.playing import check
+from vllm_overlay_patches.stand_ins.simulation.playing import check, check_hybrid_load
 
 _PROMPTS = (
     Arrival("first", (Text(64), Text(49, topic=1))),
@@ -32,7 +32,7 @@ CASES.add(
 )
 CASES.add(
     "a window has a shorter hit, and the load is too short to fill it",
-    check,
+    check_hybrid_load,
     Setup((FULL, SLIDING, RECURRENT), connector="fail"),
     Arrival("first", (Text(50),), load=Load(48, steps=2)),
     3,

@@ -27,6 +27,12 @@ def check(setup: Setup, *events: Event) -> None:
     play(setup, *events)
 
 
+def check_hybrid_load(setup: Setup, *events: Event) -> None:
+    """As a case in which a connector has a hit for recurrent layers, which older releases refuse."""
+    building.require_loads_for_hybrids()
+    play(setup, *events)
+
+
 def play(setup: Setup, *events: Event) -> int:
     """Raises `Fault`, or returns a digest of the steps."""
     run = Run(setup)
