@@ -108,5 +108,5 @@ CASES.add(
     Arrival("slow", (Text(120, topic=1),), max_tokens=1, load=Load(112, lookups=8)),
     Arrival("failing", (Text(60),), adapter=2, load=Load(32, bad_block=0)),
     Arrival("running", (Text(9),), max_tokens=12, adapter=1),
-    fails_on="0.23-0.33",
+    fails_on="0.23-0.30",
 )
