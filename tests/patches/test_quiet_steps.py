@@ -6,9 +6,6 @@ from collections import Counter
 
 import pytest
 
-from benchmarks import decoding
-from benchmarks.decoding import SERVERS, Simulated
-
 pytestmark = pytest.mark.with_stand_ins
 REQUESTS = 3
 
@@ -43,12 +40,17 @@ def test_a_quiet_step_enters_only_what_always_has_work(structured, drafts):
     assert set(entered) <= {"wrapper", "_note", "_start_reading", *["exact"] * structured}
 
 
-_TAKE_LOADS = {"hybrid-offloading": pytest.mark.releases("0.26.0", "0.35.0")}
-
-
-@pytest.mark.parametrize("server", [pytest.param(each, marks=_TAKE_LOADS.get(each, ())) for each in SERVERS])
+@pytest.mark.parametrize(
+    "server",
+    [
+        *("hybrid", "images", "adapters", "window-drafts", "offloading"),
+        pytest.param("hybrid-offloading", marks=pytest.mark.releases("0.26.0", "0.35.0")),
+    ],
+)
 def test_a_request_that_decodes_enters_one_function_at_most(server):
-    engine = Simulated(server, 0, True)
+    from benchmarks import decoding
+
+    engine = decoding.Simulated(server, 0, True)
 
     def step():
         engine.step(lambda function, *arguments: function(*arguments))
