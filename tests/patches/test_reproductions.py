@@ -18,6 +18,7 @@ EXPLAINED_OTHERWISE = {
     ("gdn-xpu-drafts", "0.26.0"): ["gdn-xpu-takeover"],  # here the first only names the second
     ("grammar-streaming", "0.35.0"): [],  # the wrong answer is silent
     ("offload-books", "0.20.1"): [],  # as above
+    ("drafter-hits", "0.20.1"): [],
     ("tokenizer-threads", "0.19.0"): [],
     ("tokenizer-threads", "0.20.1"): [],
     ("kv-capacity", "0.35.0"): [],  # its symptom is the overlay's own hint

@@ -4,6 +4,7 @@ PATCH = declare(
     name="partial-hits",
     summary="a hybrid's hit that ends inside a block finds the recurrent state of just that prefix",
     when=When(models="hybrid", flags="--prefix-match-unit"),
+    requires=["uneven-hits"],
     since="0.26.0",
     fixed_in="0.32.0",
     hooks=[
