@@ -94,7 +94,7 @@ def flat_wrapper(
 def gate(around: Sequence[Call], function: object) -> CodeType | None:
     """For a function that has only these steps: a wrapper with its own parameters, and so no tuple or dict.
 
-    That halves its cost, which counts where the function is called for each request. None if it cannot be.
+    That counts where the function is called for each request. None if it cannot be.
     """
     if type(function) is not FunctionType:
         return None

@@ -4,16 +4,14 @@ from functools import partial
 
 from vllm_overlay import Cases
 from vllm_overlay_patches.stand_ins import SIMULATION
-from vllm_overlay_patches.stand_ins.simulation.building import require_loads_for_hybrids
 from vllm_overlay_patches.stand_ins.simulation.history import HYBRID, Arrival, Load, Setup, Text
-from vllm_overlay_patches.stand_ins.simulation.playing import check
+from vllm_overlay_patches.stand_ins.simulation.playing import check, check_hybrid_load
 
 
 def _load(steps: int | None) -> None:
-    require_loads_for_hybrids()
     for length in range(64, 128, 16):
         older, load = Arrival("older", (Text(length),), max_tokens=9), Load(16, steps=steps)
-        check(
+        check_hybrid_load(
             Setup(HYBRID, spare_blocks=1, connector="fail"),
             older,
             2,

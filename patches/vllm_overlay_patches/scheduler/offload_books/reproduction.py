@@ -4,7 +4,6 @@ from functools import partial
 
 from vllm_overlay import Cases
 from vllm_overlay_patches.stand_ins import SIMULATION
-from vllm_overlay_patches.stand_ins.simulation.building import require_loads_for_hybrids
 from vllm_overlay_patches.stand_ins.simulation.history import (
     HYBRID,
     OFFLOADING,
@@ -15,7 +14,7 @@ from vllm_overlay_patches.stand_ins.simulation.history import (
     Setup,
     Text,
 )
-from vllm_overlay_patches.stand_ins.simulation.playing import check
+from vllm_overlay_patches.stand_ins.simulation.playing import check, check_hybrid_load
 
 _SETUP = Setup(connector=OFFLOADING, budget=32)
 _LONG = Arrival("first", (Text(100),), max_tokens=20)
@@ -24,8 +23,7 @@ _TURNS = [Arrival("session", (Text(length),), max_tokens=1, is_turn=True) for le
 
 
 def _on_a_hybrid(drafts: int, *events: Event) -> None:
-    require_loads_for_hybrids()
-    check(Setup(HYBRID, drafts=drafts, reads_ahead=bool(drafts), connector=OFFLOADING), *events)
+    check_hybrid_load(Setup(HYBRID, drafts=drafts, reads_ahead=bool(drafts), connector=OFFLOADING), *events)
 
 
 CASES = Cases(SIMULATION, partial(check, _SETUP, _LONG, 30, *_AGAIN))

@@ -4,17 +4,15 @@ from functools import partial
 
 from vllm_overlay import Cases
 from vllm_overlay_patches.stand_ins import SIMULATION
-from vllm_overlay_patches.stand_ins.simulation.building import require_loads_for_hybrids
 from vllm_overlay_patches.stand_ins.simulation.history import HYBRID, Arrival, Load, Setup, Text
-from vllm_overlay_patches.stand_ins.simulation.playing import check
+from vllm_overlay_patches.stand_ins.simulation.playing import check_hybrid_load
 
 
 def _join_a_decode(length: int) -> None:
-    require_loads_for_hybrids()
     decoding = Arrival("decoding", (Text(5, topic=1),), max_tokens=30)
     load = Load(length, is_exact=True)
     loaded = (Arrival(f"loaded {topic}", (Text(length, topic),), load=load) for topic in (2, 3))
-    check(Setup(HYBRID, drafts=3, connector="fail"), decoding, 2, *loaded)
+    check_hybrid_load(Setup(HYBRID, drafts=3, connector="fail"), decoding, 2, *loaded)
 
 
 CASES = Cases(SIMULATION, partial(_join_a_decode, 40))

@@ -51,10 +51,8 @@ def read_output_once(target: Target) -> None:
 def _note_what_is_owed(_: None, scheduler: Any, request: Any) -> None:
     if request.is_prefill_chunk or not plans.is_in_flight(scheduler, request):
         return
-    if queues.is_for_another_node(
-        scheduler, request
-    ):  # that output could end it, with no blocks to hand over
-        plans.void(scheduler, request)
+    if queues.is_for_another_node(scheduler, request):
+        plans.void(scheduler, request)  # that output could end it, with no blocks to hand over
     else:
         attached(scheduler, _Owed, scheduler).add(request)
         request._overlay_was_owed = True

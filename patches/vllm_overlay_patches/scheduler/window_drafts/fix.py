@@ -29,6 +29,6 @@ def _held_back(free: Callable[..., None], requests: Mapping[str, Any]) -> Callab
             computed -= request.num_output_placeholders - 1  # one of them is no draft
         if more or named:
             return free(name, computed, *more, **named)
-        return free(name, computed)  # a third cheaper
+        return free(name, computed)  # unpacking nothing is not free
 
     return remove
