@@ -21,8 +21,10 @@ record](../patches/vllm_overlay_patches/advisories.json) and [the sweep](release
 with its settings, run [`vllm-overlay audit`](commands.md#audit).
 
 The record has vLLM's published advisories that affect {since} or later. It was compared with an index of
-GitHub's and OSV's entries that runs to **{indexed_to}**, and has the three later ones that were found. It
-may lack others. Its summaries and statuses are model-written, from upstream's code before and after each
+GitHub's and OSV's entries that runs to **{indexed_to}**, and has the later ones that were found. It
+may lack others, and has only the PYSEC ids that could be looked up. **An advisory that names no fix stays
+open on every later release**, unless a patch closes it.
+Its summaries and statuses are model-written, from upstream's code before and after each
 fix and, where it could be read, the advisory's text. Severities are as published, and `unknown` where none
 was found.
 
@@ -32,7 +34,9 @@ attacked.
 
 ## Counts
 
-| vLLM | Affected by | Closed | Closed with opt-in patches | Still open | Of those, any client can reach |
+With default settings:
+
+| vLLM | Affected by | Closed | Open | Open to any client | Open until an opt-in patch is enabled |
 |---|---|---|---|---|---|
 """
 _LIST = """
@@ -74,11 +78,11 @@ def render() -> str:
         before, after = (Counter(each.status for each in side[release].values()) for side in (plain, full))
         exposed = sum(
             each.status == "open" and each.advisory.exposure == "any client"
-            for each in full[release].values()
+            for each in plain[release].values()
         )
         closed = before["closed"]
         page += _row(
-            release, before["open"] + closed, closed, after["closed"] - closed, after["open"], exposed
+            release, before["open"] + closed, closed, before["open"], exposed, after["closed"] - closed
         )
     page += _LIST
     for advisory in record.advisories:

@@ -7,6 +7,7 @@ from sweep_measure import Measurement
 from sweep_record import Record
 from sweep_releases import FIRST_SUPPORTED, order
 
+_FAILED = ("fault", "error")
 _MARKS = {
     "fixed": "●",
     "clearer error": "◐",
@@ -60,7 +61,7 @@ def problems(result: Measurement, verified_before: Collection[str] = ()) -> list
 def _faults(status: dict[str, Any], proof: dict[str, Any]) -> Iterator[str]:
     if status["state"] in ("unrecognised", "failed"):
         yield f"{status['state']}: {status['reason']}"
-    if proof["result"] not in ("fixed", "not affected"):
+    if proof["result"] in ("STILL BROKEN", "could not run"):
         yield f"{proof['result']}: {proof['reason']}"
 
 
@@ -70,7 +71,7 @@ def _regressions(status: dict[str, Any], proof: dict[str, Any]) -> Iterator[str]
     patched = {each["case"]: each for each in proof["patched"]}
     for stock in proof["stock"]:
         seen = patched.get(stock["case"], {"outcome": "error", "detail": "it did not run"})
-        if stock["outcome"] == "clean" and seen["outcome"] != "clean":
+        if stock["outcome"] not in _FAILED and seen["outcome"] in _FAILED:
             yield f"worse than stock: {stock['case']}: {seen['detail']}"
 
 

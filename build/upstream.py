@@ -28,9 +28,21 @@ _OFFLINE = {
     "PYTHONHASHSEED": "0",
     "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
 }
+_CONNECTORS = "tests/v1/kv_connector/unit"
+_LOAD_FAILURES = f"{_CONNECTORS}/test_kv_load_failure_recovery.py"
 EXCEPTIONS = {
     # It asserts the very refusal of unlike pages that kv-page-size exists to mend.
     "tests/v1/core/test_kv_cache_utils.py::test_get_kv_cache_config_one_worker": "DID NOT RAISE",
+    # These assert that the request stays in the running list. They run with async scheduling, where stock
+    # then keeps the output placeholder of the token that it has dropped. failed-loads preempts it instead.
+    f"{_LOAD_FAILURES}::test_sync_load_failure": "assert 0 == 1",
+    f"{_LOAD_FAILURES}::test_sync_load_failure_with_shared_blocks": "assert 0 == 2",
+    f"{_CONNECTORS}/test_invalid_blocks_correctness.py::"
+    "test_sync_recompute_blocks_not_freed_for_running_requests": "got PREEMPTED",
+    # It asserts that the engine dies of a failed load in a hybrid, which failed-loads exists to prevent.
+    f"{_LOAD_FAILURES}::test_block_level_load_failure_fails_closed_with_multiple_groups": "DID NOT RAISE",
+    # It expects an error as an output with no tokens, which streams skip. error-replies raises it instead.
+    "tests/v1/engine/test_output_processor.py::test_streaming_input_abort_error_is_terminal": "RequestFailed",
 }
 """Tests that rightly pass on stock alone, and how each may fail with the overlay."""
 
@@ -53,7 +65,7 @@ class Comparison:
         return [
             f"passes on stock alone: {test}: {why}"
             for test, why in self.harmed().items()
-            if not (test in EXCEPTIONS and EXCEPTIONS[test] in why)
+            if not ((expected := EXCEPTIONS.get(test.partition("[")[0])) and expected in why)
         ]
 
     def summary(self) -> str:
@@ -64,12 +76,12 @@ class Comparison:
         )
 
 
-def compare(release: str, python: Path, quick: bool = False, only: list[str] | None = None) -> Comparison:
+def compare(release: str, python: Path, only: list[str] | None = None) -> Comparison:
     """`python` has that release and the overlay."""
     source = fetch_tests(release, FOLDER)
     files = [
         str(each.relative_to(source))
-        for pattern in only or _patterns(quick)
+        for pattern in only or _patterns()
         for each in sorted(source.glob(f"tests/{pattern}"))
     ]
     files = list(dict.fromkeys(files))
@@ -104,9 +116,9 @@ def compare(release: str, python: Path, quick: bool = False, only: list[str] | N
         return Comparison(*(_read(results) for _, results in sides.values()))
 
 
-def _patterns(quick: bool) -> list[str]:
+def _patterns() -> list[str]:
     rows = (line.partition("#")[0].split() for line in _SELECTION.read_text().splitlines())
-    return [row[0] for row in rows if row and (not quick or "quick" in row)]
+    return [row[0] for row in rows if row]
 
 
 def _read(file: Path) -> Results:
@@ -120,7 +132,6 @@ def main() -> int:
     pythons = tested_releases()
     parser = argparse.ArgumentParser(prog="build/upstream.py", description=__doc__)
     parser.add_argument("releases", nargs="*", metavar="RELEASE", help=f"default: {' '.join(pythons)}")
-    parser.add_argument("--quick", action="store_true", help="only the files that are marked quick")
     parser.add_argument("--only", nargs="+", metavar="PATTERN", help="these files below vLLM's tests/")
     options = parser.parse_args()
     problems = []
@@ -129,7 +140,7 @@ def main() -> int:
         for release in options.releases or pythons:
             try:
                 with environment(release, pythons.get(release, "3.12"), wheel) as python:
-                    result = compare(release, python, options.quick, options.only)
+                    result = compare(release, python, options.only)
             except (RuntimeError, OSError, subprocess.CalledProcessError) as error:
                 print(f"vLLM {release}: {error}", file=sys.stderr)
                 return 2

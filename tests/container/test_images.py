@@ -68,8 +68,8 @@ def test_verify_as_another_user_in_an_image_built_on_ours(store, built, tmp_path
     store("build", "--pull-never", "-t", "ours", tmp_path)
     report = json.loads(store.run("ours", "vllm-overlay", "verify", "--json"))
     results = {each["name"]: each["result"] for each in report["patches"]}
-    assert report["vllm"] == RELEASE and set(results.values()) == {"fixed", "not affected"}
-    assert results["grammar-termination"] == results["triton-crash"] == "fixed"
+    assert report["vllm"] == RELEASE and not {"STILL BROKEN", "could not run"} & set(results.values())
+    assert (results["grammar-termination"], results["triton-crash"]) == ("fixed", "clearer error")
 
 
 def test_a_base_that_cannot_have_an_active_overlay_fails_the_build(store, built):

@@ -7,6 +7,7 @@ from tests.support.installs import Environment, run
 
 pytestmark = pytest.mark.releases("0.19.0")
 HOST_HEADER, ADDRESSES, PROCESSOR_SIZES = "GHSA-94f4-hr76-p5j6", "GHSA-m9fg-w9qh-67pc", "GHSA-gx7p-2j49-hfq4"
+CLIENTS_TENSORS = "GHSA-ph72-cqr5-qpp7"
 
 
 def audit(*flags, **variables):
@@ -32,7 +33,7 @@ def test_a_named_release_needs_no_vllm(tmp_path):
     text = run(*command, "--release", " v0.26 ").stdout
     rows = {line.split()[0]: line for line in text.splitlines() if line.startswith("GHSA")}
     assert "on vLLM 0.26.0" in text and "secure" not in text.lower()
-    assert " closed " in rows[ADDRESSES] and "VLLM_OVERLAY_ENABLE=no-media-options" in rows[PROCESSOR_SIZES]
+    assert " closed " in rows[ADDRESSES] and "VLLM_OVERLAY_ENABLE=no-media-features" in rows[CLIENTS_TENSORS]
     refused = run(*command, check=False)
     assert refused.returncode == 2 and "--release" in refused.stderr
 
@@ -42,7 +43,7 @@ def test_a_named_release_needs_no_vllm(tmp_path):
     [
         (["--release", "0.26.0"], 0),
         (["--release", "0.26.0", "--fail-on", "HIGH"], 1),
-        (["--release", "0.35.0", "--fail-on", "low"], 0),
+        (["--release", "0.35.0", "--fail-on", "low"], 1),  # for those of which no fix is named
         (["--release", "0.18.1"], 2),
         (["--release", "latest"], 2),
     ],

@@ -155,26 +155,26 @@ def test_verdict(verdicts, name, result, reason):
 
 
 @pytest.mark.parametrize(
-    ("name", "verdict", "result", "reason"),
+    ("name", "verdict", "reason"),
     [
-        ("mended", "fixed", "fixed", "patched none"),
-        ("clearer", "clearer error", "fixed", "they end in a clear error"),
-        ("partly-clearer", "fixed", "fixed", "only a clearer error in 1 of them"),
-        ("feature", "works", "fixed", "a feature"),
-        ("untried", "not tried", "not affected", "there is no till"),
-        ("partly-tried", "fixed", "fixed", "1 of 1 cases, patched none; 1 not tried"),
+        ("mended", "fixed", "patched none"),
+        ("clearer", "clearer error", "they end in a clear error"),
+        ("partly-clearer", "fixed", "only a clearer error in 1 of them"),
+        ("feature", "works", "a feature"),
+        ("untried", "not tried", "there is no till"),
+        ("partly-tried", "fixed", "1 of 1 cases, patched none; 1 not tried"),
     ],
 )
-def test_the_verdict_says_more_than_the_result(verdicts, name, verdict, result, reason):
+def test_the_result_is_the_true_verdict(verdicts, name, verdict, reason):
     proof = verdicts[name]
-    assert (proof["verdict"], proof["result"]) == (verdict, result) and reason in proof["reason"]
+    assert proof["result"] == proof["verdict"] == verdict and reason in proof["reason"]
 
 
 def test_cases_that_were_not_tried_are_counted(report, verdicts):
     seen = [
         (each["outcome"], each["finding"], each["controlled"]) for each in verdicts["partly-tried"]["stock"]
     ]
-    assert seen == [("fault", "fault", True), ("clean", "not tried", False)]
+    assert seen == [("fault", "fault", True), ("not tried", "not tried", False)]
     assert report["summary"]["not_tried"] == 2 and report["summary"]["verdicts"]["not tried"] == 1
 
 

@@ -49,11 +49,12 @@ UNWATCHED = {
     "kv-capacity": {"Executor"},
     # Other objects in the process still need it.
     "batch-rows": {"InputBatch"},
-    "send-buffers": {"MsgpackEncoder"},
+    "send-buffers": {"MsgpackEncoder", "EngineCoreProc"},
     "image-sizes": {"EncoderCacheManager"},
     # A subclass that has its own is not the code with the fault.
-    "key-paths": {"AuthenticationMiddleware"},
-    "key-everywhere": {"AuthenticationMiddleware"},
+    "media-features": {"ServingTokens"},
+    "media-options": {"MossAudioProcessingInfo"},
+    "kv-transfer-params": {"AsyncLLM"},
     "media-cache": {"MultiModalProcessorSenderCache", "MultiModalReceiverCache"},
     "image-orientation": {"ImageMediaIO"},
     "stray-placeholders": {"get_mrope_input_positions"},
@@ -64,7 +65,7 @@ UNWATCHED = {
     | {"decode_torchcodec_frames"},
     # These only add to what is told.
     "engine-death": {"AsyncLLM", "OutputProcessor", "EngineCoreProc", "DPEngineCoreProc", "WorkerProc"}
-    | {"XgrammarBackend", "MultiprocExecutor"},
+    | {"XgrammarBackend", "MultiprocExecutor", "DPSupervisor"},
     "stuck-engine": {"WorkerProc"},
     "crash-reports": {"WorkerProc"},
 }

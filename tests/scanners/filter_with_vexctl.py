@@ -12,7 +12,10 @@ RELEASE = "0.26.0"
 
 findings = advisory_table.findings_on(RELEASE, with_opt_ins=False)
 # Scanners go by the CVE where there is one.
-names = {(each.advisory.aliases or [name])[0]: each.status for name, each in findings.items()}
+names = {
+    next((alias for alias in each.advisory.aliases if alias.startswith("CVE")), name): each
+    for name, each in findings.items()
+}
 results = [{"ruleId": name, "message": {"text": name}} for name in names]
 report = {"version": "2.1.0", "runs": [{"tool": {"driver": {"name": "scanner"}}, "results": results}]}
 with tempfile.TemporaryDirectory() as folder:
@@ -22,5 +25,10 @@ with tempfile.TemporaryDirectory() as folder:
         ["vexctl", "filter", "scan.sarif.json", "overlay.vex.json"], cwd=folder
     )
 left = {each["ruleId"] for each in json.loads(filtered)["runs"][0]["results"]}
-assert left == {name for name, status in names.items() if status == "open"}, left
-print(f"vexctl leaves the {len(left)} open advisories of {len(names)}")
+wanted = {
+    name
+    for name, each in names.items()
+    if each.status == "open" or (each.status == "closed" and each.advisory.remains)
+}
+assert left == wanted, left ^ wanted
+print(f"vexctl leaves the {len(left)} advisories that are open or closed in part, of {len(names)}")

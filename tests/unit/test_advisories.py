@@ -18,6 +18,7 @@ EXPOSURES = {
     "native code",
     "the Rust front end",
     "the image's build",
+    "unknown",
 }
 FLAW = Advisory(
     id="GHSA-aaaa-bbbb-cccc",
@@ -72,20 +73,28 @@ def test_a_patch_that_is_not_installed_closes_nothing():
     )
 
 
+def test_an_advisory_with_no_named_fix_stays_open_on_later_releases():
+    found = finding("0.35.0", advisory=replace(FLAW, fixed_in=None, last_affected="0.29.0"))
+    assert found.status == "open" and "through 0.29.0, and none is named as fixed" in found.action
+
+
 def test_vex_has_what_each_status_requires():
-    opened, closed = vex.document([finding("0.26.0"), finding("0.26.0", "lid")], "0.26.0+cu130")["statements"]
+    partly = finding("0.26.0", "lid", advisory=replace(FLAW, remains="It still drips."))
+    findings = [finding("0.26.0"), finding("0.26.0", "lid"), partly]
+    opened, closed, dripping = vex.document(findings, "0.26.0+cu130")["statements"]
     assert opened["products"] == [{"@id": "pkg:pypi/vllm@0.26.0%2Bcu130"}]
-    assert (opened["status"], closed["status"]) == ("affected", "not_affected")
-    assert (
-        "lid" in opened["action_statement"] and closed["justification"] == "inline_mitigations_already_exist"
-    )
+    assert [each["status"] for each in (opened, closed, dripping)] == ["affected", "not_affected", "affected"]
+    assert "lid" in opened["action_statement"] and "It still drips." in dripping["status_notes"]
+    assert closed["justification"] == "vulnerable_code_cannot_be_controlled_by_adversary"
+    [fixed], [older] = (vex.document([finding(each)], each)["statements"] for each in ("0.30.0", "0.19.0"))
+    assert (fixed["status"], older["justification"]) == ("fixed", "vulnerable_code_not_present")
 
 
 def test_each_entry_is_whole():
     advisories = advisory_table.load().advisories
     names = [name for each in advisories for name in (each.id, *each.aliases)]
     assert len(set(names)) == len(names)
-    assert all(re.fullmatch(r"GHSA(-\w{4}){3}|CVE-20\d\d-\d+", name) for name in names)
+    assert all(re.fullmatch(r"GHSA(-\w{4}){3}|(CVE|PYSEC)-20\d\d-\d+", name) for name in names)
     for each in advisories:
         assert each.link.endswith(each.id) and each.exposure in EXPOSURES, each.id
         assert each.severity in (*SEVERITIES, "unknown") and (each.closures or each.why_open), each.id

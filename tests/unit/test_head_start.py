@@ -127,6 +127,17 @@ def test_a_variable_that_comes_too_late_is_named(start, monkeypatch, name, value
         spawn(early)
 
 
+@pytest.mark.parametrize("name", ["CUTE_DSL_CACHE_DIR", "GPU_PINNED_MIN_XFER_SIZE"])
+def test_a_variable_that_no_library_has_read_yet_is_in_time(name):
+    assert list(variables.too_late({}, {}, {name: "1"}, read=())) == []
+    assert list(variables.too_late({}, {}, {name: "1"}, read=[name])) == [name]
+
+
+def test_rocm_has_read_its_variables_once_its_device_is_open(monkeypatch):
+    monkeypatch.setattr(variables, "open_files", lambda: ["/dev/kfd"])
+    assert list(variables.too_late({}, {}, {"GPU_PINNED_MIN_XFER_SIZE": "1"}, read=()))
+
+
 def test_another_folder_or_interpreter_is_refused(start, monkeypatch, tmp_path):
     early = start()
     with pytest.raises(Unfit, match="another program"):

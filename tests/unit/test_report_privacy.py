@@ -29,6 +29,9 @@ def pass_on(text):
             lambda text: pass_on(f"CUDA error: device-side assert\n{text}"),
             "CUDA error: device-side assert...",
         ),
+        (lambda text: pass_on(f"CUDA error: {text}"), "CUDA error..."),
+        (lambda text: refuse(f"stop at NCCL error {text}"), "...NCCL error..."),
+        (lambda text: int(f"DefaultCPUAllocator {text}"), "...DefaultCPUAllocator..."),
     ],
 )
 def test_a_message_keeps_nothing_of_what_the_code_was_given(fail, message):
@@ -36,6 +39,12 @@ def test_a_message_keeps_nothing_of_what_the_code_was_given(fail, message):
         fail(SECRET)
     [link] = errors.chain(caught.value, "engine")
     assert link["message"] == message and SECRET not in json.dumps(link)
+
+
+def test_the_words_of_a_device_are_kept_where_torch_vouches_for_them():
+    said = "CUDA out of memory. Tried to allocate 1.16 GiB."
+    torchs = type("OutOfMemoryError", (RuntimeError,), {"__module__": "torch"})
+    assert errors.safe_message(torchs(f"{said}\n{SECRET}")) == f"{said}..."
 
 
 def test_a_chain_starts_at_its_root_and_may_be_a_loop():

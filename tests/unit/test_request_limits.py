@@ -86,7 +86,7 @@ def test_a_body_that_is_too_long_is_not_read_to_its_end(monkeypatch):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
 def test_any_encoding_that_vllm_reads_is_measured(encoding):
-    assert post(json.dumps({"n": 5000}).encode(encoding))[0] == 400
+    assert post(json.dumps({"n": 50_000}).encode(encoding))[0] == 400
 
 
 @pytest.mark.parametrize("body", [b"", b"{", b"\xff", b"[1]", b'{"n": NaN}', b'{"n": 1e999}', b'{"n": []}'])

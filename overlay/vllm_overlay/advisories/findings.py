@@ -46,9 +46,7 @@ def _finding(advisory: Advisory, version: str, patches: Mapping[str, Patch], obs
         if not any(map(obstacle, way)):
             names = [patch.name for patch in way]
             return Finding(advisory, CLOSED, _joined(f"By {' and '.join(names)}.", advisory.remains), names)
-    upgrade = (
-        f"vLLM {advisory.fixed_in} has the fix." if advisory.fixed_in else "No release is named as fixed."
-    )
+    upgrade = f"vLLM {advisory.fixed_in} has the fix." if advisory.fixed_in else _without_a_fix(advisory)
     if not ways:
         return Finding(advisory, OPEN, advisory.why_open, action=_joined(advisory.workaround, upgrade))
     missing = next(filter(obstacle, ways[0]))
@@ -57,6 +55,12 @@ def _finding(advisory: Advisory, version: str, patches: Mapping[str, Patch], obs
     )
     step = f"Set VLLM_OVERLAY_ENABLE={missing.name}." if missing.opt_in else f"Put {missing.name} in force."
     return Finding(advisory, OPEN, reason, [patch.name for patch in ways[0]], _joined(step, upgrade))
+
+
+def _without_a_fix(advisory: Advisory) -> str:
+    if advisory.last_affected:
+        return f"It is published for releases through {advisory.last_affected}, and none is named as fixed."
+    return "No release is named as fixed."
 
 
 def _joined(*sentences: str) -> str:

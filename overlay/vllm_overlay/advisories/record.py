@@ -33,7 +33,7 @@ class Advisory:
     since: str | None = None
     fixed_in: str | None = None
     last_affected: str | None = None
-    """Where the advisory names no fix."""
+    """Where the advisory names no fix. It says only what was tried, so it clears no later release."""
     code_since: str | None = None
     """The first release that has the code, where that is later than the advisory says."""
     closures: Sequence[Closure] = ()
@@ -47,15 +47,16 @@ class Advisory:
         """One that has no severity may have any."""
         return SEVERITIES.index(self.severity) if self.severity in SEVERITIES else len(SEVERITIES)
 
-    def why_not_in(self, version: str) -> str | None:
-        release = _release(version)
+    def is_fixed_in(self, version: str) -> bool:
         # A candidate or a development build of the release with the fix may be older than the fix.
         is_early = bool(re.match(r"[v\d.]+(a|b|rc|dev)", version))
-        fixed = parse_release(self.fixed_in or "")
-        if fixed and (release > fixed if is_early else release >= fixed):
+        release, fixed = _release(version), parse_release(self.fixed_in or "")
+        return bool(fixed and (release > fixed if is_early else release >= fixed))
+
+    def why_not_in(self, version: str) -> str | None:
+        release = _release(version)
+        if self.is_fixed_in(version):
             return f"vLLM {self.fixed_in} has the fix"
-        if self.last_affected and release > _release(self.last_affected):
-            return f"published for releases through {self.last_affected}, with no fix named"
         if self.since and release < _release(self.since):
             return f"published for releases from {self.since}"
         if self.code_since and release < _release(self.code_since):

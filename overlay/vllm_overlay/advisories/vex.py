@@ -17,23 +17,24 @@ def document(findings: Sequence[Finding], version: str) -> dict[str, object]:
         "timestamp": datetime.now(timezone.utc).isoformat(timespec="seconds"),
         "version": 1,
         "tooling": f"vllm-overlay {__version__}",
-        "statements": [_statement(each, f"pkg:pypi/vllm@{quote(version)}") for each in findings],
+        "statements": [_statement(each, version) for each in findings],
     }
 
 
-def _statement(finding: Finding, product: str) -> dict[str, object]:
+def _statement(finding: Finding, version: str) -> dict[str, object]:
     advisory = finding.advisory
     about: dict[str, object] = {
         "vulnerability": {"@id": advisory.link, "name": advisory.id, "aliases": list(advisory.aliases)},
-        "products": [{"@id": product}],
+        "products": [{"@id": f"pkg:pypi/vllm@{quote(version)}"}],
     }
-    if finding.status == OPEN:
-        return about | {
-            "status": "affected",
-            "status_notes": finding.reason,
-            "action_statement": finding.action,
-        }
-    about |= {"status": "not_affected", "impact_statement": finding.reason}
-    return (
-        about | {"justification": "inline_mitigations_already_exist"} if finding.status == CLOSED else about
-    )
+    if finding.status == OPEN or (finding.status == CLOSED and advisory.remains):
+        action = (
+            finding.action or advisory.workaround or "Upgrade vLLM, unless what remains cannot reach you."
+        )
+        return about | {"status": "affected", "status_notes": finding.reason, "action_statement": action}
+    if advisory.is_fixed_in(version):
+        return about | {"status": "fixed", "status_notes": finding.reason}
+    # OpenVEX keeps `inline_mitigations_already_exist` for what cannot be switched off, as a patch can.
+    is_closed = finding.status == CLOSED
+    why = "vulnerable_code_cannot_be_controlled_by_adversary" if is_closed else "vulnerable_code_not_present"
+    return about | {"status": "not_affected", "justification": why, "impact_statement": finding.reason}

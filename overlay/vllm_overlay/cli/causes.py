@@ -24,6 +24,8 @@ _HINTS = {
 def verdict(findings: Findings) -> str:
     if findings.first_cause:
         return findings.first_cause.outcome
+    if findings.not_understood or findings.is_incomplete:
+        return UNKNOWN
     if findings.contained:
         return CONTAINED
     return HEALTHY if findings.has_served else UNKNOWN
@@ -36,6 +38,10 @@ def as_text(findings: Findings, has_faults: bool) -> list[str]:
             *_evidence(cause),
             *_hint(cause),
         ]
+    elif unread := findings.not_understood:
+        lines = ["The log seems to hold an error, in a form that was not understood.", f"  {quoted(unread)}"]
+    elif findings.is_incomplete:
+        lines = ["Nothing is fatal in the part of the log that could be read."]
     elif findings.contained:
         lines = ["Nothing was fatal: the server went on after each error."]
     elif findings.has_served and not has_faults:

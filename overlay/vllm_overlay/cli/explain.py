@@ -30,6 +30,7 @@ def run(file: str | None, as_json: bool) -> int:
             findings = scan(reader.blocks(), symptoms)
     except (OSError, UnreadableLog) as error:
         return _refuse(f"cannot read {file or '-'}: {getattr(error, 'strerror', None) or error}", as_json)
+    findings.is_incomplete = reader.damage is not None
     diagnoses = diagnose(findings, patches, foreign)
     if as_json:
         output.print_json(_as_json(diagnoses, findings, reader.damage))

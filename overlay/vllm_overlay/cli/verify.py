@@ -80,7 +80,7 @@ def _as_json(proof: Proof) -> dict[str, object]:
         return [
             {
                 "case": each.case,
-                "outcome": each.outcome.coarse.value,
+                "outcome": each.outcome.value,
                 "finding": each.outcome.value,
                 "controlled": each.controlled,
                 "detail": each.detail,
@@ -91,7 +91,7 @@ def _as_json(proof: Proof) -> dict[str, object]:
 
     return {
         "name": proof.name,
-        "result": proof.verdict.coarse.value,
+        "result": proof.verdict.value,
         "verdict": proof.verdict.value,
         "reason": proof.reason,
         "unexpected": proof.unexpected,

@@ -4,7 +4,7 @@ import re
 import signal
 from dataclasses import dataclass
 
-from vllm_overlay.logs.lines import Quote
+from vllm_overlay.logs.lines import Quote, as_in_the_file
 
 FATAL, HANG, CONTAINED, UNKNOWN = "fatal", "hang", "contained", "unknown"
 _KINDS = {
@@ -37,6 +37,12 @@ class Cause:
 
     def __post_init__(self) -> None:
         self.lines = self.lines or range(self.quote.line, self.quote.line + 1)
+
+    def number_as_in_the_file(self) -> None:
+        if self.quote.line < 0:
+            self.lines = range(1 - self.lines.stop, 1 - self.lines.start)
+            self.quote = Quote(-self.quote.line, self.quote.text)
+            self.frame, self.source, self.ending = map(as_in_the_file, (self.frame, self.source, self.ending))
 
     def extend_to(self, line: int) -> None:
         self.lines = range(self.lines.start, max(self.lines.stop, line + 1))

@@ -63,6 +63,11 @@ class Chains:
             return False
         return True
 
+    def without_frames(self) -> Quote | None:
+        """The start of a traceback of which nothing more could be read."""
+        unread = (each for each in self._latest.values() if not (each.frame or each.cause))
+        return next((Quote(each.first_line, each.start.text) for each in unread), None)
+
     def cut_off(self) -> Cause | None:
         """The deepest frame of the last traceback that never reaches its error."""
         frames = [each.frame for each in self._latest.values() if each.frame and not each.cause]

@@ -2,8 +2,11 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+
+from vllm_overlay.logs import exports
+from vllm_overlay.logs.exports import Entry
 
 # An escape character as it is, and as JSON, syslog, repr and `cat -v` spell it.
 _ESCAPES = (b"\x1b[", b"\\u001b[", b"\\u001B[", b"#033[", b"\\x1b[", b"\\033[", b"^[[")
@@ -11,22 +14,9 @@ _COLOUR_CODES = {escape: re.compile(re.escape(escape) + rb"[0-9;?]*[A-Za-z]") fo
 # How `journalctl -o json` writes a message that has colour codes.
 _BYTE_LIST = re.compile(rb'"MESSAGE" ?: ?\[([\d, ]*)\]')
 _UNCHECKED_BYTE_LIST = re.compile(rb'"MESSAGE" ?: ?\[([^\]]*)')  # three times as fast
-_CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d+)?"
-_STAMP = rf"(?:\d{{4}}-\d\d-\d\d[T ]{_CLOCK}(?:Z|[+-]\d\d:?\d\d)?|\w{{3}}\ [ \d]\d\ {_CLOCK})"
-_PREFIXES = re.compile(
-    rf"""
-    (?P<service>[\w.-]+\ +\|\ )?                                # docker compose
-    (?P<pod>\[pod/[^\]\s]+\]\ )?                                # kubectl logs --prefix
-    (?:\[?{_STAMP}\]?[ \t]
-        (?:std(?:out|err)\ [FP]\ |\S+\ [^\s\[]+(?:\[\d+\])?:\ )?  # a Kubernetes node's file, or journald
-    )*
-    (?P<process>(?:\((?=[^()]*\bpid=\d)[^()]*\)\ |\[rank\d+\]:\ ?)*)
-    (?P<logger>(?:DEBUG|INFO|WARNING|ERROR|CRITICAL)\ [\d-]+\ {_CLOCK}\ \[[^\]]*\]\ ?)?
-    (?:\ +[|+]\ )?                                              # an exception group
-    """,
-    re.VERBOSE,
-)
-_MESSAGE_FIELDS = ("log", "message", "MESSAGE", "msg", "textPayload", "line", "exc_info", "exception")
+_STAMP = re.compile(rf"\S*\d[T ]{exports.CLOCK}|\w{{3}} [ \d]\d {exports.CLOCK}")
+# The process, vLLM's logger, and the margin of an exception group.
+_OWN_PREFIXES = re.compile(rf"(?P<process>(?:{exports.PROCESS})*)(?P<logger>{exports.LOGGER})?(?: +[|+] )?")
 
 
 @dataclass(frozen=True)
@@ -37,6 +27,8 @@ class Line:
     is_error: bool
     is_logged: bool = False
     """Through vLLM's logger, at any level."""
+    time: str = ""
+    """As that logger has it: the month, the day and the time of day."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +37,13 @@ class Quote:
     text: str
 
 
+def as_in_the_file(quote: Quote | None) -> Quote | None:
+    """The lines of a log that is saved newest first have negative numbers while it is read."""
+    return quote and Quote(abs(quote.line), quote.text)
+
+
 def has_prefix(text: str) -> bool:
-    return bool((found := _PREFIXES.match(text)) and found[0].strip(" |+"))
+    return bool(exports.OWN_START.search(text) or _STAMP.match(text))
 
 
 def without_colour(data: bytes) -> bytes:
@@ -83,30 +80,34 @@ def _decoded(byte_lists: Collection[bytes]) -> dict[bytes, bytes] | None:
         return None
 
 
-def unwrap(physical_line: bytes) -> Iterator[Line]:
-    """One line of a file holds several of a program's if it is JSON, or has carriage returns."""
-    saved = without_colour(physical_line).decode(errors="replace").rstrip("\r\n")
-    for outer in map(_strip, saved.split("\r")):
-        for message in _messages(outer.text):
-            for inner in map(_strip, re.split(r"\r\n|[\r\n]", message.rstrip("\r\n"))):
-                levels = outer.is_error or inner.is_error, outer.is_logged or inner.is_logged
-                yield Line(outer.writer + inner.writer, inner.text, *levels)
+def unwrap(physical_lines: Iterable[tuple[int, bytes]]) -> list[tuple[int, Line]]:
+    """A program's lines, each with the number of the file's line on which it stands."""
+    entries = [
+        Entry(number, "", text)
+        for number, physical in physical_lines
+        for text in exports.lines_of(without_colour(physical).decode(errors="replace"))
+        if text
+    ]
+    return [(entry.number, line) for entry in exports.unwrapped(entries) for line in _lines_in(entry)]
 
 
-def _strip(text: str) -> Line:
-    prefixes = _PREFIXES.match(text)
+def _lines_in(entry: Entry) -> Iterator[Line]:
+    outer = _without_own_prefixes(entry.text, Line(entry.source, "", is_error=False))
+    if not outer.text.startswith('{"'):
+        yield outer
+        return
+    for inner in exports.unwrapped([entry._replace(text=outer.text)]):  # a JSON logger's record
+        yield _without_own_prefixes(inner.text, outer)
+
+
+def _without_own_prefixes(text: str, outer: Line) -> Line:
+    prefixes = _OWN_PREFIXES.match(text)
     assert prefixes is not None  # every part is optional
-    writer = "".join(prefixes[part] or "" for part in ("service", "pod", "process"))
-    is_error = (prefixes["logger"] or "").startswith(("ERROR", "CRITICAL"))
-    return Line(writer, text[prefixes.end() :].rstrip(), is_error, bool(prefixes["logger"]))
-
-
-def _messages(text: str) -> list[str]:
-    if not text.startswith("{"):
-        return [text]
-    try:
-        record = json.loads(text)
-    except (ValueError, RecursionError):
-        return [text.replace("\\n", "\n").replace('\\"', '"')]  # cut off
-    fields = [record[name] for name in _MESSAGE_FIELDS if isinstance(record.get(name), str)]
-    return fields or [value for value in record.values() if isinstance(value, str)] or [text]
+    level, _, rest = (prefixes["logger"] or "").partition(" ")
+    return Line(
+        outer.writer + prefixes["process"],
+        text[prefixes.end() :].rstrip(),
+        outer.is_error or level in ("ERROR", "CRITICAL"),
+        outer.is_logged or bool(level),
+        rest.partition(" [")[0] or outer.time,
+    )

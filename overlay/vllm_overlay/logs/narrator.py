@@ -7,7 +7,7 @@ from dataclasses import replace
 from vllm_overlay.logs import signs
 from vllm_overlay.logs.causes import Cause
 from vllm_overlay.logs.chains import FRAME, Chain, Chains
-from vllm_overlay.logs.lines import Line, Quote
+from vllm_overlay.logs.lines import Line, Quote, as_in_the_file
 from vllm_overlay.logs.setups import Setup
 from vllm_overlay.logs.story import OVERLAYS_VERDICT, Story, Weight
 
@@ -30,12 +30,17 @@ class Narrator:
         self.story = Story()
         self.setups = deque([Setup()], maxlen=_SETUPS_KEPT)
         self._chains = Chains()
+        self._was_the_server_asked_to_stop = False
+        self._unread: Quote | None = None
         self._has_statistics = self._is_in_the_current_thread = False
 
     def first_cause(self) -> Cause | None:
         found, cut_off = self.story.first_cause(), self._chains.cut_off()
         says_little = not found or found.form in ("error line", "unexplained death")
         return cut_off if cut_off and says_little else found
+
+    def not_understood(self) -> Quote | None:
+        return as_in_the_file(self._unread or self._chains.without_frames())
 
     def read(self, number: int, line: Line) -> None:
         if not line.text or _CLIENTS_TEXT.match(line.text):
@@ -45,8 +50,12 @@ class Narrator:
             self._read_error(chain)
         elif not chain:
             quote = Quote(number, line.text.strip())
-            if not (self._read_routine(quote) or self._read_trouble(quote, line)) and line.is_error:
+            if self._read_routine(quote, line.writer) or self._read_trouble(quote, line):
+                return
+            if line.is_error:
                 self.story.note(Cause(quote, line.writer, "error line"))
+            elif not line.is_logged and signs.AN_ERROR_WITHIN.search(line.text):
+                self._unread = self._unread or quote
 
     def _read_error(self, chain: Chain) -> None:
         story, cause, start, places = self.story, chain.cause, chain.start, " ".join(chain.places)
@@ -77,7 +86,7 @@ class Narrator:
         else:
             story.suspect(cause, follows_from_earlier=bool(signs.WORKER.search(places)))
 
-    def _read_routine(self, quote: Quote) -> bool:
+    def _read_routine(self, quote: Quote, writer: str) -> bool:
         story, text = self.story, quote.text[:_LONGEST_SIGN]
         if signs.SERVED.search(text):
             story.live(0 if self._has_statistics else _LIFE_IN_A_REPLY)
@@ -85,6 +94,7 @@ class Narrator:
             self._read_statistics(quote, found)
         elif signs.START.search(text):
             story.restart()
+            self._was_the_server_asked_to_stop = False
             engines = signs.CONFIGURATION.search(quote.text)
             self.setups.append(
                 Setup(quote.line, engines[1], self._so_far()) if engines else Setup(quote.line)
@@ -95,8 +105,12 @@ class Narrator:
             )
         elif signs.READY.search(text):
             story.live()
+        elif signs.ENGINE_LOST.search(text):
+            story.is_stopping = self._was_the_server_asked_to_stop  # a signal to an engine alone is a death
+            story.die(Cause(quote, form="unexplained death"), Weight.ECHO)
         elif signs.STOPPING.search(text):
             story.is_stopping = True
+            self._was_the_server_asked_to_stop |= "EngineCore" not in writer and "Worker" not in writer
         else:
             return False
         return True

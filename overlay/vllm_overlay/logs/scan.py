@@ -10,7 +10,7 @@ from itertools import chain
 
 from vllm_overlay.logs import causes, reports, signs
 from vllm_overlay.logs.causes import Cause
-from vllm_overlay.logs.lines import spelt_out, unwrap, without_colour
+from vllm_overlay.logs.lines import as_in_the_file, spelt_out, unwrap, without_colour
 from vllm_overlay.logs.reading import Block, UnreadableLog, line_ends
 from vllm_overlay.logs.setups import Setup
 from vllm_overlay.logs.sieve import Sieve
@@ -46,6 +46,9 @@ class Findings:
     first_cause: Cause | None = None
     contained: list[Cause] = field(default_factory=list)
     has_served: bool = False
+    is_incomplete: bool = False
+    not_understood: Quote | None = None
+    """A line that may tell of an error, in a form that could not be read."""
     setups: list[Setup] = field(default_factory=list)
 
     def setup_at(self, line: int) -> Setup:
@@ -86,7 +89,10 @@ def _of_a_log(blocks: Iterable[Block], symptoms: Collection[str]) -> Findings:
     narrator = errors.narrated()
     findings.innermost_error, findings.first_cause = innermost_of(narrator), narrator.first_cause()
     findings.contained, findings.has_served = list(narrator.story.contained), narrator.story.has_served
-    findings.setups = list(narrator.setups)
+    for cause in filter(None, [findings.first_cause, *findings.contained]):
+        cause.number_as_in_the_file()
+    findings.innermost_error = as_in_the_file(findings.innermost_error)
+    findings.setups, findings.not_understood = list(narrator.setups), narrator.not_understood()
     return findings
 
 
@@ -123,7 +129,7 @@ def _quote(block: Block, lines_from_end: int, symptom: str) -> Quote:
     physical = block.data[block.data.rfind(b"\n", 0, end) + 1 : end]
     # A file with carriage returns alone is one line, of which only a part is needed.
     physical = next((part for part in physical.split(b"\r") if symptom.encode() in part), physical)
-    found = (line.text for line in unwrap(physical) if symptom in line.text)
+    found = (line.text for _, line in unwrap([(0, physical)]) if symptom in line.text)
     text = next(found, physical.decode(errors="replace"))
     return Quote(block.first_line + block.data.count(b"\n", 0, end), _around(symptom, text.strip()))
 

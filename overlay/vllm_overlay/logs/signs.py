@@ -62,6 +62,7 @@ KILLED = _any(
     r"Reason: +OOMKilled",
 )
 GONE = _any(r"died unexpectedly", r"^(?:\S+ line \d+: +\d+ +)?Killed(?:$|  )", r"code=(?:killed|dumped)")
+ENGINE_LOST = _any(r"engine core exited unexpectedly")
 LAST_WORDS = _any(r"^vllm-overlay: (?:the server stops|\S+ \(pid \d+\) died of)")
 SIGNALLED = _any(
     r"Fatal Python error|Segmentation fault|Segfault encountered|^Bus error|^Illegal instruction"
@@ -75,11 +76,20 @@ NATIVE_ERROR = _any(
     r"watchdog thread terminated with exception",
 )
 
+AN_ERROR_WITHIN = _any(
+    r"most.{1,3}recent.{1,3}call.{1,3}last",
+    r"\b(?:ERROR|CRITICAL).{1,3}\d\d-\d\d",
+    r"encountered.{1,3}a.{1,3}fatal.{1,3}error",
+    r"\bEngineDeadError",
+)
+"""In a line that was not read as an error, this shows that something still stands around vLLM's own text."""
+
 # What makes a block of the log worth reading line by line.
 MARKS_OF_AN_END = {
     b"EngineCore encountered a fatal error",
     b"EngineCore failed to start",
     b" died unexpectedly",
+    b" exited unexpectedly",
     b"Fatal Python error: ",
     b"Segfault encountered",
     b"terminate called after throwing",

@@ -91,7 +91,7 @@ class Story:
 
     def note(self, cause: Cause) -> None:
         """An error that cannot be what ended an engine."""
-        if not self._death:
+        if not (self._death or self.is_stopping):  # requests that a shutdown cuts off log errors
             self._bystander = cause
 
     def cripple(self, cause: Cause) -> None:

@@ -1,11 +1,12 @@
 """Keeps the few blocks of a log that tell its story, so that only those are read line by line."""
 
+import operator
 from collections import deque
 from collections.abc import Collection
 
 from vllm_overlay.logs import signs
+from vllm_overlay.logs.lines import Line, unwrap
 from vllm_overlay.logs.lines import Quote as Quote
-from vllm_overlay.logs.lines import unwrap
 from vllm_overlay.logs.narrator import Narrator
 from vllm_overlay.logs.reading import Block
 
@@ -47,14 +48,26 @@ class ErrorFinder:
     def narrated(self) -> Narrator:
         narrator = Narrator()
         kept = dict([*self._last, *(each for shelf in self._shelves for each in shelf.blocks)])
-        for _, block in sorted(kept.items()):
-            for number, physical in enumerate(block.data.split(b"\n"), block.first_line):
-                for line in unwrap(physical) if physical else ():
-                    narrator.read(number, line)
+        lines = unwrap(
+            each
+            for _, block in sorted(kept.items())
+            for each in enumerate(block.data.split(b"\n"), block.first_line)
+        )
+        if not _is_newest_first(lines):
+            for number, line in lines:
+                narrator.read(number, line)
+            return narrator
+        # A record of several lines keeps its order. Negative numbers grow with time, as the story needs.
+        for number, line in sorted(lines, key=lambda each: -each[0]):
+            narrator.read(-number, line)
         return narrator
 
-    def innermost(self) -> Quote | None:
-        return innermost_of(self.narrated())
+
+def _is_newest_first(lines: list[tuple[int, Line]]) -> bool:
+    """As many collectors export a log."""
+    times = [line.time for _, line in lines if line.time]
+    forward, backward = (sum(map(order, times, times[1:])) for order in (operator.lt, operator.gt))
+    return bool(backward > 2 * forward)
 
 
 def innermost_of(narrator: Narrator) -> Quote | None:

@@ -11,11 +11,6 @@ class Outcome(str, Enum):
     CLEARER_ERROR = "clearer error"
     NOT_TRIED = "not tried"
 
-    @property
-    def coarse(self) -> "Outcome":
-        """One of the first three, which are all that the JSON field `outcome` holds."""
-        return self if self in (Outcome.FAULT, Outcome.ERROR) else Outcome.CLEAN
-
 
 class Verdict(str, Enum):
     FIXED = "fixed"
@@ -25,13 +20,6 @@ class Verdict(str, Enum):
     CLEARER_ERROR = "clearer error"
     WORKS = "works"
     NOT_TRIED = "not tried"
-
-    @property
-    def coarse(self) -> "Verdict":
-        """One of the first four, which are all that the JSON field `result` holds."""
-        if self in (Verdict.CLEARER_ERROR, Verdict.WORKS):
-            return Verdict.FIXED
-        return Verdict.NOT_AFFECTED if self is Verdict.NOT_TRIED else self
 
 
 @dataclass(frozen=True)
@@ -78,7 +66,7 @@ class Proof:
 
     @property
     def passed(self) -> bool:
-        return self.verdict.coarse in (Verdict.FIXED, Verdict.NOT_AFFECTED)
+        return self.verdict not in (Verdict.STILL_BROKEN, Verdict.COULD_NOT_RUN)
 
     @property
     def not_tried(self) -> dict[str, str]:

@@ -137,7 +137,7 @@ def _observe_here(patch: Patch, run: Callable[[], None]) -> Observation:
         for stream in (1, 2):
             os.dup2(output.fileno(), stream)
         outcome, detail, cause = _outcome_of(run)
-        log = "" if outcome.coarse is Outcome.CLEAN else _log(output, cause)
+        log = _log(output, cause) if outcome in (Outcome.FAULT, Outcome.ERROR) else ""
     status = next(status for status in runtime.patch_statuses() if status.name == patch.name)
     state = "" if status.state is State.APPLIED else f"{status.state}: {status.reason}"
     return Observation("", outcome, " ".join(detail.split())[:_DETAIL_LENGTH], patch_state=state, log=log)

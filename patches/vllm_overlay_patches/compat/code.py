@@ -12,6 +12,13 @@ def names_used_by(function: Function | None) -> tuple[str, ...]:
     return inspect.unwrap(function).__code__.co_names if function else ()
 
 
+def mentions(function: Function, name: str) -> bool:
+    """As an attribute, a keyword argument, or a string for `getattr`."""
+    code = inspect.unwrap(function).__code__
+    constants = (each if isinstance(each, tuple) else (each,) for each in code.co_consts)
+    return name in code.co_names or any(name in each for each in constants)
+
+
 def takes(function: Function, parameter: str) -> bool:
     return parameter in inspect.signature(function).parameters
 

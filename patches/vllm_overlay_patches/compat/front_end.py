@@ -43,6 +43,7 @@ class InputProcessor(Configured, Protocol):
 
 class OutputProcessor(Protocol):
     request_states: dict[str, Any]
+    tokenizer: Any
 
     def abort_requests(self, request_ids: list[str], internal: bool) -> list[str]: ...
 

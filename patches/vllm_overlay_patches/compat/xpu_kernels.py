@@ -2,14 +2,29 @@
 
 import functools
 import importlib.metadata
+import sys
 
 from packaging.version import InvalidVersion, Version
 
 from vllm_overlay.versions import parse_release, vllm_version
+from vllm_overlay_patches.compat.code import mentions
 
+OP_BODY = "_gdn_attention_core_xpu_impl"
 _FIRST_WITH_DRAFTS = (0, 1, 9)
 RAN_FALLBACK = "_vllm_overlay_ran_fallback"
 """Set on a layer whose drafts the fallback handles."""
+
+
+def is_given_drafts() -> bool:
+    """Whether vLLM's op hands speculative rows to the kernel: from 0.23, and in Intel's builds of 0.21."""
+    body = getattr(sys.modules.get("vllm._xpu_ops"), OP_BODY, None)
+    return body is not None and mentions(body, "num_accepted_tokens")
+
+
+def is_intels_backport() -> bool:
+    """Intel's builds add speculative decoding to a kernel whose version is from before it."""
+    is_early = (parse_release(vllm_version()) or (0, 23)) < (0, 23)
+    return is_early and is_given_drafts() and _installed() < _FIRST_WITH_DRAFTS
 
 
 def refuses_ragged_drafts() -> bool:
@@ -19,15 +34,17 @@ def refuses_ragged_drafts() -> bool:
 @functools.cache  # asked in each step
 def keeps_a_window_in_each_slot() -> bool:
     """Where vLLM's other kernels and the fallback keep one longer convolution window, in the first slot."""
-    is_given_drafts = (parse_release(vllm_version()) or (0, 23)) >= (0, 23)
-    return is_given_drafts and _older_than((0, 1, 14), pinned_from_vllm=(0, 29))
+    return is_given_drafts() and _older_than((0, 1, 14), pinned_from_vllm=(0, 29))
 
 
 def _older_than(kernels: tuple[int, ...], pinned_from_vllm: tuple[int, ...]) -> bool:
-    try:
-        installed = Version(importlib.metadata.version("vllm_xpu_kernels")).release
-    except (importlib.metadata.PackageNotFoundError, InvalidVersion):
-        installed = ()
-    if installed >= _FIRST_WITH_DRAFTS:  # a build from source may have no true version
-        return bool(installed < kernels)
+    if (installed := _installed()) >= _FIRST_WITH_DRAFTS:  # a build from source may have no true version
+        return installed < kernels
     return (parse_release(vllm_version()) or pinned_from_vllm) < pinned_from_vllm
+
+
+def _installed() -> tuple[int, ...]:
+    try:
+        return tuple(Version(importlib.metadata.version("vllm_xpu_kernels")).release)
+    except (importlib.metadata.PackageNotFoundError, InvalidVersion):
+        return ()

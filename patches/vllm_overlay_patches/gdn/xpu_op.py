@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from vllm_overlay import Function, Proceed, Target
-from vllm_overlay_patches.compat.code import names_used_by
+from vllm_overlay_patches.compat.code import mentions
 from vllm_overlay_patches.gdn import xpu_batches
 from vllm_overlay_patches.seams.model_step import XPU_GDN
 
@@ -20,7 +20,7 @@ _libraries: dict[ModuleType, object] = {}
 
 
 def passes_drafts_to_the_kernel(target: Target) -> bool:
-    return "num_accepted_tokens" in names_used_by(target.find(_BODY))
+    return mentions(target.find(_BODY), "num_accepted_tokens")
 
 
 def join(target: Target, stage: str, step: Function) -> None:

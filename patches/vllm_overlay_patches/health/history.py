@@ -7,6 +7,7 @@ import mmap
 import os
 import struct
 import time
+from collections import deque
 from typing import Any
 
 from vllm_overlay import describe, warn_once, warning_instead
@@ -41,15 +42,21 @@ class History:
         self.steps = 0
         self.tokens = 0
         """In the last step."""
+        self._in_flight = deque[int](maxlen=getattr(engine, "batch_queue_size", None) or 1)
         self.records = _memory(engine)
         self._shapes, self._requests, self._executor = 0, 0, engine.model_executor
         # On the instance, which costs a step one frame, whatever the executor's class.
         vars(self._executor)["execute_model"] = self._execute_model
 
+    def tokens_in_flight(self) -> int:
+        """With async scheduling or a pipeline, the step that the engine waits for is not its last."""
+        return sum(self._in_flight)
+
     def _execute_model(self, plan: Any, /, *args: Any, **kwargs: Any) -> object:
         try:
             if tokens := plan.total_num_scheduled_tokens:
                 self.steps += 1
+                self._in_flight.append(tokens)
                 # Most steps are like the last. Leaving those out is cheaper, and reaches further back.
                 if tokens != self.tokens or plan.scheduled_new_reqs or plan.finished_req_ids:
                     self._note_step(plan)

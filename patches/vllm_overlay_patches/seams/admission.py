@@ -16,7 +16,9 @@ ARRIVAL = Seam("AsyncLLM.add_request", stages=("pace", "grammar", "values", "not
 """A coroutine, so its steps can wait."""
 PARAMS = Seam("InputProcessor._validate_params", stages=("plain errors", "unreadable", "values", "limits"))
 """The parameters as the client gave them, before anything is tokenized."""
-REQUEST = Seam("InputProcessor.process_inputs", stages=("take back media", "sent media", "values", "limits"))
+REQUEST = Seam(
+    "InputProcessor.process_inputs", stages=("take back media", "sent media", "values", "limits", "note")
+)
 ENGINE_CORE = Seam("EngineCore.preprocess_add_request", stages=("undecodable", "limits", "journal"))
 """Requests from any front end. An error here ends that request alone."""
 

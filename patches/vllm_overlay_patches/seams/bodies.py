@@ -13,9 +13,17 @@ from vllm_overlay import Target
 from vllm_overlay_patches.seams import tally, web
 
 _NOTED = "vllm_overlay.fields"
-_CHECKED_FIELDS = ("chat_template_kwargs", "mm_processor_kwargs", "media_io_kwargs", "features")
+_CHECKED_FIELDS: tuple[str, ...] = (
+    "chat_template_kwargs",
+    "mm_processor_kwargs",
+    "media_io_kwargs",
+    "features",
+)
+_CHECKED_FIELDS += ("kv_transfer_params",)
+SEVERAL_PROMPTS = "several prompts"
+"""Stands among the fields if a completion has more than one prompt."""
 Check = Callable[[dict[str, Any], Any], Iterable[tuple[str, str]]]
-"""From those fields of a body and the server's flags, to problems as admission has them."""
+"""From those fields of a body and the application's state, to problems as admission has them."""
 
 
 @dataclass
@@ -55,6 +63,9 @@ def note(scope: web.Scope, document: object) -> None:
     """Only what checks read, or a request would keep a second copy of its prompt while it runs."""
     fields = document if isinstance(document, dict) else {}
     scope[_NOTED] = {name: fields[name] for name in _CHECKED_FIELDS if fields.get(name)}
+    prompts = fields.get("prompt")
+    if isinstance(prompts, list) and len(prompts) > 1 and not isinstance(prompts[0], int):
+        scope[_NOTED][SEVERAL_PROMPTS] = True
 
 
 async def refuse(
@@ -92,6 +103,6 @@ class _Checked:
                 note(scope, json.loads(body.text))
             del body
         if fields := scope.get(_NOTED):
-            for problem in self._problems_in(fields, scope["app"].state.args):
+            for problem in self._problems_in(fields, scope["app"].state):
                 return await refuse(self._patch, scope, send, problem)
         return await self._app(scope, receive, send)

@@ -9,6 +9,7 @@ from vllm_overlay_patches.compat.scheduler import Output
 # A request that ends in an error carries its reason as `stop_reason`, after one of these.
 CLIENTS_FAULT, SERVERS_FAULT = "vllm-overlay refused: ", "vllm-overlay contained: "
 UNSERVABLE = "vllm-overlay cannot serve this request: "
+INVALID_ANSWER = "vllm-overlay: the model's answer breaks its JSON schema: "
 # An output that vLLM made keeps its own `stop_reason`, and carries ours under this key of `trace_headers`.
 REASON_HEADER = "vllm-overlay-reason"
 NO_REQUEST = "vllm-overlay passed over"

@@ -18,7 +18,7 @@ CREATE = Seam(
     "StructuredOutputManager._create_grammar",
     stages=("job", "matcher", "stop", "guidance's stop", "width", "guard"),
 )
-XGRAMMAR_CHECK = Seam("validate_xgrammar_grammar", stages=("null", "dropped"))
+XGRAMMAR_CHECK = Seam("validate_xgrammar_grammar", stages=("null", "rewrite", "type lists"))
 """In `backend_xgrammar`. Under the backend `auto`, a refusal here turns to guidance."""
 
 Layer = Callable[[type], dict[str, Function]]

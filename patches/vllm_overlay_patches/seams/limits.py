@@ -4,15 +4,16 @@ import functools
 from collections.abc import Mapping
 
 from vllm_overlay.settings import LIMITS, read_limits
+from vllm_overlay_patches.seams import memory
 
 _TABLE = {
     "body_bytes": (256 << 20, "bytes"),
     "values": (8_000_000, "JSON values"),
     "nesting": (128, "levels of nesting or more"),
     "references": (20_000, "uses of $ref"),
-    "sequences": (4096, "sequences (prompts times n)"),
+    "sequences": (16_384, "sequences (prompts times n)"),
     "inputs": (16_384, "inputs"),
-    "messages": (16_384, "messages"),
+    "messages": (131_072, "messages"),
     "tools": (2048, "tools"),
     "stop": (256, "stop strings"),
     "bad_words": (1024, "bad words"),
@@ -20,9 +21,14 @@ _TABLE = {
     "free_form": (4 << 20, "characters of JSON"),
     "copied_bytes": (256 << 20, "bytes of parameters over all its sequences"),
     "download_bytes": (256 << 20, "bytes or more to download"),
-    "decoded_bytes": (2 << 30, "bytes or more once decoded"),
+    # The most that a sampler takes by default is 768 frames, which in 4K is 18 GiB.
+    "decoded_bytes": (max(2 << 30, min(20 << 30, memory.usable_bytes() // 2)), "bytes or more once decoded"),
+    "audio_bytes": (2 << 30, "bytes or more of decoded audio"),
     "image_pixels": (178_956_970, "pixels"),
     "frames": (65_536, "frames"),
+    "processor_pixels": (4096 * 4096, "pixels or samples"),
+    "processor_tiles": (256, "tiles"),
+    "processor_number": (65_536, "as its value"),
 }
 DEFAULTS = {name: default for name, (default, _) in _TABLE.items()}
 UNITS = {name: unit for name, (_, unit) in _TABLE.items()}
@@ -39,4 +45,4 @@ in_force = functools.cache(read)
 
 def too_large(limit: str, amount: float, most: float) -> str:
     """The rest of a sentence about a field."""
-    return f"is too large: {amount} {UNITS[limit]}, and the limit is {most} ({LIMITS}={limit}=...)"
+    return f"is too large: {amount:.0f} {UNITS[limit]}, and the limit is {most} ({LIMITS}={limit}=...)"

@@ -4,5 +4,5 @@ from vllm_overlay_patches.seams import Seam
 
 PROCESS = Seam(
     "OutputProcessor.process_outputs",
-    stages=("count", "contain", "raise errors", "end sessions", "stop strings", "empty endings"),
+    stages=("count", "contain", "validate", "raise errors", "end sessions", "stop strings", "empty endings"),
 )

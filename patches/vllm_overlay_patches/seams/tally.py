@@ -14,8 +14,9 @@ SERIES = {
         *("request-checks", "sampler-limits", "request-containment", "engine-recovery"),
         *("queue-deadlock", "streaming-turns", "image-sizes", "grammar-isolation", "request-limits"),
         *("template-trust", "media-options", "no-media-options", "no-media-features", "media-limits"),
+        *("media-features", "kv-transfer-params"),
     ),
-    CONTAINED: ("request-containment", "kv-abort-race", "engine-recovery"),
+    CONTAINED: ("request-containment", "kv-abort-race", "engine-recovery", "grammar-constraints"),
 }
 """The patches that count each outcome. A series must exist before its first event for a rate to show that."""
 

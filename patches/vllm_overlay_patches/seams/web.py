@@ -15,9 +15,8 @@ Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 # Not `build_app`, whose module is out of reach under `python -m`.
-APP = Seam("register_vllm_serve_api_routers", stages=("media", "bodies", "limits", "errors"))
+APP = Seam("register_vllm_serve_api_routers", stages=("media", "bodies", "limits", "errors", "key"))
 """A later stage's layer is outside an earlier one's."""
-KEY = Seam("AuthenticationMiddleware.__call__", stages=("every route", "routed path"), watch=False)
 _ANTHROPIC_KINDS = {404: "not_found_error", 413: "request_too_large", 429: "rate_limit_error"}
 
 

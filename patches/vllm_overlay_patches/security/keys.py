@@ -1,30 +1,44 @@
 """Asks for the API key where vLLM's own middleware would let a request by."""
 
+import sys
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from types import ModuleType
 
 from starlette.datastructures import Headers
 from starlette.routing import get_route_path  # type: ignore[attr-defined,unused-ignore]
 
-from vllm_overlay import Proceed, Target
+from vllm_overlay import Target, Unrecognised
+from vllm_overlay_patches.compat import authentication
 from vllm_overlay_patches.seams import web
 
 _SURELY_GUARDED = {"path": "/v1", "root_path": "", "headers": [], "method": "GET"}
+IsGuarded = Callable[[str, ModuleType], bool]
+"""Is given the path by which a request will be routed, and the module of vLLM's middleware."""
 
 
-def demand(target: Target, stage: str, is_guarded: Callable[[str], bool]) -> None:
-    """`is_guarded` gets the path by which the request will be routed."""
+def demand(target: Target, is_guarded: IsGuarded) -> None:
+    """A layer of the application, since under `python -m` vLLM's middleware may be out of a hook's reach."""
+    if "def verify_token(" not in authentication.source():
+        raise Unrecognised(f"vLLM has no {authentication.MIDDLEWARE} with a verify_token")
+    web.middleware("key", partial(_KeyCheck, is_guarded))(target)
 
-    def step(proceed: Proceed[object], middleware: Any, scope: web.Scope) -> object:
-        if (
-            scope["type"] not in ("http", "websocket")
-            or scope.get("method") == "OPTIONS"
-            or not is_guarded(get_route_path(scope))
-            or middleware.verify_token(Headers(scope=scope))
-        ):
-            return proceed()
-        return proceed(scope={**scope, **_SURELY_GUARDED})  # so that the refusal is vLLM's own
 
-    target.find("AuthenticationMiddleware")
-    target.get("AuthenticationMiddleware.verify_token")
-    web.KEY.around(target, stage, step)
+class _KeyCheck:
+    def __init__(self, is_guarded: IsGuarded, app: web.App) -> None:
+        self._is_guarded, self._app = is_guarded, app
+
+    async def __call__(self, scope: web.Scope, receive: web.Receive, send: web.Send) -> None:
+        if scope["type"] in ("http", "websocket") and scope.get("method") != "OPTIONS":
+            for layer in scope["app"].user_middleware:  # vLLM's is there only if the server has a key
+                if getattr(layer.cls, "__name__", None) != authentication.MIDDLEWARE:
+                    continue
+                home = sys.modules[layer.cls.__module__]
+                if home.__name__.startswith(("vllm.", "__m")) and self._is_guarded(
+                    get_route_path(scope), home
+                ):
+                    vllms = layer.cls(self._app, *layer.args, **layer.kwargs)
+                    if not vllms.verify_token(Headers(scope=scope)):
+                        await vllms({**scope, **_SURELY_GUARDED}, receive, send)  # vLLM's own refusal
+                        return
+        await self._app(scope, receive, send)

@@ -1,5 +1,6 @@
 """vLLM's real output processor, as an offline engine has it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,20 @@ def expect(engine: ScriptedEngine, processor: Any, params: Any, queue: Any = Non
     request.external_req_id = request.request_id
     processor.add_request(request, "", queue=queue)
     return str(request.request_id)
+
+
+def reply_to(engine: ScriptedEngine, params: Any, script: Sequence[int]) -> Any:
+    """The `CompletionOutput` that an offline caller gets of a model that wishes to write the script."""
+    processor = output_processor(engine)
+    name = expect(engine, processor, params)
+    engine.outputs.clear()
+    own = engine.generate(params, script).request_id
+    replies = []
+    for output in engine.outputs:
+        if output.request_id == own:
+            output.request_id = name
+            replies += processor.process_outputs([output]).request_outputs
+    return replies[-1].outputs[0]
 
 
 def process_logprobs(processor: Any, tokens: dict[str, int]) -> Any:

@@ -20,6 +20,7 @@ from vllm.v1.attention.backends.gdn_attn import GDNAttentionMetadataBuilder
 from vllm.v1.kv_cache_interface import MambaSpec
 
 from vllm_overlay.modules import locate
+from vllm_overlay_patches.compat.code import source_of
 from vllm_overlay_patches.stand_ins import xpu
 from vllm_overlay_patches.stand_ins.engine import call_with_known
 
@@ -27,14 +28,20 @@ NAME = "model.layers.0.linear_attn"
 _HOMES = (
     ("layers.mamba.gdn.qwen_gdn_linear_attn", "QwenGatedDeltaNetAttention"),
     ("layers.mamba.gdn_linear_attn", "GatedDeltaNetAttention"),
+    ("models.qwen3_5", "Qwen3_5GatedDeltaNet"),  # in Intel's 0.14 builds, the next one needs FP8 weights
     ("models.qwen3_next", "Qwen3NextGatedDeltaNet"),
 )
 
 
 @functools.cache
 def layer_class() -> Any:
-    module, name = next(home for home in _HOMES if locate(f"vllm.model_executor.{home[0]}"))
-    return getattr(importlib.import_module(f"vllm.model_executor.{module}"), name)
+    homes = ((f"vllm.model_executor.{module}", name) for module, name in _HOMES)
+    module, name = next((module, name) for module, name in homes if _is_the_layer(module, name))
+    return getattr(importlib.import_module(module), name)
+
+
+def _is_the_layer(module: str, name: str) -> bool:
+    return "def forward_xpu" in source_of(module) if name == "Qwen3_5GatedDeltaNet" else bool(locate(module))
 
 
 @dataclasses.dataclass
@@ -124,6 +131,11 @@ class Rig:
             # A slow decay makes a wrong state show.
             parameter.data = torch.randn(parameter.shape) * 0.4 - 2 * (name == "A_log")
             parameter.data = parameter.data if name == "A_log" else parameter.data.to(self.dtype)
+        for name, value in vars(
+            module
+        ).items():  # Intel's layers keep buffers in the one type that they serve
+            if isinstance(value, Tensor) and value.dtype == torch.float16:
+                setattr(module, name, value.to(self.dtype))
         return module.to(self.device)
 
     def _allocate(self) -> Any:

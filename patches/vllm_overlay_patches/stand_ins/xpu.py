@@ -15,7 +15,9 @@ from vllm_overlay_patches.stand_ins.recurrence import Layer
 
 _KERNEL_PACKAGE = ("vllm_xpu_kernels", "vllm_xpu_kernels.flash_attn_interface", "vllm_xpu_kernels.rotary")
 # The vLLM releases that pin a kernel with each trait. The patches work these out for themselves.
-_REFUSES_RAGGED_DRAFTS, _HAS_A_WINDOW_IN_EACH_SLOT = "-0.30", "0.23-0.28"
+# Before 0.23, only Intel's builds give it drafts.
+_REFUSES_RAGGED_DRAFTS, _MISREADS_RAGGED_DRAFTS, _HAS_A_WINDOW_IN_EACH_SLOT = "0.23-0.30", "-0.22", "-0.28"
+MISREAD = "the kernel would read past the end of a shorter draft"
 
 calls: list[SimpleNamespace] = []
 """The options of the latest calls."""
@@ -68,6 +70,8 @@ def _check(options: Any, tensors: dict[str, Tensor]) -> None:
     if not drafting and len(tensors["qkvz"]) != options.num_actual_tokens:
         raise RuntimeError(f"there must be {options.num_actual_tokens} tokens")
     ragged = drafting and len(options.spec_token_indx) != options.spec_state_indices_tensor.numel()
+    if ragged and among(vllm_version(), _MISREADS_RAGGED_DRAFTS):
+        raise RuntimeError(MISREAD)
     if ragged and among(vllm_version(), _REFUSES_RAGGED_DRAFTS):
         raise RuntimeError(
             "Expected spec_token == num_spec_decodes * (num_speculative_tokens + 1) to be true"

@@ -1,12 +1,14 @@
 """Helpers, deadlines and turns. The reproduction has the crash and the hang-up."""
 
 import asyncio
+import gc
 import json
 import os
 import pickle
 import random
 import string
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -25,11 +27,13 @@ def as_an_engines_process(quick_seconds):
     compiling.is_an_engines_process, jobs.QUICK_SECONDS = True, quick_seconds
 
 
-def with_every_trial_failing():
+def with_every_trial_failing(is_promoting=False):
     """A timer of CPU time can miss a trial of a few milliseconds, however short it is set."""
-    from vllm_overlay_patches.grammar.isolation import compiling, heavy
+    from vllm_overlay_patches.grammar.isolation import compiling, heavy, promotion
 
     compiling.is_an_engines_process, heavy.Compiler._is_light = True, lambda *_: False
+    if not is_promoting:
+        promotion.Promoter.add = lambda *_: None
 
 
 def grammar_of(engine, **constraint):
@@ -85,6 +89,52 @@ def test_it_is_compiled_once_until_its_helper_dies():
     with pytest.raises(RuntimeError, match="has ended"):
         first.matcher.is_terminated()
     assert grammar_of(engine, json=schema).matcher.is_terminated() is False
+
+
+def test_slow_grammars_move_to_the_engines_cache_and_their_helpers_end():
+    import xgrammar
+
+    from vllm_overlay_patches.grammar.isolation import jobs
+    from vllm_overlay_patches.stand_ins.answers import asking_for
+    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+
+    with_every_trial_failing(is_promoting=True)
+    engine, patterns = ScriptedEngine(), [f"a{at}+" for at in range(12)]
+    for pattern in patterns:
+        engine.compile_grammar(asking_for(regex=pattern))
+    deadline = time.monotonic() + 60
+    while forked_helpers():
+        assert time.monotonic() < deadline
+        gc.collect()
+    jobs.Job.slowly = lambda *_: pytest.fail("a grammar is compiled in a helper again")
+    for pattern in patterns:
+        assert isinstance(grammar_of(engine, regex=pattern).matcher, xgrammar.GrammarMatcher)
+
+
+def test_only_so_many_helpers_hold_a_grammar():
+    from vllm_overlay_patches.grammar.isolation.heavy import MOST_HELD, Matcher
+    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+
+    with_every_trial_failing()
+    engine = ScriptedEngine()
+    in_use = [grammar_of(engine, regex=f"a{at}+") for at in range(MOST_HELD + 3)]
+    assert [isinstance(each.matcher, Matcher) for each in in_use] == [True] * MOST_HELD + [False] * 3
+    deadline = time.monotonic() + 60
+    while len(forked_helpers()) > MOST_HELD:
+        assert time.monotonic() < deadline
+
+
+def test_requests_with_one_grammar_share_a_thread_and_the_threads_have_a_bound():
+    from vllm_overlay_patches.grammar.isolation.threads import MOST_THREADS, GrammarThreads
+
+    pool, gate, before = GrammarThreads(lambda grammar: grammar), threading.Event(), threading.active_count()
+    batch = [pool.submit(lambda _: gate.wait(), "one schema") for _ in range(1000)]
+    assert threading.active_count() == before + 1
+    assert pool.submit(str.upper, "another").result(60) == "ANOTHER"
+    others = [pool.submit(lambda _: gate.wait(), each) for each in range(500)]
+    assert threading.active_count() <= before + MOST_THREADS + 1  # that of "another" may be ending
+    gate.set()
+    assert all(each.result(60) for each in batch + others)
 
 
 def test_an_ordinary_grammar_stays_in_the_engine():

@@ -72,7 +72,7 @@ def test_an_idle_engine_that_is_ended_alone_fails_the_server(sent, tmp_path):
 
 @pytest.mark.parametrize("oom_kills", [3, 4])
 def test_the_oom_killer_is_named_only_if_the_cgroup_has_counted_a_kill(oom_kills, tmp_path):
-    from vllm_overlay_patches.health.death import memory
+    from vllm_overlay_patches.seams import memory
 
     _, log = rig(reports=tmp_path)
     memory.MOUNT, memory.MEMBERSHIP = tmp_path, tmp_path / "cgroup"

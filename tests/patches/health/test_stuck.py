@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import time
+import types
 from functools import partial
 
 import pytest
@@ -204,3 +205,21 @@ async def test_the_limits_can_be_switched_off():
     seed = served.mishap(partial(served.block, PAST_THE_LIMIT))
     async with served.serving() as front_end:
         assert await passes_throughout(served, front_end, served.generate(front_end, seed))
+
+
+@pytest.mark.parametrize(("steps_in_flight", "tokens"), [(1, 8), (2, 100_008)])
+def test_a_long_prefill_keeps_its_allowance_while_the_next_step_is_scheduled(steps_in_flight, tokens):
+    from unittest import mock
+
+    from vllm_overlay_patches.health.history import History
+
+    class Executor:
+        def execute_model(self, plan):
+            pass
+
+    engine = types.SimpleNamespace(model_executor=Executor(), batch_queue_size=steps_in_flight)
+    history = History(engine)
+    for size in (5, 100_000, 8):
+        step = mock.MagicMock(total_num_scheduled_tokens=size, num_scheduled_tokens={"a": size})
+        engine.model_executor.execute_model(step)
+    assert history.tokens_in_flight() == tokens

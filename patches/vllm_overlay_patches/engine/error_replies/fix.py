@@ -37,7 +37,8 @@ def _raise_error(output: Any, state: Any) -> None:
     if is_pooling and output.pooling_output is None:
         output.pooling_output = torch.empty(0)  # as for an abort; vLLM would take None for a text's output
     would_be_skipped = state.is_prefilling and state.output_kind.name == "DELTA"
-    if state.queue is not None and (is_pooling or would_be_skipped or reason.startswith(failures.UNSERVABLE)):
+    has_a_reason = reason.startswith((failures.UNSERVABLE, failures.INVALID_ANSWER))
+    if state.queue is not None and (is_pooling or would_be_skipped or has_a_reason):
         # The queue keeps an exception over the output that follows, which vLLM still counts.
         state.queue.put(RequestFailed(reason if reason.startswith("vllm-overlay") else _NO_REASON))
 

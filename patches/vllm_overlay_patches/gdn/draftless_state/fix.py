@@ -14,6 +14,7 @@ from torch import Tensor
 from vllm_overlay import NotFound, Proceed, Target, noting
 from vllm_overlay_patches.compat.code import source_of
 from vllm_overlay_patches.compat.runners import Batch, V1Runner
+from vllm_overlay_patches.gdn.draftless_state import counts
 from vllm_overlay_patches.seams.model_step import METADATA
 
 _BUILDER = "GDNAttentionMetadataBuilder"
@@ -50,6 +51,7 @@ def share_accepted_counts(target: Target) -> None:
     """The V1 runner keeps them from the builder in a step where no request has drafts."""
     _require_the_fault()
     METADATA.around(target, "note runner", _note_runner)
+    counts.keep_across_skipped_steps(target)
 
 
 def _note_runner(proceed: Proceed[object], runner: V1Runner, num_scheduled_tokens: object) -> object:

@@ -9,8 +9,8 @@ from vllm.model_executor.layers.mamba import mamba_utils
 
 from vllm_overlay import warning_instead
 from vllm_overlay_patches.compat import xpu_kernels
-from vllm_overlay_patches.compat.code import names_used_by
-from vllm_overlay_patches.compat.runners import Batch, V1Runner
+from vllm_overlay_patches.compat.runners import Batch
+from vllm_overlay_patches.gdn.draftless_state import counts
 
 # Looking costs a few launches, so a server that has stopped drafting stops looking.
 _PLAIN_STEPS_CHECKED = 64
@@ -24,14 +24,6 @@ def _plain_decode_rows(batch: Batch, drafts: Tensor | None) -> Tensor:
     if (prefilling := getattr(batch, "is_prefilling", None)) is not None and prefilling.is_cpu:
         chosen[: len(prefilling)] &= ~prefilling[: len(chosen)]
     return chosen.nonzero().flatten()
-
-
-def _counts_in(runner: V1Runner) -> Tensor:
-    """From 0.19 the device's counts are kept current, and corrected there. Before, only the host's are."""
-    base = next(each for each in reversed(type(runner).__mro__) if "_prepare_inputs" in vars(each))
-    if "num_accepted_tokens" in names_used_by(vars(base)["_prepare_inputs"]):
-        return runner.num_accepted_tokens.gpu
-    return torch.from_numpy(runner.input_batch.num_accepted_tokens_cpu)
 
 
 class Mover:
@@ -54,10 +46,10 @@ class Mover:
         if self._plain_steps > _PLAIN_STEPS_CHECKED or (accepted is None and runner is None):
             return
         if len(rows := _plain_decode_rows(batch, drafts)):
-            counts = _counts_in(runner) if accepted is None else accepted
-            self._move(builder, table, batch.seq_lens, rows, counts)
+            accepted = counts.current(runner) if accepted is None else accepted
+            self._move(builder, table, batch.seq_lens, rows, accepted)
 
-    def _move(self, builder: Any, table: Tensor, lengths: Tensor, rows: Tensor, counts: Tensor) -> None:
+    def _move(self, builder: Any, table: Tensor, lengths: Tensor, rows: Tensor, accepted: Tensor) -> None:
         """`rows` are on the host. A new request, whose length is 1, may show its predecessor's count."""
         named = builder.vllm_config.compilation_config.static_forward_context
         layers = {layer: caches for layer in map(named.get, self._layer_names) if (caches := _caches(layer))}
@@ -68,15 +60,21 @@ class Mover:
         in_each_slot = _native_xpu_kernel_ran(next(iter(layers)))
         shifted_rows = 0 if in_each_slot else windows[0].shape[1] - builder.num_spec
         move = self.kernel.move if self.kernel else _move_with_torch
-        move(windows, states, shifted_rows, _slots(builder, table, lengths), rows, counts, lengths)
+        move(windows, states, shifted_rows, _slots(builder, table, lengths), rows, accepted, lengths)
 
 
 def _move_with_torch(
-    windows: Any, states: Any, shifted_rows: int, table: Tensor, rows: Tensor, counts: Tensor, lengths: Tensor
+    windows: Any,
+    states: Any,
+    shifted_rows: int,
+    table: Tensor,
+    rows: Tensor,
+    accepted: Tensor,
+    lengths: Tensor,
 ) -> None:
-    accepted, known = counts.tolist(), lengths.tolist()
+    counted, known = accepted.tolist(), lengths.tolist()
     for row in rows.tolist():
-        if (ahead := accepted[row] - 1) > 0 and known[row] > 1:
+        if (ahead := counted[row] - 1) > 0 and known[row] > 1:
             slots = table[row].tolist()
             first, current = slots[0], slots[ahead]
             for window, state in zip(windows, states, strict=True):

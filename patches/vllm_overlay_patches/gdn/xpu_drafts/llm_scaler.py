@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from vllm_overlay import Function, NotNeeded, Target
-from vllm_overlay_patches.compat.code import names_used_by
+from vllm_overlay_patches.compat.code import mentions
 
 _CLASSES = ("Qwen3NextGatedDeltaNet", "Qwen3_5GatedDeltaNet")
 _KERNEL = "gdn_attention"
@@ -41,8 +41,8 @@ def serve_drafts(target: Target) -> None:
 
 
 def _refuses_drafts(forward: Function) -> bool:
-    names = names_used_by(forward)
-    return _KERNEL in names and "spec_sequence_masks" in names and "num_accepted_tokens" not in names
+    looks_for_drafts = mentions(forward, _KERNEL) and mentions(forward, "spec_sequence_masks")
+    return looks_for_drafts and not mentions(forward, "num_accepted_tokens")
 
 
 def _with_drafts(stock_forward: Function) -> Function:

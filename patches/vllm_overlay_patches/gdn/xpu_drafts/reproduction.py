@@ -3,8 +3,9 @@
 import traceback
 
 from vllm_overlay import Cases, ClearerError, Fault
+from vllm_overlay_patches.compat.code import takes
 from vllm_overlay_patches.gdn.xpu_takeover.declaration import PATCH as TAKEOVER
-from vllm_overlay_patches.stand_ins import TORCH_FOR_SYCL, require
+from vllm_overlay_patches.stand_ins import TORCH_FOR_SYCL, require, xpu
 from vllm_overlay_patches.stand_ins.drafting import Turn, largest_error
 from vllm_overlay_patches.stand_ins.gdn import Rig, layer_class
 
@@ -20,6 +21,7 @@ RAGGED_DRAFTS = [
 
 def play(steps: list[list[Turn]], interleaved: bool = False) -> None:
     require(hasattr(layer_class(), "forward_xpu"), "GDN layer for the XPU")
+    require(not interleaved or takes(layer_class(), "gqa_interleaved_layout"), "Qwen3-Next layer for a CPU")
     error = largest_error(Rig(on_xpu=True, interleaved=interleaved), steps)
     if error > 1e-4:
         raise Fault(f"the outputs differ by {error:.2g} from one pass over the accepted tokens")
@@ -34,7 +36,7 @@ def _expect_to_be_served(steps: list[list[Turn]], interleaved: bool = False) -> 
         play(steps, interleaved)
     except (AssertionError, RuntimeError) as error:
         said = str(error) or traceback.extract_tb(error.__traceback__)[-1].line or ""
-        if "spec_sequence_masks" in said or "must be contiguous" in said:
+        if "spec_sequence_masks" in said or "must be contiguous" in said or said == xpu.MISREAD:
             raise Fault(f"the step raises {type(error).__name__}: {said}") from error
         if TAKEOVER.name in said:
             raise ClearerError(said) from error

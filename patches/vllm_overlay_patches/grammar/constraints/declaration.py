@@ -1,13 +1,12 @@
 from vllm_overlay_patches import Hook, declare
 
-_BACKEND = "vllm.v1.structured_output.backend"
-
 PATCH = declare(
     name="grammar-constraints",
-    summary="a length beside a pattern, an allOf and a hexadecimal escape are enforced or refused",
+    summary="a finished answer that breaks its JSON schema ends in an error, which names the field",
+    requires=("error-replies",),
     hooks=[
-        Hook(f"{_BACKEND}_xgrammar", ".fix:keep_from_xgrammar"),
-        Hook(f"{_BACKEND}_guidance", ".fix:explain_in_guidance"),
-        Hook(f"{_BACKEND}_outlines", ".fix:keep_from_outlines"),
+        Hook("vllm.v1.structured_output.backend_xgrammar", ".rewriting:rewrite_for_xgrammar"),
+        Hook("vllm.v1.engine.input_processor", ".answers:note_the_reasoning_parser"),
+        Hook("vllm.v1.engine.output_processor", ".answers:validate_finished_answers"),
     ],
 )

@@ -11,7 +11,8 @@ from cachetools import LRUCache
 
 from vllm_overlay import Proceed, Target, attached
 from vllm_overlay_patches.compat.code import takes
-from vllm_overlay_patches.grammar.isolation.jobs import Job, ThreadForEach
+from vllm_overlay_patches.grammar.isolation.jobs import Job
+from vllm_overlay_patches.grammar.isolation.threads import GrammarThreads
 from vllm_overlay_patches.seams import admission, tally
 
 _VALIDATE, _VERDICT = "SamplingParams._validate_structured_outputs", "_overlay_verdict"
@@ -28,10 +29,10 @@ class _Verdict(NamedTuple):
 class _Check:
     """Shared by the requests that bring one grammar at the same time."""
 
-    def __init__(self, processor: Any, params: Any) -> None:
+    def __init__(self, threads: GrammarThreads, processor: Any, params: Any) -> None:
         self.waiters = 0
         job = Job(lambda: self.waiters < 0)
-        judging = ThreadForEach().submit(_judge, job, processor, _copied(params))
+        judging = threads.submit(_judge, job, processor, _copied(params))
         self.verdict: asyncio.Future[_Verdict] = asyncio.wrap_future(judging)
 
 
@@ -39,13 +40,14 @@ class _Checks:
     def __init__(self) -> None:
         self._passed = LRUCache[bytes, _Verdict](_KEPT_CHARACTERS, lambda each: 1000 + len(repr(each)))
         self._running: dict[bytes, _Check] = {}
+        self._threads = GrammarThreads(lambda job, *_: job)  # each check is of another grammar
 
     async def verdict(self, processor: Any, params: Any) -> _Verdict:
         key = hashlib.sha256(ascii(vars(params.structured_outputs)).encode()).digest()
         verdict: _Verdict | None = self._passed.get(key)
         if verdict:
             return verdict
-        check = self._running[key] = self._running.get(key) or _Check(processor, params)
+        check = self._running[key] = self._running.get(key) or _Check(self._threads, processor, params)
         check.waiters += 1
         try:
             verdict = await asyncio.shield(check.verdict)

@@ -1,9 +1,10 @@
 """In an engine's own process: each compile is a job, which ends with its request."""
 
+from collections.abc import Hashable
 from typing import Any
 
 from vllm_overlay import Proceed, Target
-from vllm_overlay_patches.grammar.isolation import helpers, jobs
+from vllm_overlay_patches.grammar.isolation import helpers, jobs, threads
 from vllm_overlay_patches.seams.grammar import CREATE, NEW_MANAGER, START
 
 _DIVERTED = ("xgrammar", "outlines")
@@ -19,14 +20,19 @@ def note_the_engines_process(target: Target) -> None:
 
 
 def compile_as_jobs(target: Target) -> None:
-    NEW_MANAGER.after(target, "threads", _give_each_a_thread)
+    NEW_MANAGER.after(target, "threads", _replace_the_pool)
     START.before(target, "start helpers", _start_helpers)
     CREATE.around(target, "job", _as_a_job)
 
 
-def _give_each_a_thread(_: None, manager: Any) -> None:
+def _replace_the_pool(_: None, manager: Any) -> None:
     if is_an_engines_process and hasattr(manager, "executor"):
-        manager.executor = jobs.ThreadForEach()
+        manager.executor = threads.GrammarThreads(_grammar_of)
+
+
+def _grammar_of(request: Any, *_: object) -> Hashable:
+    key: Hashable = request.structured_output_request.structured_output_key
+    return key
 
 
 def _start_helpers(_: object, request: Any) -> None:

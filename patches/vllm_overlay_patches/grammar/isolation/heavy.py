@@ -1,7 +1,8 @@
 """xgrammar cannot be stopped, and what it compiles takes longer to send than to make.
 
 So a grammar is first tried in a helper, on samples of the vocabulary. If the whole would be quick, the engine
-compiles it as on stock. Any other is compiled in a helper of its own, where it stays, with its matchers.
+compiles it as on stock. Any other is compiled in a helper of its own, which holds it and its matchers. That
+shows it to be safe, so the engine then compiles a copy in the background, and the helper can end.
 """
 
 import contextlib
@@ -14,14 +15,18 @@ import threading
 import time
 import weakref
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from cachetools import LRUCache
 
 from vllm_overlay_patches.grammar.isolation import helpers, jobs
+from vllm_overlay_patches.grammar.isolation.promotion import Promoter
 
-_SAMPLED_TOKENS, _KEPT_HEAVY, _KEPT_LIGHT = (256, 2048), 4, 4096
+MOST_HELD = 8
+"""So many helpers may hold a compiled grammar at once."""
+_SAMPLED_TOKENS, _KEPT_AS_SAFE = (256, 2048), 65_536
 _CPU_SECONDS_IN_THE_ENGINE = 5
 _MARKER = re.compile(rb"[<\[].{3,}[>\]]")
 _SECONDS_PER_TOKEN = 60
@@ -71,10 +76,12 @@ class Compiler:
         self._compiler, self._info = stock(tokenizer_info, *args, **options), tokenizer_info
         self._samples = _samples_of(tokenizer_info)
         self._lock = threading.Lock()
-        self._turns = weakref.WeakValueDictionary[bytes, threading.Semaphore]()
-        self._light = LRUCache[bytes, bool](_KEPT_LIGHT)
-        self._heavy = weakref.WeakValueDictionary[bytes, Grammar]()
-        self._recent = LRUCache[bytes, Grammar](_KEPT_HEAVY)
+        self._safe = LRUCache[bytes, bool](_KEPT_AS_SAFE)
+        """The grammars that the engine may compile itself. xgrammar's own cache keeps the results."""
+        self._held = weakref.WeakSet[Grammar]()
+        """Those in helpers. Each ends once no request uses it and it has left `_awaiting_promotion`."""
+        self._awaiting_promotion = LRUCache[bytes, Grammar](MOST_HELD // 2)
+        self._promoter = Promoter()
 
     def __getattr__(self, name: str) -> Any:
         job = jobs.current.get()
@@ -87,26 +94,40 @@ class Compiler:
         arguments = pickle.dumps((args, kwargs))
         key = hashlib.sha256(method.encode() + arguments).digest()
         with self._lock:
-            is_light, turn = self._light.get(key), self._turns.setdefault(key, threading.Semaphore())
-        if not is_light:
-            with turn:  # the others that bring it find it done
-                if key not in self._light:
-                    return self._place(job, key, method, arguments, here)
-        return here()
-
-    def _place(self, job: jobs.Job, key: bytes, method: str, arguments: bytes, here: Any) -> object:
-        grammar, size = self._heavy.get(key), len(arguments)
-        if not (grammar and grammar.helper.is_alive()):
-            if self._is_light(job, method, arguments):
-                with jobs.in_this_process.place(job, size):
-                    compiled = here()
-                with self._lock:
-                    self._light[key] = True
-                return compiled
-            grammar = Grammar(job.slowly(size, "compile", self._tokenizer, method, arguments)[1])
+            is_safe, held = self._safe.get(key), self._awaiting_promotion.get(key)
+        if held and held.helper.is_alive():
+            return held
+        if is_safe:
+            return here()
+        if not self._is_light(job, method, arguments):
+            grammar = Grammar(job.slowly(len(arguments), "compile", self._tokenizer, method, arguments)[1])
+            if self._hold(key, grammar, here):
+                return grammar
+            del grammar  # which ends its helper
+        with jobs.in_this_process.place(job, len(arguments)):
+            compiled = here()
         with self._lock:
-            self._heavy[key] = self._recent[key] = grammar
-        return grammar
+            self._safe[key] = True
+        return compiled
+
+    def _hold(self, key: bytes, grammar: Grammar, compile_here: Callable[[], object]) -> bool:
+        """False if there are too many helpers for another to stay."""
+
+        def promote() -> None:
+            try:
+                compile_here()
+            finally:
+                with self._lock:
+                    self._awaiting_promotion.pop(key, None)
+
+        with self._lock:
+            if len(self._held) >= MOST_HELD:
+                return False
+            self._safe[key] = True
+            self._awaiting_promotion[key] = grammar
+            self._held.add(grammar)
+        self._promoter.add(promote)
+        return True
 
     def _is_light(self, job: jobs.Job, method: str, arguments: bytes) -> bool:
         """Some of the time does not grow with the vocabulary. A second sample shows how much does."""

@@ -15,7 +15,11 @@ from vllm_overlay import describe, warn_once
 from vllm_overlay_patches.grammar.isolation import program
 
 _SECONDS_TO_START, _SECONDS_BETWEEN_LOOKS = 60.0, 0.02
-_KEPT_IDLE, _MOST_USES = 8, 1000
+_MOST_USES = 1000
+HALF_THE_CORES = ((os.cpu_count() or 1) + 1) // 2
+"""As many grammars as vLLM compiles at once."""
+MOST_AT_WORK = min(8, max(2, HALF_THE_CORES))
+"""So many helpers do quick work, and are kept for more. As many again may do slow work."""
 
 
 class Died(RuntimeError):
@@ -66,7 +70,7 @@ class Helper:
 
 class _Pool:
     def __init__(self) -> None:
-        self.idle: deque[Helper] = deque(maxlen=_KEPT_IDLE)
+        self.idle: deque[Helper] = deque(maxlen=MOST_AT_WORK)
         self.lock = threading.Lock()
         self.forker: socket.socket | None = None
         self.process: subprocess.Popen[bytes] | None = None

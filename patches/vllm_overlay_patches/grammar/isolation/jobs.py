@@ -3,18 +3,16 @@
 import contextlib
 import contextvars
 import math
-import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NoReturn, TypeVar
 
 from vllm_overlay.settings import GRAMMAR_SECONDS, read_seconds
-from vllm_overlay_patches.grammar.isolation import helpers
+from vllm_overlay_patches.grammar.isolation import helpers, threads
 from vllm_overlay_patches.seams import admission
 
-QUICK_SECONDS, MOST_SLOW, DEFAULT_SECONDS = 0.25, 8, 300.0
+QUICK_SECONDS, DEFAULT_SECONDS = 0.25, 300.0
 _SECONDS_BETWEEN_LOOKS = 0.1
 _Result = TypeVar("_Result")
 
@@ -30,8 +28,9 @@ class Job:
 
     def run(self, work: Callable[[], _Result]) -> _Result:
         """The libraries' calls within `work` go to helpers, if there are any."""
+        waited = time.monotonic() - (threads.submitted_at.get() or time.monotonic())
         token = current.set(self if helpers.are_available() else None)
-        self._began = time.monotonic()  # their start is not this grammar's fault
+        self._began = time.monotonic() - waited  # the helpers' start is not this grammar's fault
         try:
             return work()
         finally:
@@ -107,22 +106,5 @@ class Lane:
             self._waiting[0][2].set()
 
 
-class ThreadForEach(ThreadPoolExecutor):
-    """Jobs wait in lanes, so none may wait for a thread."""
-
-    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        def work() -> None:
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(function(*args, **kwargs))
-                except BaseException as error:
-                    future.set_exception(error)
-
-        future: Future[Any] = Future()
-        threading.Thread(target=work, name="grammar", daemon=True).start()
-        return future
-
-
-_HALF_THE_CORES = ((os.cpu_count() or 1) + 1) // 2  # as many as vLLM compiles on
-_quick, _slow = Lane(min(8, max(2, _HALF_THE_CORES))), Lane(MOST_SLOW)
-in_this_process = Lane(_HALF_THE_CORES, lapse=QUICK_SECONDS)
+_quick, _slow = Lane(helpers.MOST_AT_WORK), Lane(helpers.MOST_AT_WORK)
+in_this_process = Lane(helpers.HALF_THE_CORES, lapse=QUICK_SECONDS)

@@ -25,7 +25,7 @@ from typing import Any
 MOST_BYTES, LONGEST_TEXT = 8 << 30, 1_000_000
 _STACK_BYTES = 7 << 20  # a little under a thread's, so that what passes here passes in the server
 _TRIALS_CACHE_BYTES = 4 << 20  # it takes many times what it counts
-_NICENESS = 10
+NICENESS = 10
 
 
 class _Absent(types.ModuleType):
@@ -124,7 +124,7 @@ def _serve(connection: Connection) -> None:
 
 def _in_the_background(work: Any) -> object:
     """A thread has a priority of its own, and passes it on to those that it starts."""
-    with ThreadPoolExecutor(1, initializer=lambda: os.nice(_NICENESS)) as thread:
+    with ThreadPoolExecutor(1, initializer=lambda: os.nice(NICENESS)) as thread:
         return thread.submit(work).result()
 
 

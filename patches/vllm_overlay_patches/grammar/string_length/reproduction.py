@@ -1,7 +1,6 @@
 """A model tries to write a tab into a JSON string of limited length."""
 
 import json
-from functools import partial
 
 from vllm_overlay import Cases, Fault
 from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
@@ -20,6 +19,14 @@ def _write(wish: str, in_a_tag: bool = False) -> None:
         json.loads(text)
 
 
-CASES = Cases(SCRIPTED_MODEL, partial(_write, '"a b"'))
+def _keeps_accents() -> None:
+    schema = {"type": "array", "prefixItems": [{"enum": ["crédit"]}, _SCHEMA], "items": False, "minItems": 2}
+    wish = '["crédit", "°C"]'
+    text = require_stop(ScriptedEngine().generate(asking_for(json=schema), [*encode(wish), STOP]))
+    if text != wish:
+        raise Fault(f"the answer is changed to {text!r}")
+
+
+CASES = Cases(SCRIPTED_MODEL, _keeps_accents)
 CASES.add("a tab in a string with maxLength", _write, '"a\tb"')
 CASES.add("the same in a structural tag", _write, '"a\tb"', in_a_tag=True)

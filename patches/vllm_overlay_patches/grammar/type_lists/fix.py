@@ -1,18 +1,31 @@
 """vLLM compares `type` with a string, so under a list of types xgrammar is given what it silently ignores."""
 
-from vllm_overlay import NotNeeded, Proceed, Target
-from vllm_overlay_patches.compat.schemas import subschemas
+import importlib
+import json
+from collections.abc import Callable
+from functools import partial
 
-_CHECK = "has_xgrammar_unsupported_json_features"
+from vllm_overlay import NotNeeded, Target
+from vllm_overlay_patches.compat.front_end import Params
+from vllm_overlay_patches.compat.schemas import subschemas
+from vllm_overlay_patches.seams import admission
+from vllm_overlay_patches.seams.grammar import XGRAMMAR_CHECK
 
 
 def check_each_type(target: Target) -> None:
-    if target.get(_CHECK)({"type": ["integer"], "multipleOf": 2}):
+    is_unsupported = target.get("has_xgrammar_unsupported_json_features")
+    if is_unsupported({"type": ["integer"], "multipleOf": 2}):
         raise NotNeeded("each type of a list is checked")
-    target.around(_CHECK, _for_each_type)
+    XGRAMMAR_CHECK.after(target, "type lists", partial(_prefer_guidance, is_unsupported))
 
 
-def _for_each_type(proceed: Proceed[bool], schema: object) -> bool:
+def _prefer_guidance(is_unsupported: Callable[[object], bool], _: None, params: Params, /) -> None:
+    """Only if guidance can take over, since stock would serve the request with xgrammar."""
+    constraint = params.structured_outputs
+    # Parameters that are used again still name the backend that `auto` chose for them.
+    if getattr(constraint, "_backend", None) not in ("auto", "guidance") or not constraint.json:
+        return
+    schema = json.loads(constraint.json) if isinstance(constraint.json, str) else constraint.json
     listed = (part for part in subschemas(schema) if isinstance(part.get("type"), list))
     # Without what is nested, which has its own turn.
     singles = (
@@ -21,4 +34,14 @@ def _for_each_type(proceed: Proceed[bool], schema: object) -> bool:
         for part in listed
         for kind in part["type"]
     )
-    return proceed() or any(proceed(schema=each) for each in singles)
+    if any(map(is_unsupported, singles)) and _guidance_takes(params, schema):
+        raise admission.unfit_for_a_backend("has a constraint that xgrammar would not enforce")
+
+
+def _guidance_takes(params: Params, schema: object) -> bool:
+    guidance = importlib.import_module("vllm.v1.structured_output.backend_guidance")
+    try:
+        guidance.validate_guidance_grammar(params, tokenizer=None)
+    except Exception:
+        return False
+    return not guidance.has_guidance_unsupported_json_features(schema)

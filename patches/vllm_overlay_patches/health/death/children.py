@@ -12,8 +12,8 @@ from weakref import WeakKeyDictionary
 
 from vllm_overlay import warning_instead
 from vllm_overlay_patches.health import history, log, shared_files
-from vllm_overlay_patches.health.death import memory, native
-from vllm_overlay_patches.seams import incidents
+from vllm_overlay_patches.health.death import native
+from vllm_overlay_patches.seams import incidents, memory
 
 LAST_WORDS = "last-words"
 FINAL_ERROR = "final-error"

@@ -1,5 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
+_SUPERVISOR = ".supervisor:fail_supervisors"
+
 PATCH = declare(
     name="engine-death",
     summary="when the engine or a worker dies, the log ends with which and why, and the server's exit fails",
@@ -15,5 +17,7 @@ PATCH = declare(
             found_in="0.29-",
         ),
         Hook("vllm.entrypoints.cli.serve", ".exit_status:fail_headless_servers"),
+        Hook("vllm.entrypoints.openai.dp_supervisor", _SUPERVISOR, optional=True),
+        Hook("vllm.entrypoints.launchers.dp_supervisor", _SUPERVISOR, optional=True),
     ],
 )

@@ -52,16 +52,16 @@ async def _then_fail(ending: Awaitable[None], front_end: Any) -> None:
     await ending
     why = _cause(front_end)
     if _vllm_is_the_program():
-        _exit(why)
+        fail(why)
     log.logger.error("vllm-overlay: the server stops, because %s", why)
 
 
 def _fail_if_one_died(_: None) -> None:
     if children.latest:
-        _exit(children.latest.words)
+        fail(children.latest.words)
 
 
-def _exit(why: str) -> NoReturn:
+def fail(why: str) -> NoReturn:
     log.logger.error("vllm-overlay: the server stops with status %d, because %s", STATUS, why)
     raise SystemExit(STATUS)
 

@@ -9,9 +9,19 @@ from typing import Any
 HIDDEN = "..."
 _LONGEST_CHAIN = 10
 _LONGEST_MESSAGE = 2000
-# What devices, allocators and collectives say. They never see a request's text.
-_FROM_A_DEVICE = re.compile(
-    r"(?:(?:CUDA|HIP|XPU|NCCL) (?:error|out of memory)|UR_RESULT_ERROR|DefaultCPUAllocator)[^\n'\"\[]*"
+# torch raises these with the words of a device, an allocator or a collective, which never see a request.
+_DEVICE_ERRORS = {"AcceleratorError", "OutOfMemoryError", "DistError"}
+_UP_TO_ANY_DATA = re.compile(r"[^\n'\"\[]*")
+# Any other error may quote a client who has written "CUDA error", so of those only fixed phrases are kept.
+_DEVICE_PHRASE = re.compile(
+    r"(?:CUDA|HIP|XPU|NCCL) (?:out of memory|error(?:: (?:"
+    r"an illegal (?:memory access|instruction)(?: was encountered)?|device-side assert(?: triggered)?"
+    r"|unspecified launch failure|misaligned address|out of memory|invalid (?:configuration )?argument"
+    r"|uncorrectable (?:ECC|NVLink) error|unhandled (?:cuda|system) error|internal error|invalid usage"
+    r"|remote process exited"
+    r"|CUBLAS_STATUS_(?:EXECUTION_FAILED|ALLOC_FAILED|INTERNAL_ERROR|NOT_INITIALIZED)))?)"
+    r"|UR_RESULT_ERROR(?:_DEVICE_LOST|_OUT_OF_(?:RESOURCES|DEVICE_MEMORY|HOST_MEMORY))?"
+    r"|DefaultCPUAllocator(?:: can't allocate memory)?"
 )
 _PLAIN_START = re.compile(r"[A-Za-z0-9_ .,()-]*")
 
@@ -39,7 +49,11 @@ def safe_message(error: BaseException) -> str:
     message, innermost = str(error)[:_LONGEST_MESSAGE], error.__traceback__
     while innermost and innermost.tb_next:
         innermost = innermost.tb_next
-    if found := _FROM_A_DEVICE.search(message):
+    is_a_devices = any(
+        kind.__name__ in _DEVICE_ERRORS and kind.__module__.startswith("torch")
+        for kind in type(error).__mro__
+    )
+    if found := (_UP_TO_ANY_DATA if is_a_devices else _DEVICE_PHRASE).search(message):
         return HIDDEN * bool(found.start()) + found[0] + HIDDEN * (found.end() < len(message))
     if innermost is None or isinstance(error, KeyError):
         return HIDDEN * bool(message)

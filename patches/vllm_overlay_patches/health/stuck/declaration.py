@@ -1,5 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
+_SUPERVISOR = ".supervisor:spare_the_other_ranks"
+
 PATCH = declare(
     name="stuck-engine",
     summary="an engine that makes no progress fails /health, lets its clients go, and has its stacks logged",
@@ -8,5 +10,7 @@ PATCH = declare(
         Hook("vllm.v1.engine.async_llm", ".fix:watch_engines"),
         Hook("vllm.v1.engine.core", ".fix:give_pulses"),
         Hook("vllm.v1.executor.multiproc_executor", ".fix:show_workers_stacks"),
+        Hook("vllm.entrypoints.openai.dp_supervisor", _SUPERVISOR, optional=True),
+        Hook("vllm.entrypoints.launchers.dp_supervisor", _SUPERVISOR, optional=True),
     ],
 )

@@ -40,7 +40,7 @@ class Taker:
             place=place,
             turn=self._turn,
             steps=past.steps if past and past.plans else None,
-            tokens=past.tokens if past else 0,
+            tokens=past.tokens_in_flight() if past else 0,
             has_work=bool(has_work),
             is_excused=bool(is_excused),
             waits_for_others=_waits_for_others(engine),

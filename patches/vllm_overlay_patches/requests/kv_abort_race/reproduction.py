@@ -3,20 +3,19 @@
 import inspect
 from typing import Any
 
-from vllm.config import KVTransferConfig
-from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorBase_V1, KVConnectorMetadata
 from vllm.sampling_params import SamplingParams
 from vllm.v1.outputs import KVConnectorOutput
 from vllm.v1.request import RequestStatus
 
 from vllm_overlay import Cases, Fault
 from vllm_overlay_patches.stand_ins import require
+from vllm_overlay_patches.stand_ins.connector import SCRIPTED_CONNECTOR, IdleConnector, config_of
 from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 
 LOAD, SAVE = "finished_recving", "finished_sending"
 
 
-class SlowConnector(KVConnectorBase_V1):
+class SlowConnector(IdleConnector):
     saves = True
 
     def get_num_new_matched_tokens(self, *_: Any) -> tuple[int, bool]:
@@ -25,20 +24,10 @@ class SlowConnector(KVConnectorBase_V1):
     def request_finished(self, *_: Any) -> tuple[bool, None]:
         return self.saves, None
 
-    def build_connector_meta(self, *_: Any) -> Any:
-        return KVConnectorMetadata()
-
-    def _nothing(self, *_: Any, **__: Any) -> None: ...
-
-    update_state_after_alloc = start_load_kv = wait_for_layer_load = save_kv_layer = wait_for_save = _nothing
-
 
 def abort_then(*steps: tuple[str, ...]) -> None:
     """Each step reports the end of some transfers."""
-    connector = KVTransferConfig(
-        kv_connector="SlowConnector", kv_connector_module_path=__name__, kv_role="kv_both"
-    )
-    engine = ScriptedEngine(connector=connector)
+    engine = ScriptedEngine(connector=config_of(SlowConnector))
     scheduler, pool = engine.scheduler, engine.scheduler.kv_cache_manager.block_pool
     waits = "delay_free_blocks" in inspect.signature(scheduler._free_request).parameters
     require(waits, "scheduler that waits for an aborted request's load")
@@ -64,7 +53,7 @@ def _a_load_alone() -> None:
     abort_then((LOAD,))
 
 
-CASES = Cases("a script plays the KV connector, on the CPU", _a_load_alone)
+CASES = Cases(SCRIPTED_CONNECTOR, _a_load_alone)
 CASES.add("the load ends first", abort_then, (LOAD,), (SAVE,), fails_on="0.16-")
 CASES.add("the save ends first", abort_then, (SAVE,), (LOAD,), fails_on="0.16-")
 CASES.add("both end in one step", abort_then, (LOAD, SAVE), fails_on="0.16-")

@@ -59,12 +59,14 @@ async def _is_not_read(http: Any) -> None:
 
 
 CASES = Cases(PAGED_MODEL, partial(web.session, _is_served))
-CASES.add("10 prompts with n=1000", web.session, _is_refused, "n", {"prompt": ["a"] * 10, "n": 1000})
+CASES.add("20 prompts with n=1000", web.session, _is_refused, "n", {"prompt": ["a"] * 20, "n": 1000})
 CASES.add(
     "5 MB in vllm_xargs", web.session, _is_refused, "vllm_xargs", {"vllm_xargs": {"a": "b" * 5_000_000}}
 )
 CASES.add("a large batch", web.session, _lets_others_in)
-CASES.add("5,000 prompts", web.session, _is_refused, "prompt", {"prompt": ["a"] * 5000}, fails_on="0.19-0.25")
+CASES.add(
+    "17,000 prompts", web.session, _is_refused, "prompt", {"prompt": ["a"] * 17_000}, fails_on="0.19-0.25"
+)
 CASES.add(
     "a long cache_salt",
     web.session,

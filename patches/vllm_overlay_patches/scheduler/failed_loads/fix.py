@@ -32,7 +32,9 @@ def _handle(proceed: Proceed[set[str]], scheduler: Any, invalid_block_ids: set[i
     """Returns those whose output is not to be read. Unless they are to be recomputed, vLLM ends them."""
     names, spoilt = spread(scheduler, invalid_block_ids)
     # vLLM leaves them for their request to compute again, though it may end first, and others may hit them.
-    scheduler.kv_cache_manager.evict_blocks(spoilt)
+    blocks = scheduler.kv_cache_manager.block_pool.blocks
+    if cached := {each for each in spoilt if each < len(blocks) and blocks[each].block_hash is not None}:
+        scheduler.kv_cache_manager.evict_blocks(cached)
     hit = [scheduler.requests.get(name) for name in names]
     if len(scheduler.kv_cache_config.kv_cache_groups) == 1 and all(
         _can_be_wound_back(scheduler, each) for each in hit

@@ -53,6 +53,7 @@ def follow_plans(target: Target) -> None:
 
 
 def free_every_block(target: Target) -> None:
+    target.find("EngineCoreProc.pause_scheduler")
     target.before("EngineCoreProc.pause_scheduler", _wait_for_transfers)
     target.before("EngineCore._reset_caches", _before_the_reset)
 

@@ -5,4 +5,4 @@ _FOR_PROBES = ("/health", "/ping", "/metrics")
 
 
 def guard_every_route(target: Target) -> None:
-    keys.demand(target, "every route", lambda path: path.rstrip("/") not in _FOR_PROBES)
+    keys.demand(target, lambda path, _: path.rstrip("/") not in _FOR_PROBES)

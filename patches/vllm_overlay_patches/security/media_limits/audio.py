@@ -29,7 +29,8 @@ def _check_the_size(_: object, data: bytes) -> None:
 
 def _charge(spent: budget.Budget, samples: int, channels: int, rate: int) -> None:
     resampled = samples * _MODELS_RATE / max(1, rate)
-    spent.charge("decoded_bytes", max(samples, resampled) * channels * _BYTES_A_SAMPLE)
+    for limit in ("decoded_bytes", "audio_bytes"):
+        spent.charge(limit, max(samples, resampled) * channels * _BYTES_A_SAMPLE)
 
 
 def _check_the_header(soundfile: Any, path: Any) -> None:

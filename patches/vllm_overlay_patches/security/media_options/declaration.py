@@ -2,9 +2,17 @@ from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
     name="media-options",
-    summary="a request's media options cannot choose code to load, a GPU decoder or endless frames",
+    summary="a request's media options cannot choose code to load, a GPU decoder, or sizes without bound",
     since="0.19.0",
     fixed_in="0.31.0",
-    hooks=[Hook("vllm.entrypoints.serve", ".fix:check_options")],
+    hooks=[
+        Hook("vllm.entrypoints.serve", ".fix:check_options"),
+        Hook(
+            "vllm.model_executor.models.moss_audio",
+            ".moss_audio:bound_the_cache",
+            optional=True,
+            found_in="0.24-0.30",
+        ),
+    ],
     rig="prepare_routes",
 )

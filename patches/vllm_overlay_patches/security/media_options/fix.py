@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from vllm_overlay_patches.seams import bodies, limits
+from vllm_overlay_patches.security.media_options import sizes
 
 _OF_THE_LOADER = {"revision", "code_revision", "trust_remote_code", "subfolder", "cache_dir", "auto_map"}
 _OF_THE_LOADER |= {"token", "use_auth_token", "proxies", "force_download", "local_files_only", "repo_type"}
@@ -15,11 +16,16 @@ _FOR_THE_OPERATOR = "is for the operator to set, and cannot come with a request"
 
 
 @bodies.check
-def check_options(fields: dict[str, Any], flags: Any) -> Iterator[tuple[str, str]]:
+def check_options(fields: dict[str, Any], state: Any) -> Iterator[tuple[str, str]]:
+    flags = state.args
     own = flags.mm_processor_kwargs or {}
     for name, value in _entries(fields.get("mm_processor_kwargs")):
         if name in _OF_THE_LOADER and value != own.get(name):
             yield f"mm_processor_kwargs.{name}", _FOR_THE_OPERATOR
+    if isinstance(options := fields.get("mm_processor_kwargs"), dict):
+        for field, limit, amount in sizes.asked_for(options, own, _image_processor_config(state)):
+            if not amount <= (most := limits.in_force()[limit]):
+                yield field, limits.too_large(limit, amount, most)
     own, most = (flags.media_io_kwargs or {}).get("video", {}), limits.in_force()["frames"]
     for name, value in _entries(dict(_entries(fields.get("media_io_kwargs"))).get("video")):
         field = f"media_io_kwargs.video.{name}"
@@ -27,17 +33,14 @@ def check_options(fields: dict[str, Any], flags: Any) -> Iterator[tuple[str, str
             continue
         if name in _OF_THE_DECODER or (name in ("backend", "video_backend") and value in _ON_THE_GPU):
             yield field, _FOR_THE_OPERATOR
-        elif name in _COUNTS and not _amount(value) <= most:
-            yield field, limits.too_large("frames", _amount(value), most)
+        elif name in _COUNTS and not sizes.amount_of(value) <= most:
+            yield field, limits.too_large("frames", sizes.amount_of(value), most)
 
 
 def _entries(options: object) -> list[tuple[str, Any]]:
     return list(options.items()) if isinstance(options, dict) else []
 
 
-def _amount(value: Any) -> float:
-    """Some loaders convert a string."""
-    try:
-        return value if isinstance(value, int) else float(value)
-    except (TypeError, ValueError):
-        return 0
+def _image_processor_config(state: Any) -> dict[str, Any]:
+    config = getattr(getattr(state, "vllm_config", None), "model_config", None)
+    return getattr(config, "hf_image_processor_config", None) or {}

@@ -5,8 +5,8 @@ from vllm_overlay_patches.seams import bodies
 
 
 @bodies.check
-def refuse_templates(fields: dict[str, Any], flags: Any) -> Iterator[tuple[str, str]]:
+def refuse_templates(fields: dict[str, Any], state: Any) -> Iterator[tuple[str, str]]:
     options = fields.get("chat_template_kwargs")
     has_template = isinstance(options, dict) and options.get("chat_template") is not None
-    if has_template and not flags.trust_request_chat_template:
+    if has_template and not state.args.trust_request_chat_template:
         yield "chat_template_kwargs", "holds a chat template, and --trust-request-chat-template is not set"

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from vllm_overlay import Proceed, Target
 from vllm_overlay.proof.forking import run_forked
-from vllm_overlay_patches.startup.head_start import collector
+from vllm_overlay_patches.startup.head_start import collector, variables
 
 _ASK = "_run_in_subprocess"
 _PATIENCE_SECONDS = 120
@@ -61,8 +61,7 @@ def _may_fork() -> bool:
 
 
 def _holds_a_device() -> bool:
-    """A driver can be initialised without torch's knowledge, but not without an open file."""
     torch = importlib.import_module("torch")
-    files = [os.path.realpath(each) for each in Path("/proc/self/fd").iterdir()]
+    files = variables.open_files()
     opened = any(each.startswith("/dev/") and not each.startswith(_NO_HARDWARE) for each in files)
     return bool(opened or torch.cuda.is_initialized() or torch.xpu.is_initialized())

@@ -3,6 +3,7 @@
 import ctypes
 import os
 from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from vllm_overlay.messages import ALREADY_SAID
@@ -16,8 +17,9 @@ _THREADS_ARE_VLLMS = "VLLM_OMP_NUM_THREADS_SET_BY_VLLM"
 # vLLM sets these for its engine. No library reads them as it loads, unless through Python.
 _NOT_READ_NATIVELY = (
     *("VLLM_", "TORCHINDUCTOR_", "LOCAL_WORLD_SIZE", "NUMEXPR_MAX_THREADS"),
-    *("NCCL_GRAPH_REGISTER", "UCX_MEMTYPE_CACHE"),
+    *("NCCL_GRAPH_REGISTER", "UCX_MEMTYPE_CACHE", "CUTE_DSL_", "FLASHINFER_"),
 )
+_READ_AS_ROCM_STARTS = ("GPU_PINNED_MIN_XFER_SIZE",)
 
 
 def note_reads() -> set[str]:
@@ -59,10 +61,17 @@ def too_late(began: Variables, now: Variables, wanted: Variables, read: Collecti
             harmless = True
         elif now.get(name) != began.get(name):  # an import sets it, as it did in the front end
             harmless = now.get(name) == wanted.get(name)
+        elif name in _READ_AS_ROCM_STARTS:
+            harmless = name not in read and "/dev/kfd" not in open_files()
         else:
             harmless = name not in read and name.startswith(_NOT_READ_NATIVELY)
         if not harmless:
             yield name
+
+
+def open_files() -> list[str]:
+    """A driver can be initialised without torch's knowledge, but not without an open file."""
+    return [os.path.realpath(each) for each in Path("/proc/self/fd").iterdir()]
 
 
 def _folders(path: str) -> list[str]:

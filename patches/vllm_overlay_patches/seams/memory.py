@@ -1,5 +1,6 @@
-"""What this process's cgroup shows of the kernel's OOM killer, in either version of cgroups."""
+"""What this process's cgroup shows of its memory limit and the OOM killer, in cgroups v1 or v2."""
 
+import os
 import re
 from pathlib import Path
 
@@ -13,9 +14,16 @@ def oom_kills() -> int:
 
 
 def limit_in_words() -> str:
+    return f" (the cgroup's limit is {limit / (1 << 30):.1f} GiB)" if (limit := _limit()) < _NO_LIMIT else ""
+
+
+def usable_bytes() -> int:
+    return min(_limit(), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+
+
+def _limit() -> int:
     limit = _read("memory.max", "memory.limit_in_bytes").strip()
-    has_one = limit.isdigit() and int(limit) < _NO_LIMIT
-    return f" (the cgroup's limit is {int(limit) / (1 << 30):.1f} GiB)" if has_one else ""
+    return int(limit) if limit.isdigit() else _NO_LIMIT
 
 
 def _read(unified: str, legacy: str) -> str:

@@ -1,0 +1,66 @@
+"""The V1 runner drops a request's count of accepted tokens when it leaves the request out of a step.
+
+That happens when the token budget runs out, and in a pause. The count says which slot holds the request's
+Mamba state, so it is kept with the request, and put back when the request returns to the batch.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vllm_overlay import Target
+from vllm_overlay_patches.compat.code import names_used_by
+from vllm_overlay_patches.compat.runners import V1Runner
+
+_KEPT, _RETURNING = "_overlay_num_accepted_tokens", "_overlay_returning_requests"
+
+
+def keep_across_skipped_steps(target: Target) -> None:
+    target.before("GPUModelRunner._update_states", _keep_and_fetch)
+    target.after("GPUModelRunner._prepare_inputs", _put_back)
+
+
+def current(runner: V1Runner) -> Tensor:
+    """From 0.19 the device's counts are kept current, and corrected there. Before, only the host's are."""
+    base = next(each for each in reversed(type(runner).__mro__) if "_prepare_inputs" in vars(each))
+    if "num_accepted_tokens" in names_used_by(vars(base)["_prepare_inputs"]):
+        return runner.num_accepted_tokens.gpu
+    return torch.from_numpy(runner.input_batch.num_accepted_tokens_cpu)
+
+
+def _keep_and_fetch(runner: Any, scheduler_output: Any) -> None:
+    if not (runner.speculative_config and runner.model_config.is_hybrid):
+        return
+    rows, scheduled = runner.input_batch.req_id_to_index, scheduler_output.num_scheduled_tokens
+    if left_out := rows.keys() - scheduled.keys() - scheduler_output.finished_req_ids:
+        counts = _after_the_last_step(runner)
+        for request_id in left_out:
+            setattr(runner.requests[request_id], _KEPT, counts[rows[request_id]])
+    # A request that was preempted, or that begins a new turn, has its state computed anew.
+    cached = scheduler_output.scheduled_cached_reqs
+    continuing = set(cached.req_ids) - set(cached.resumed_req_ids)
+    returning = {}
+    for request_id in scheduled.keys() - rows.keys():
+        count = getattr(runner.requests.get(request_id), _KEPT, None)
+        if count is not None and request_id in continuing:
+            returning[request_id] = count
+    setattr(runner, _RETURNING, returning)
+
+
+def _after_the_last_step(runner: Any) -> Tensor:
+    """A copy, in the rows of the last step."""
+    if getattr(runner.cache_config, "mamba_cache_mode", None) != "align":
+        return current(runner).clone()  # on the device, so nothing waits
+    # Here the host's counts are the corrected ones, and vLLM waits for them in every step too.
+    if event := getattr(runner, "num_accepted_tokens_event", None):
+        event.synchronize()
+    return torch.from_numpy(runner.input_batch.num_accepted_tokens_cpu).clone()
+
+
+def _put_back(_: object, runner: Any) -> None:
+    for request_id, count in getattr(runner, _RETURNING, {}).items():
+        row = runner.input_batch.req_id_to_index[request_id]
+        if count.is_cpu:
+            runner.input_batch.num_accepted_tokens_cpu[row] = count = int(count)
+        runner.num_accepted_tokens.gpu[row].fill_(count)

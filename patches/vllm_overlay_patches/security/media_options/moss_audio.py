@@ -1,0 +1,22 @@
+"""MOSS-Audio keeps a processor for every set of options that a request has ever brought."""
+
+from typing import Any
+
+from cachetools import LRUCache
+
+from vllm_overlay import NotFound, Target
+from vllm_overlay_patches.compat.code import mentions
+
+_GET, _CACHE = "MossAudioProcessingInfo.get_hf_processor", "_hf_processor_cache"
+_KEPT_PROCESSORS = 16
+
+
+def bound_the_cache(target: Target) -> None:
+    if not mentions(target.find(_GET), _CACHE):
+        raise NotFound("this model keeps no processors of its own")
+    target.before(_GET, _use_a_bounded_cache, watch=False)
+
+
+def _use_a_bounded_cache(info: Any) -> None:
+    if getattr(info, _CACHE, None) is None:
+        setattr(info, _CACHE, LRUCache(_KEPT_PROCESSORS))

@@ -1,0 +1,9 @@
+from vllm_overlay_patches import Hook, When, declare
+
+PATCH = declare(
+    name="salt-collisions",
+    summary="a cache_salt that equals a LoRA adapter's name does not share that adapter's cached blocks",
+    fixed_in="0.31.0",
+    when=When(flags="--enable-lora"),
+    hooks=[Hook("vllm.v1.engine.input_processor", ".fix:mark_salts")],
+)
