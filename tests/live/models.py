@@ -146,6 +146,19 @@ def write_miniature(folder, layers=1, spread=0.02):
     (folder / "chat_template.jinja").write_text("{% for each in messages %}{{ each.content }}:{% endfor %}")
 
 
+def write_with_real_words(folder):
+    """A random Llama of one layer, with SmolLM2's tokenizer and chat template."""
+    import torch
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    source = json.loads((smollm_folder() / "config.json").read_text())
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 1}
+    words = {name: source[name] for name in ("vocab_size", "bos_token_id", "eos_token_id")}
+    torch.manual_seed(9)
+    LlamaForCausalLM(LlamaConfig(**sizes, **words)).save_pretrained(folder)
+    _copy_tokenizer(smollm_folder(), folder)
+
+
 def write_for_device(folder):
     """The device suite's models, which need no download."""
     write_miniature(llama := folder / "llama", layers=2, spread=0.2)

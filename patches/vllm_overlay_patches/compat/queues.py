@@ -93,7 +93,13 @@ def free_blocks(scheduler: Any, request: Any) -> None:
 def release_stale_promises(scheduler: Any) -> None:
     """Blocks stay set aside for the rest of a prompt, even once its load has failed and left it none."""
     promised: set[Any] = getattr(scheduler, "_inflight_prefills", set())
-    promised -= {each for each in promised if not (each.num_computed_tokens or _was_given_a_load(each))}
+    parked = getattr(scheduler, "_parked_reservations", ())  # where later releases keep those of loads
+    stale = {
+        each for each in (*promised, *parked) if not (each.num_computed_tokens or _was_given_a_load(each))
+    }
+    promised -= stale
+    for request in stale.intersection(parked):
+        scheduler._unreserve_parked(request)
 
 
 def keep_only_the_image_at(scheduler: Any, request: Any, position: int) -> None:

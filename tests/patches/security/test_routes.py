@@ -73,3 +73,50 @@ def test_the_host_header_under_the_starlette_of_that_releases_day(tmp_path):
     )
     (proof,) = report["patches"]
     assert [each["outcome"] for each in (*proof["stock"], *proof["patched"])] == ["fault"] * 2 + ["clean"] * 2
+
+
+@pytest.mark.releases("0.19.0")
+@pytest.mark.with_stand_ins
+def test_the_key_is_asked_for_when_vllms_middleware_is_in_the_main_module():
+    """As in 0.14 under `python -m vllm.entrypoints.openai.api_server`, which is how Intel starts it."""
+    from vllm.entrypoints.openai.server_utils import AuthenticationMiddleware
+
+    AuthenticationMiddleware.__module__ = "__main__"
+    key = ("authorization", "Bearer sesame")
+    found = replies(("/invocations", {}), ("/invocations", {}, key), flags=("--api-key", "sesame"))
+    assert [each.status_code for each in found] == [401, 200]
+
+
+@pytest.mark.releases("0.26.0")
+@pytest.mark.with_stand_ins
+def test_a_cache_hit_finds_its_own_tensors_unless_others_have_come_under_that_hash():
+    from vllm_overlay_patches.security.media_features.reproduction import _cache_keys
+    from vllm_overlay_patches.stand_ins import web
+
+    async def ask(http):
+        assert await _cache_keys(http, (1, None)) == ["a photo"]  # as the chat route has cached it
+        assert await _cache_keys(http, (1, 7)) == await _cache_keys(http, (1, None))
+        await _cache_keys(http, (1, 8))
+        assert await _cache_keys(http, (1, None)) is None
+
+    web.session(ask)
+
+
+@pytest.mark.releases("0.26.0", "0.35.0")
+@pytest.mark.with_stand_ins
+def test_a_connector_is_not_told_of_a_refused_request_whose_parameters_are_malformed():
+    import asyncio
+    from unittest import mock
+
+    from vllm.config import KVTransferConfig
+    from vllm.v1.engine.async_llm import AsyncLLM
+
+    from vllm_overlay_patches.security.kv_transfer_params.reproduction import _WHOLE
+
+    front_end = mock.AsyncMock()
+    front_end.vllm_config.kv_transfer_config = KVTransferConfig(
+        kv_connector="NixlConnector", kv_role="kv_both"
+    )
+    for params, notices in (({"do_remote_prefill": True}, 0), (_WHOLE, 1)):
+        asyncio.run(AsyncLLM.notify_kv_transfer_request_rejected(front_end, "a", params))
+        assert front_end.engine_core.add_request_async.call_count == notices

@@ -13,7 +13,7 @@ def _play_ragged_drafts() -> None:
     try:
         play(RAGGED_DRAFTS)
     except RuntimeError as error:
-        if any(refusal in str(error) for refusal in PATCH.symptoms):
+        if str(error) == xpu.MISREAD or any(refusal in str(error) for refusal in PATCH.symptoms):
             raise Fault(f"the step raises RuntimeError: {error}") from error
         raise
 

@@ -11,6 +11,7 @@ from cachetools import LRUCache
 
 from vllm_overlay import Proceed, Target, attached
 from vllm_overlay_patches.compat.code import takes
+from vllm_overlay_patches.grammar.isolation import helpers
 from vllm_overlay_patches.grammar.isolation.jobs import Job
 from vllm_overlay_patches.grammar.isolation.threads import GrammarThreads
 from vllm_overlay_patches.seams import admission, tally
@@ -66,6 +67,11 @@ def check_off_the_loop(target: Target) -> None:
     sampling.find(_VALIDATE)
     sampling.around(_VALIDATE, _unless_judged)
     admission.ARRIVAL.around(target, "grammar", _with_a_verdict)
+    target.after("AsyncLLM.__init__", _start_helpers)
+
+
+def _start_helpers(_: None, engine: Any) -> None:
+    helpers.start_in_a_server(engine.vllm_config)
 
 
 def _with_a_verdict(proceed: Proceed[Awaitable[object]], engine: Any, params: Any) -> Awaitable[object]:

@@ -28,6 +28,7 @@ def compile_as_jobs(target: Target) -> None:
 def _replace_the_pool(_: None, manager: Any) -> None:
     if is_an_engines_process and hasattr(manager, "executor"):
         manager.executor = threads.GrammarThreads(_grammar_of)
+        helpers.start_in_a_server(manager.vllm_config)
 
 
 def _grammar_of(request: Any, *_: object) -> Hashable:

@@ -89,6 +89,13 @@ def start() -> None:
         _pool.lock.release()
 
 
+def start_in_a_server(config: Any) -> None:
+    """Ahead of the first grammar, which would wait half a second for them."""
+    is_a_server = sys.argv[1:2] == ["serve"] or sys.argv[0].endswith("api_server.py")
+    if is_a_server and config.model_config.runner_type == "generate":
+        start()
+
+
 def are_available() -> bool:
     """Waits for the program to start, if need be."""
     with _pool.lock:
