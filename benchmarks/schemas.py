@@ -1,4 +1,4 @@
-"""Which JSON schemas in a folder, such as JSONSchemaBench, the overlay refuses or gives to another backend.
+"""Which JSON schemas in a folder, such as JSONSchemaBench, the overlay treats otherwise than stock does.
 
 The baseline has grammar-isolation alone, since some of those schemas take all of a machine's memory on stock.
 """

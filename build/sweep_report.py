@@ -46,12 +46,15 @@ Before {first}, the only promise is that no case is worse than on stock.
 def problems(result: Measurement, verified_before: Collection[str] = ()) -> list[str]:
     if result.error:
         return [result.error]
-    judge = _faults if order(result.release) >= order(FIRST_SUPPORTED) else _regressions
+    is_supported = order(result.release) >= order(FIRST_SUPPORTED)
+    judge = _faults if is_supported else _regressions
     found = []
     for name, status in result.statuses.items():
         if proof := result.proofs.get(name):
-            found += [f"{name}: {each}" for each in (*judge(status, proof), *_misdeclared(proof))]
-        elif status["state"] == "failed" or (status["state"] == "unrecognised" and judge is _faults):
+            found += [
+                f"{name}: {each}" for each in (*judge(status, proof), *_misdeclared(proof, is_supported))
+            ]
+        elif status["state"] == "failed" or (status["state"] == "unrecognised" and is_supported):
             found.append(f"{name}: {status['state']}: {status['reason']}")
         elif name not in verified_before:
             found.append(f"{name}: not verified")
@@ -75,9 +78,10 @@ def _regressions(status: dict[str, Any], proof: dict[str, Any]) -> Iterator[str]
             yield f"worse than stock: {stock['case']}: {seen['detail']}"
 
 
-def _misdeclared(proof: dict[str, Any]) -> Iterator[str]:
+def _misdeclared(proof: dict[str, Any], is_supported: bool) -> Iterator[str]:
     for stock in proof["stock"]:
-        if stock["case"] in proof["unexpected"]:
+        # The stand-ins cannot serve on every older release, and a case that was not tried shows nothing.
+        if stock["case"] in proof["unexpected"] and (is_supported or stock["outcome"] != "not tried"):
             if stock["outcome"] == "fault":
                 yield f"stock has the fault outside the declared releases: {stock['case']}"
             else:

@@ -33,7 +33,7 @@ groups:
         expr: increase(vllm:overlay_requests_total{outcome="contained"}[15m]) > 0
         labels: {severity: info}
         annotations:
-          summary: "On {{ $labels.instance }}, {{ $labels.patch }} ended a request that would have ended the engine."
+          summary: "On {{ $labels.instance }}, {{ $labels.patch }} ended a request in an error."
 
       - alert: VllmPatchBroken
         expr: vllm:overlay_patch_info{state=~"unrecognised|failed"} == 1

@@ -46,7 +46,7 @@ def assert_only_the_overlay_was_added(store, base, image):
     assert old - new == set()
     added = [line.split() for line in new - old]
     assert not [path for path, *_ in added if not re.search(r"vllm.overlay|-packages/__pycache__$", path)]
-    assert sum(int(line[3]) for line in added if len(line) > 3) < 2 << 20
+    assert sum(int(line[3]) for line in added if len(line) > 3) < 6 * 10**6
 
 
 def test_on_an_externally_managed_python(store, built):

@@ -71,8 +71,8 @@ def test_the_limit_is_served_and_one_more_is_refused_by_name(monkeypatch, limit,
 
 
 def test_prompts_and_samples_multiply_and_so_do_their_parameters():
-    assert post({"prompt": ["a"] * 64, "n": 64})[0] == 200
-    assert post({"prompt": ["a"] * 64, "n": 65})[0] == 400
+    assert post({"prompt": ["a"] * 128, "n": 128})[0] == 200
+    assert post({"prompt": ["a"] * 128, "n": 129})[0] == 400
     assert b"copied_bytes" in post({"prompt": "a", "n": 4000, "vllm_xargs": {"a": "b" * 100_000}})[1]
 
 

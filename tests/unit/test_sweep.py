@@ -50,6 +50,7 @@ def test_what_fails_it(result, complaint):
         measured("0.30.0"),
         measured("0.30.0", "not affected"),
         measured("0.14.1", "STILL BROKEN", outcomes=("fault", "fault")),
+        measured("0.14.1", "not tried", unexpected=["one"], outcomes=("not tried", "not tried")),
     ],
 )
 def test_what_passes_it(result):

@@ -34,7 +34,7 @@ def test_no_limit_is_below_vllms_own():
     ("module", "words", "limit"),
     [
         ("anthropic.types.message_create_params", r"limit of ([\d,]+) messages", "messages"),
-        ("openai.types.embedding_create_params", r"array must be\s+(\d+)\s+dimensions", "inputs"),
+        ("openai.types.embedding_create_params", r"to\s+([\d,]+) inputs", "inputs"),
         ("openai.types.chat.completion_create_params", r"Up to (\d+) sequences", "stop"),
         ("openai.types.chat.completion_create_params", r"maximum\s+length\s+of\s+(\d+)\s+char", "short_text"),
     ],

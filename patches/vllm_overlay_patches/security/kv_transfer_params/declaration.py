@@ -3,7 +3,6 @@ from vllm_overlay_patches import Hook, When, declare
 PATCH = declare(
     name="kv-transfer-params",
     summary="kv_transfer_params that would crash a NIXL or Mooncake node, or leak its blocks, are refused",
-    since="0.19.0",
     when=When(flags="--kv-transfer-config"),
     hooks=[
         Hook("vllm.v1.engine.input_processor", ".fix:check_at_admission"),
