@@ -113,6 +113,11 @@ def test_a_schema_that_stock_serves_is_not_refused_for_a_list_of_types():
             '<|open|>argument key="slug" type="string"<|sep|>{}<|close|>argument<|sep|>'
             '<|open|>argument key="n" type="number"<|sep|>{}<|close|>argument<|sep|>',
         ),
+        (
+            "cohere_xml",
+            '<cofl:value name="slug" type="raw">{}</cofl:value>'
+            '<cofl:value name="n" type="json">{}</cofl:value>',
+        ),
     ],
     ids=lambda each: each[:12],
 )
@@ -129,6 +134,49 @@ def test_arguments_that_are_not_written_as_json(style, written):
     assert ending("123", 2) is None
     assert '$.slug does not satisfy "maxLength"' in ending("abcd", 1.5)
     assert '$.n does not satisfy "multipleOf"' in ending("abc", 0.3)
+
+
+def in_cohere(name, value):
+    named = f' name="{name}"' if name else ""
+    if isinstance(value, dict | list):
+        kind, inner = type(value).__name__, elements_of(value, in_cohere, None)
+    else:
+        kind, inner = ("raw", value) if isinstance(value, str) else ("json", json.dumps(value))
+    return f'<cofl:value{named} type="{kind}">{inner}</cofl:value>'
+
+
+def in_minimax(name, value):
+    if isinstance(value, dict | list):
+        value = elements_of(value, in_minimax, "item")
+    return f"]<]minimax[>[<{name}>{value}]<]minimax[>[</{name}>"
+
+
+def elements_of(value, write, item):
+    pairs = value.items() if isinstance(value, dict) else ((item, each) for each in value)
+    return "".join(write(*pair) for pair in pairs)
+
+
+@NEWEST
+@pytest.mark.parametrize(("style", "write"), [("cohere_xml", in_cohere), ("minimax_m3_xml", in_minimax)])
+def test_nested_arguments_take_their_types_from_the_schema(style, write):
+    line = {"type": "object", "properties": {"code": {"type": "string"}, "n": CALL["properties"]["n"]}}
+    lines = {"type": "array", "items": {"$ref": "#/$defs/line"}}
+    schema = {
+        "type": "object",
+        "properties": {"lines": lines, "returned": lines},
+        "required": ["lines", "returned"],
+        "$defs": {"line": line | {"required": ["code", "n"]}},
+    }
+
+    def ending(number):
+        value = {"lines": [{"code": "7", "n": 1}, {"code": "", "n": number}], "returned": []}
+        wish = f"<call>{elements_of(value, write, None)}</call>"
+        answer = reply(wish, structural_tag=calls_of(schema, style), max_tokens=len(wish) + 5)
+        assert answer.text == wish
+        return answer.stop_reason
+
+    assert ending(1.5) is None
+    assert '$.lines[1].n does not satisfy "multipleOf"' in ending(0.3)
 
 
 @NEWEST
@@ -152,7 +200,7 @@ def test_the_calls_of_every_model_that_xgrammar_has_a_tag_for():
             text += piece
         raise AssertionError(text)
 
-    compiler, unread = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo([])), set()
+    compiler = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo([]))
     named = {"type": "function", "function": {"name": "f"}}
     schema = {"type": "object", "properties": {"n": {"enum": [3, 4], "multipleOf": 2}}, "required": ["n"]}
     tools = [{"type": "function", "function": {"name": "f", "parameters": schema}}]
@@ -160,9 +208,7 @@ def test_the_calls_of_every_model_that_xgrammar_has_a_tag_for():
     for model in _structural_tag_registry.keys() - {"harmony"}:
         tag = get_model_structural_tag(model, tools=tools, tool_choice=named, reasoning=False)
         assert tags.first_violation(written(tag, "4"), tag.model_dump()) is None, model
-        if not tags.first_violation(written(tag, "3"), tag.model_dump()):
-            unread.add(model)
-    assert unread == {"cohere", "minimax_m3"}  # their XML nests, and the manual names them
+        assert "multipleOf" in tags.first_violation(written(tag, "3"), tag.model_dump()), model
 
 
 @NEWEST

@@ -17,7 +17,8 @@ def leave_out_prefill_kernels(rig: Rig) -> None:
     def chunks(**given: Any) -> Any:
         return torch.zeros_like(given["v"]), given["initial_state"]
 
-    kernels = vars(sys.modules[type(rig.module).__module__])
+    owner = next(each for each in type(rig.module).__mro__ if "_forward_core" in vars(each))
+    kernels = vars(sys.modules[owner.__module__])
     kernels["causal_conv1d_fn"] = lambda x, *_, **__: x
     kernels["gather_initial_states"] = lambda states, slots, *_, **__: states[slots.long()]
     kernels["scatter_states"] = lambda *_, **__: None

@@ -1,11 +1,11 @@
 """Reads a tool call's arguments, in each syntax that a structural tag can ask for."""
 
-import contextlib
 import json
 import re
 from typing import Any
+from xml.sax.saxutils import unescape
 
-from vllm_overlay_patches.grammar.constraints import validation
+from vllm_overlay_patches.grammar.constraints.xml_values import Element, Unreadable, arguments_in
 
 _DSML = r'<｜DSML｜ ?parameter name="([^"]*)" string="\w+">(.*?)</｜DSML｜ ?parameter>'  # noqa: RUF001
 _PARAMETER_OF_STYLE = {
@@ -16,12 +16,13 @@ _PARAMETER_OF_STYLE = {
     "glm_xml": r"<arg_key>([^<]*)</arg_key>\s*<arg_value>(.*?)</arg_value>",
     "kimi_k3_xml": r'<\|open\|>argument key="([^"]*)" type="\w+"<\|sep\|>(.*?)<\|close\|>argument<\|sep\|>',
 }
+_MINIMAX = re.escape("]<]minimax[>[")
+_TAGS_OF_NESTED_STYLE = {
+    "cohere_xml": r'<cofl:value(?: name="(?P<name>[^"]*)")? type="(?P<kind>\w+)">|(?P<closing></cofl:value>)',
+    "minimax_m3_xml": rf"{_MINIMAX}<(?P<name>[^/>][^>]*)>|(?P<closing>{_MINIMAX}</[^>]*>)",
+}
 _GEMMA_STRING_OR_KEY = re.compile(r'<\|"\|>(.*?)<\|"\|>|(?<=[{,])\s*([^\s:,{}\[\]<"]+)\s*(?=:)', re.DOTALL)
 _BLANKS = re.compile(r"\s*")
-
-
-class Unreadable(Exception):
-    """The text is not in the expected syntax, or that syntax is not known here."""
 
 
 def read(style: str, text: str, start: int, schema: Any) -> tuple[object, int]:
@@ -30,18 +31,26 @@ def read(style: str, text: str, start: int, schema: Any) -> tuple[object, int]:
         return _read_json(text, start)
     if style == "gemma":
         return _read_gemma(text, start)
+    if style in _TAGS_OF_NESTED_STYLE:
+        elements, end = _read_tree(re.compile(_TAGS_OF_NESTED_STYLE[style]), text, start)
+        return arguments_in(elements, schema), end
     if style not in _PARAMETER_OF_STYLE:
         raise Unreadable
-    parameter, values = re.compile(r"\s*" + _PARAMETER_OF_STYLE[style], re.DOTALL), {}
+    parameter, elements = re.compile(r"\s*" + _PARAMETER_OF_STYLE[style], re.DOTALL), []
     while found := parameter.match(text, start):
-        values[found[1]], start = _value_of(found[1], found[2], schema), found.end()
-    return values, start
+        elements.append(Element(found[1], found[2]))
+        start = found.end()
+    return arguments_in(elements, schema), start
+
+
+def _after_blanks(text: str, start: int) -> int:
+    blanks = _BLANKS.match(text, start)
+    return blanks.end() if blanks else start
 
 
 def _read_json(text: str, start: int) -> tuple[object, int]:
-    blanks = _BLANKS.match(text, start)
     try:
-        return json.JSONDecoder(strict=False).raw_decode(text, blanks.end() if blanks else start)
+        return json.JSONDecoder(strict=False).raw_decode(text, _after_blanks(text, start))
     except json.JSONDecodeError:
         raise Unreadable from None
 
@@ -54,22 +63,16 @@ def _read_gemma(text: str, start: int) -> tuple[object, int]:
     return _read_json(quoted, 0)[0], end
 
 
-def _value_of(name: str, written: str, root: Any) -> object:
-    """XML does not tell the number 7 from the string "7", nor a string from the line breaks around it.
-
-    So the value is the first reading that the parameter's own schema allows, as a tool parser would have it.
-    """
-    readings: list[object] = [written.removeprefix("\n").removesuffix("\n"), written, written.strip()]
-    with contextlib.suppress(ValueError):
-        readings.insert(0, json.loads(written, strict=False))
-    if not isinstance(root, dict):
-        return readings[0]
-    if name in root.get("properties", {}):
-        checks = ((each, root["properties"][name]) for each in readings)
-    else:
-        checks = ((each, root.get("additionalProperties", True)) for each in readings)
-        if not {"$ref", "anyOf", "oneOf", "allOf", "patternProperties"}.isdisjoint(root):
-            raise Unreadable  # the parameter's schema may be anywhere
-    return next(
-        (each for each, own in checks if not validation.first_violation(each, own, root)), readings[0]
-    )
+def _read_tree(tags: re.Pattern[str], text: str, start: int) -> tuple[list[Element], int]:
+    """The elements that follow each other from `start`. Only blanks may stand beside an element."""
+    elements: list[Element] = []
+    while (opening := tags.match(text, _after_blanks(text, start))) and opening["closing"] is None:
+        is_text = opening.groupdict().get("kind") in ("raw", "json")
+        children, start = ([], opening.end()) if is_text else _read_tree(tags, text, opening.end())
+        closing = next((each for each in tags.finditer(text, start) if each["closing"] is not None), None)
+        if closing is None:
+            raise Unreadable
+        name = opening["name"] and unescape(opening["name"], {"&quot;": '"'})
+        elements.append(Element(name, children or text[start : closing.start()]))
+        start = closing.end()
+    return elements, start

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import regex
 
 from vllm_overlay_patches.grammar.constraints import arguments, validation
+from vllm_overlay_patches.grammar.constraints.xml_values import Unreadable
 
 
 class Slot(NamedTuple):
@@ -90,7 +91,7 @@ def first_violation(text: str, tag: dict[str, Any]) -> str | None:
 def _readings(text: str, candidates: list[tuple[int, Slot]]) -> Iterator[tuple[str | None, int]]:
     """For each slot whose value can be read: what is wrong with that, and where it ends."""
     for start, slot in candidates:
-        with contextlib.suppress(arguments.Unreadable):
+        with contextlib.suppress(Unreadable):
             value, end = arguments.read(slot.style, text, start, slot.schema)
             # A tag may end in a stop token, which is not in the text.
             rest = text[end:].lstrip()

@@ -40,6 +40,12 @@ def first_violation(value: object, schema: Any, root: Any = None) -> str | None:
         return _first_violation(jsonschema.Draft7Validator, value, schema, root)
 
 
+def referred_to(reference: str, root: Any) -> Any:
+    """Raises for a reference to another document."""
+    document = referencing.Registry().with_resource("", referencing.Resource.opaque(root))
+    return document.resolver().lookup(reference).contents
+
+
 def _first_violation(dialect: Any, value: object, schema: Any, root: Any) -> str | None:
     # With a registry of its own, jsonschema never downloads the target of a `$ref`.
     validator = _bounded(dialect)(root, registry=referencing.Registry()).evolve(schema=schema)
