@@ -39,6 +39,15 @@ def metadata_of(module: Any, context: Any) -> Any:
     return metadata
 
 
+def step_of(layer_name: str) -> tuple[Any, Any, Any]:
+    """The layer, its metadata and the forward context, for vLLM's op, which is given only the name."""
+    from vllm.forward_context import get_forward_context
+
+    context = get_forward_context()
+    module = context.no_compile_layers[layer_name]
+    return module, metadata_of(module, context), context
+
+
 def has_drafts(metadata: Any) -> bool:
     return metadata is not None and metadata.spec_sequence_masks is not None
 

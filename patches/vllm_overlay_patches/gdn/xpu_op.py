@@ -48,11 +48,7 @@ def fall_back(
     projected_states_ba: Tensor,
     layer_name: str,
 ) -> None:
-    from vllm.forward_context import get_forward_context
-
-    context = get_forward_context()
-    module = context.no_compile_layers[layer_name]
-    metadata = xpu_batches.metadata_of(module, context)
+    module, metadata, context = xpu_batches.step_of(layer_name)
     if not xpu_batches.has_drafts(metadata):
         return proceed()
 

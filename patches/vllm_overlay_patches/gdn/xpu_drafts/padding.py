@@ -21,11 +21,7 @@ def with_whole_drafts(
     projected_states_ba: Tensor,
     layer_name: str,
 ) -> None:
-    from vllm.forward_context import get_forward_context
-
-    context = get_forward_context()
-    module = context.no_compile_layers[layer_name]
-    metadata = xpu_batches.metadata_of(module, context)
+    module, metadata, context = xpu_batches.step_of(layer_name)
     if not xpu_batches.has_drafts(metadata):
         return proceed()
     rows, width = metadata.num_spec_decodes, metadata.spec_state_indices_tensor.shape[1]
