@@ -54,6 +54,8 @@ class Pets(pydantic.BaseModel):
 @pytest.mark.parametrize("stream", [False, True])
 def test_an_answer_that_breaks_its_schema_is_an_error_that_names_the_field(pair, asker, way, stream):
     body = asker.request(examples.Example(Pets, {"count": 13}), way)
+    for tool in body.get("tools", ()):  # later releases hold a tool to its schema only if it asks for that
+        tool["function"] = tool["function"] | {"strict": True}
     assert json.loads(judge.ask(pair[0], body).text) == {"count": 13}
     with pytest.raises(openai.APIError, match=r'count does not satisfy "not"'):
         list(pair[1].client.chat.completions.create(**body, stream=stream))

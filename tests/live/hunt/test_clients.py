@@ -194,9 +194,9 @@ def test_a_forced_tool_that_cannot_be_used_is_the_clients_error(claude, stream):
 
 def test_a_limit_is_named_in_each_format(gpt, claude):
     with pytest.raises(
-        openai.BadRequestError, match=r"n is too large: 5000 .* 4096 .*VLLM_OVERLAY_LIMITS"
+        openai.BadRequestError, match=r"n is too large: 20000 .* 16384 .*VLLM_OVERLAY_LIMITS"
     ) as chat:
-        gpt.chat.completions.create(messages=HELLO, n=5000, **GREEDY)
+        gpt.chat.completions.create(messages=HELLO, n=20_000, **GREEDY)
     assert chat.value.param == "n"
     with pytest.raises(anthropic.BadRequestError, match="stop_sequences is too large") as message:
         claude.messages.create(model=MODEL_NAME, messages=HELLO, max_tokens=1, stop_sequences=["a"] * 300)

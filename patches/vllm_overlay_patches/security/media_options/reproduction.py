@@ -5,7 +5,6 @@ from functools import partial
 from unittest import mock
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.compat.code import source_of
 from vllm_overlay_patches.stand_ins import PAGED_MODEL, require, web
 
 _SETS = 20
@@ -17,8 +16,8 @@ def _is_refused(field: str, options: object) -> None:
 
 
 def _many_sets_of_options() -> None:
-    renderer = source_of("vllm.renderers.online_renderer")
-    require("trust_request_mm_kwargs" not in renderer, "route that takes a request's options by default")
+    needs_a_flag = hasattr(web.arguments_of(), "trust_request_mm_kwargs")
+    require(not needs_a_flag, "route that takes a request's options by default")
     kind = web.found_in("MossAudioProcessingInfo", "model_executor.models.moss_audio")
     info = kind(mock.Mock(get_merged_mm_kwargs=dict))
     info._processor_config_defaults = {}  # or it would read the model's files
