@@ -7,9 +7,11 @@ import openai
 import pydantic
 import pytest
 
+from tests.hunt.online import QUICK_RUNNER
 from tests.ordinary import examples, judge
 
-MODELS = 20  # which take each kind of field once
+# Twenty take each kind of field once. The V2 runner's kernels are interpreted, which is ten times slower.
+SEEDS = range(0, 20, 1 if QUICK_RUNNER else 4)
 
 
 @pytest.fixture(scope="module")
@@ -26,12 +28,12 @@ def asker():
 
 def test_generated_models_and_tools(pair, asker):
     verdicts = {}
-    for seed in range(MODELS):
+    for seed in SEEDS:
         example = examples.generate(seed)
         for way in (judge.WAYS[0], judge.WAYS[1 + seed % 3]):
             verdicts[seed, way] = judge.compare(pair, example, asker.request(example, way))
     assert {place: harm for place, (_, harm) in verdicts.items() if harm} == {}
-    assert sum(is_served for is_served, _ in verdicts.values()) > MODELS
+    assert sum(is_served for is_served, _ in verdicts.values()) > len(SEEDS)
 
 
 class Payment(pydantic.BaseModel):

@@ -86,6 +86,8 @@ def test_explain_knows_the_log_of_a_reproduction(proofs, name):
 
 @pytest.mark.before_vllm
 def test_serving_imports_no_stand_in_and_no_reproduction():
+    for name in [each for each in sys.modules if each.startswith("vllm_overlay_patches.stand_ins")]:
+        del sys.modules[name]  # a live test has imported it, in the process of which this is a fork
     for patch in PATCHES.values():
         for hook in patch.hooks:
             with contextlib.suppress(ImportError):  # absent from this release, or in need of a device

@@ -10,7 +10,8 @@ def test_every_request_ends_right_and_what_stock_gets_right_keeps_its_steps():
 
     with sides.two_sides() as stock:
         on_stock, troubles = sides.compare(range(400), stock)
-    assert on_stock and len(troubles.pop(sides.ON_PURPOSE, ())) <= 10  # up to 1.6% in a long run
+    # Up to 1.6% in a long run, and 1% more where connector-logprobs is needed.
+    assert on_stock and len(troubles.pop(sides.ON_PURPOSE, ())) <= 14
     assert not troubles
 
 

@@ -53,6 +53,11 @@ def is_repaired_in_doubt(setup, events):
         or (overlaps and any(each.sent_in for each in arrivals) and is_needed("preempted-output"))
         or (setup.fine_hits and (overlaps or setup.connector) and is_needed("partial-hits"))
         or ({SLIDING, RECURRENT} < set(setup.layers) and setup.connector and is_needed("uneven-hits"))
+        or (
+            setup.connector
+            and any(each.wants_no_hit for each in arrivals)
+            and is_needed("connector-logprobs")
+        )
         or (setup.fine_hits and setup.priorities)
         or (setup.whole_images and images)
         or len(images) > len({each.name for each in images})

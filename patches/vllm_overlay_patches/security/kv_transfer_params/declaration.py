@@ -6,7 +6,7 @@ PATCH = declare(
     when=When(flags="--kv-transfer-config"),
     hooks=[
         Hook("vllm.v1.engine.input_processor", ".fix:check_at_admission"),
-        Hook("vllm.v1.engine.async_llm", ".fix:withhold_from_notices"),
+        Hook("vllm.v1.engine.async_llm", ".fix:withhold_from_notices", found_in="0.26-"),
         Hook("vllm.entrypoints.serve", ".fix:check_batches"),
     ],
     rig="prepare_routes",

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Iterator
 from typing import Any
 
-from vllm_overlay import NotNeeded, Proceed, Target
+from vllm_overlay import Proceed, Target
 from vllm_overlay_patches.compat.front_end import AdmittedRequest, InputProcessor
 from vllm_overlay_patches.seams import admission, bodies
 
@@ -27,8 +27,6 @@ def check_at_admission(request: AdmittedRequest, processor: InputProcessor) -> I
 
 def withhold_from_notices(target: Target) -> None:
     """vLLM hands a refused request's parameters to the connector too, so that it frees the remote blocks."""
-    if not target.has(_NOTIFY):
-        raise NotNeeded("this release does not tell the connector of a refused request")
     target.around(_NOTIFY, _unless_malformed, watch=False)
 
 
