@@ -27,6 +27,7 @@ def check_at_admission(request: AdmittedRequest, processor: InputProcessor) -> I
 
 def withhold_from_notices(target: Target) -> None:
     """vLLM hands a refused request's parameters to the connector too, so that it frees the remote blocks."""
+    target.find(_NOTIFY)  # older releases send no such notice
     target.around(_NOTIFY, _unless_malformed, watch=False)
 
 
