@@ -13,13 +13,13 @@ from vllm_overlay import Target
 from vllm_overlay_patches.seams import tally, web
 
 _NOTED = "vllm_overlay.fields"
-_CHECKED_FIELDS: tuple[str, ...] = (
+_CHECKED_FIELDS = (
     "chat_template_kwargs",
     "mm_processor_kwargs",
     "media_io_kwargs",
     "features",
+    "kv_transfer_params",
 )
-_CHECKED_FIELDS += ("kv_transfer_params",)
 SEVERAL_PROMPTS = "several prompts"
 """Stands among the fields if a completion has more than one prompt."""
 Check = Callable[[dict[str, Any], Any], Iterable[tuple[str, str]]]
