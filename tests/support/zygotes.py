@@ -24,6 +24,7 @@ MARKER_FOR_PRELOAD = {
     "vllm_overlay_patches.stand_ins:prepare_cuda": "with_pretend_cuda",
     "vllm_overlay_patches.stand_ins:prepare_kv_planning": "with_kv_planning",
     "vllm_overlay_patches.stand_ins:prepare_gdn": "with_gdn",
+    "vllm_overlay_patches.stand_ins:prepare_fake_gpu": "with_fake_gpu",
 }
 PREPARATIONS = {"before_vllm": _import_torch, "with_cpu_shim": "tests.live.recovery.in_process:prepare"} | {
     marker: preload for preload, marker in MARKER_FOR_PRELOAD.items()

@@ -87,3 +87,11 @@ def tracks_states_within_blocks() -> bool:
     """Whether vLLM knows which recurrent states were saved short of their block's end."""
     managers = importlib.import_module("vllm.v1.core.single_type_kv_cache_manager")
     return "_mid_block_states" in names_used_by(managers.MambaManager.__init__)
+
+
+def states_of(layer: Any) -> list[Any]:
+    """A recurrent layer's state tensors, each indexed by block."""
+    caches = layer.kv_cache
+    if isinstance(caches[0], list | tuple):  # older releases keep them for each virtual engine
+        caches = caches[0]
+    return list(caches[: len(layer.get_state_shape())])

@@ -3,7 +3,9 @@
 import importlib
 from typing import Any, Protocol
 
+from vllm_overlay import attached
 from vllm_overlay.modules import locate
+from vllm_overlay_patches.compat import kv
 from vllm_overlay_patches.compat.code import source_of
 
 V1_MODULE, V2_MODULE = "vllm.v1.worker.gpu_model_runner", "vllm.v1.worker.gpu.model_runner"
@@ -13,6 +15,30 @@ class V1Runner(Protocol):
     input_batch: Any
     num_accepted_tokens: Any
     drafter: Any
+    requests: dict[str, Any]
+    attn_groups: list[list[Any]]
+    speculative_config: Any
+    cache_config: Any
+    model_config: Any
+    use_async_scheduling: bool
+    num_accepted_tokens_event: Any
+    num_decode_draft_tokens: Any
+    num_prompt_logprobs: dict[str, int]
+    execute_model_state: Any
+
+
+class MambaGroups(dict[int, Any]):
+    """A runner's KV cache groups that hold recurrent state, by index. Attach it once the cache exists."""
+
+    def __init__(self, runner: Any) -> None:
+        groups = getattr(getattr(runner, "kv_cache_config", None), "kv_cache_groups", ())
+        for index, group in enumerate(groups):
+            if any(map(kv.is_recurrent, kv.all_specs_in(group))):
+                self[index] = group
+
+
+def mamba_groups(runner: object) -> MambaGroups:
+    return attached(runner, MambaGroups, runner)
 
 
 class Batch(Protocol):

@@ -59,6 +59,10 @@ def is_in_flight(scheduler: object, request: Any) -> bool:
     )
 
 
+def is_voided(scheduler: object, plan: object, request_id: str) -> bool:
+    return request_id in of(scheduler).voided.get(id(plan), ())
+
+
 def void(scheduler: object, request: Any) -> None:
     """What is in flight for the request will not be read."""
     plans = of(scheduler)

@@ -77,7 +77,7 @@ MASKS = SchedulerSeam("Scheduler.get_grammar_bitmask", stages=("contain", "mask 
 UPDATE = SchedulerSeam(
     "Scheduler.update_from_output",
     stages=(
-        *("void", "read plan", "keep plan", "end failed", "guard", "find answer", "watch stops"),
+        *("NaN", "void", "read plan", "keep plan", "end failed", "guard", "find answer", "watch stops"),
         *("feed answer", "contain", "plan read", "count"),  # after it
     ),
 )

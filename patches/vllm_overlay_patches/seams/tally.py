@@ -7,14 +7,14 @@ from vllm_overlay import attached
 from vllm_overlay_patches.compat.scheduler import Scheduler
 
 REFUSED, CONTAINED = "refused", "contained"
-CAUSES = SCHEDULER, WORKER, STALL = "scheduler", "worker", "stall"
-"""The outcomes that count a recovery of the engine, and not a request."""
+CAUSES = SCHEDULER, WORKER, STALL, NAN = "scheduler", "worker", "stall", "nan"
+"""The outcomes that count a recovery, and not a request that has ended."""
 SERIES = {
     REFUSED: (
         *("request-checks", "sampler-limits", "request-containment", "engine-recovery"),
         *("queue-deadlock", "streaming-turns", "image-sizes", "grammar-isolation", "request-limits"),
         *("template-trust", "media-options", "no-media-options", "no-media-features", "media-limits"),
-        *("media-features", "kv-transfer-params"),
+        *("media-features", "kv-transfer-params", "nan-logits"),
     ),
     CONTAINED: ("request-containment", "kv-abort-race", "engine-recovery", "grammar-constraints"),
 }

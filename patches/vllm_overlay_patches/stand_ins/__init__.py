@@ -13,6 +13,7 @@ HOST_MEMORY = "host memory plays the GPU's, and no kernel runs"
 PRETEND_CUDA = "a pretend CUDA device, on which no kernel runs"
 LEDGER = "a pretend CUDA device, and a ledger of token counts in place of recurrent states"
 INTERPRETER = "Triton's interpreter plays the GPU"
+FAKE_GPU = "a fake GPU, which replays CUDA graphs and runs the kernels in Triton's interpreter"
 TORCH_FOR_SYCL = "torch, on the CPU, plays the XPU's kernel"
 
 # Most of each preload's time. None of them asks vLLM for its platform.
@@ -83,3 +84,9 @@ def prepare_gdn() -> None:
     importlib.import_module(f"{__name__}.device").become_the_platform()
     importlib.import_module(f"{__name__}.gdn").layer_class()
     interpreter.follow_aliases()
+
+
+def prepare_fake_gpu() -> None:
+    """Like `prepare`, for whole engines on the fake GPU."""
+    importlib.import_module(f"{__name__}.fake_gpu.device").become_the_platform()
+    importlib.import_module(f"{__name__}.fake_gpu.engine").import_ahead()

@@ -12,12 +12,13 @@ from torch import Tensor
 from vllm_overlay import Target
 from vllm_overlay_patches.compat.code import names_used_by
 from vllm_overlay_patches.compat.runners import V1Runner
+from vllm_overlay_patches.seams.model_step import UPDATE_STATES
 
 _KEPT, _RETURNING = "_overlay_num_accepted_tokens", "_overlay_returning_requests"
 
 
 def keep_across_skipped_steps(target: Target) -> None:
-    target.before("GPUModelRunner._update_states", _keep_and_fetch)
+    UPDATE_STATES.before(target, "skipped requests", _keep_and_fetch)
     target.after("GPUModelRunner._prepare_inputs", _put_back)
 
 
@@ -55,7 +56,7 @@ def _after_the_last_step(runner: Any) -> Tensor:
     # Here the host's counts are the corrected ones, and vLLM waits for them in every step too.
     if event := getattr(runner, "num_accepted_tokens_event", None):
         event.synchronize()
-    return torch.from_numpy(runner.input_batch.num_accepted_tokens_cpu).clone()
+    return runner.input_batch.num_accepted_tokens_cpu_tensor.clone()
 
 
 def _put_back(_: object, runner: Any) -> None:

@@ -5,8 +5,7 @@ from typing import Any
 from vllm_overlay import NotNeeded, Target, attached
 from vllm_overlay.shortcuts import only_if
 from vllm_overlay_patches.compat.code import names_used_by
-
-_UPDATE = "GPUModelRunner.update_requests"
+from vllm_overlay_patches.seams.model_step import UPDATE_REQUESTS
 
 
 class _Notice:
@@ -27,11 +26,11 @@ class _Notice:
 
 
 def save_before_clearing(target: Target) -> None:
-    if "new_block_ids_to_zero" not in names_used_by(target.find(_UPDATE)):
+    if "new_block_ids_to_zero" not in names_used_by(target.find(*UPDATE_REQUESTS.paths)):
         raise NotNeeded("the V2 runner clears no blocks as it takes a plan in")
     if "handle_preemptions" in names_used_by(target.get("GPUModelRunner.execute_model")):
         raise NotNeeded("the V2 runner tells the connector first")
-    target.before(_UPDATE, _tell_the_connector)
+    UPDATE_REQUESTS.before(target, "unsaved blocks", _tell_the_connector)
 
 
 @only_if("not getattr(runner.kv_connector, '_disabled', True)")

@@ -1,0 +1,40 @@
+"""What a `scheduler_output` says of the requests in its batch. It is the same for both model runners."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+
+BlockIds = Sequence[Sequence[int]]
+"""A request's block ids, for each KV cache group."""
+
+
+class ScheduledBatch(Protocol):
+    """vLLM's SchedulerOutput, as a worker reads it."""
+
+    num_scheduled_tokens: dict[str, int]
+    total_num_scheduled_tokens: int
+    scheduled_spec_decode_tokens: dict[str, list[int]]
+    scheduled_new_reqs: list[Any]
+    scheduled_cached_reqs: Any
+
+
+def first_chunks(batch: ScheduledBatch) -> Iterator[tuple[str, BlockIds]]:
+    """The requests that start from their first token, with the blocks that they are given in this step."""
+    for new in batch.scheduled_new_reqs:
+        if not new.num_computed_tokens:
+            yield new.req_id, new.block_ids
+    cached = batch.scheduled_cached_reqs
+    if 0 in cached.num_computed_tokens:
+        for req_id, computed, block_ids in zip(
+            cached.req_ids, cached.num_computed_tokens, cached.new_block_ids, strict=True
+        ):
+            if not computed:
+                yield req_id, block_ids or ()
+
+
+def prefills(batch: ScheduledBatch) -> set[str]:
+    """The requests that cannot run as a decode, which is one token and any drafts after an existing state."""
+    found = {req_id for req_id, _ in first_chunks(batch)}
+    scheduled, drafts = batch.num_scheduled_tokens, batch.scheduled_spec_decode_tokens
+    if batch.total_num_scheduled_tokens != len(scheduled) + sum(map(len, drafts.values())):
+        found.update(req_id for req_id, count in scheduled.items() if count - len(drafts.get(req_id, ())) > 1)
+    return found

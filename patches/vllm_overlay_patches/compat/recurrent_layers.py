@@ -1,0 +1,32 @@
+"""Which of a release's recurrent layers can run with speculative decoding."""
+
+import os
+
+from vllm_overlay.modules import locate
+from vllm_overlay_patches.compat.code import source_of
+from vllm_overlay_patches.compat.runners import V1_MODULE
+
+_LAYERS = "vllm.model_executor.layers.mamba"
+# The module of each model type's recurrent layer, for the layers that began without support for drafts.
+_LAYER_OF = {
+    **dict.fromkeys(("mamba", "falcon_mamba", "jamba"), f"{_LAYERS}.mamba_mixer"),
+    **dict.fromkeys(("lfm2", "lfm2_moe"), f"{_LAYERS}.short_conv"),
+}
+
+
+def can_take_back_drafts(model_type: str) -> bool:
+    """False only where it is known that the model cannot. Nothing is imported, since the API server asks."""
+    if model_type == "mamba2":
+        return _counts_accepted_tokens_without_attention()
+    layer = _LAYER_OF.get(model_type)
+    return layer is None or not locate(layer) or "num_accepted_tokens" in source_of(layer)
+
+
+def _counts_accepted_tokens_without_attention() -> bool:
+    """The V1 runner counts them only for hybrids. The V2 runner learned to, and later became the default."""
+    if locate(V1_MODULE) is None:
+        return True
+    if "is_attention_free" not in source_of("vllm.v1.worker.gpu.model_states"):
+        return False
+    is_default = "is_attention_free" not in source_of("vllm.config.vllm")
+    return os.environ.get("VLLM_USE_V2_MODEL_RUNNER", str(int(is_default))) != "0"

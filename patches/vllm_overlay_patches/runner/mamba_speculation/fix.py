@@ -1,0 +1,30 @@
+"""vLLM accepts a speculative config for any model, but only some recurrent layers keep a state for each draft.
+
+The others go on from a state that holds the rejected drafts, or lacks the accepted ones.
+"""
+
+import logging
+from typing import Any
+
+from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.compat import recurrent_layers
+
+logger = logging.getLogger("vllm.overlay")
+
+
+def serve_without_drafts(target: Target) -> None:
+    target.around("EngineArgs.create_speculative_config", _none_if_answers_would_be_wrong)
+
+
+def _none_if_answers_would_be_wrong(proceed: Proceed[object], _: object, target_model_config: Any) -> object:
+    if (speculative_config := proceed()) is None:
+        return None
+    model_type = target_model_config.hf_text_config.model_type
+    if recurrent_layers.can_take_back_drafts(model_type):
+        return speculative_config
+    logger.warning(
+        "vllm-overlay: speculative decoding is off, because this vLLM cannot take a rejected draft back out of "
+        "the recurrent state of a %s model, and would answer wrongly. Remove --speculative-config.",
+        model_type,
+    )
+    return None

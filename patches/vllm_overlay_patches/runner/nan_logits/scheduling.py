@@ -1,0 +1,85 @@
+"""Drops a step's output for each request in which the runner found NaN, before the scheduler reads it."""
+
+import logging
+from typing import Any
+
+from vllm_overlay import Proceed, Target
+from vllm_overlay.shortcuts import only_if
+from vllm_overlay_patches.compat import queues
+from vllm_overlay_patches.compat.scheduler import ByClient
+from vllm_overlay_patches.runner.nan_logits.detection import SCORE_AGAIN
+from vllm_overlay_patches.seams import plans, tally
+from vllm_overlay_patches.seams.scheduler import UPDATE
+
+PATCH = "nan-logits"
+_WAS_RECOMPUTED = "_overlay_recomputed_after_nan"
+logger = logging.getLogger("vllm.overlay")
+
+
+def recompute_or_end(target: Target) -> None:
+    plans.track(target)
+    UPDATE.around(target, "NaN", _drop_outputs_with_nan)
+
+
+@only_if("model_runner_output.pooler_output or any((model_runner_output.num_nans_in_logits or {}).values())")
+def _drop_outputs_with_nan(
+    proceed: Proceed[ByClient], scheduler: Any, scheduler_output: Any, model_runner_output: Any
+) -> ByClient:
+    requests = [
+        request
+        for name in _names_with_nan(model_runner_output)
+        if (request := scheduler.requests.get(name))
+        and not (request.is_finished() or plans.is_voided(scheduler, scheduler_output, name))
+    ]
+    # Dummy weights are for benchmarks, in which no answer means anything and NaN is common.
+    if requests and scheduler.vllm_config.load_config.load_format != "dummy":
+        _evict_from_prefix_cache(scheduler, requests)
+        for request in reversed(requests):  # each goes to the front of the queue
+            _recompute_or_end(scheduler, request)
+    return proceed()
+
+
+def _names_with_nan(output: Any) -> list[str]:
+    names = [name for name, count in (output.num_nans_in_logits or {}).items() if count]
+    pooled = zip(output.req_ids, output.pooler_output or (), strict=False)
+    return names + [name for name, values in pooled if values is not None and values.isnan().any()]
+
+
+def _evict_from_prefix_cache(scheduler: Any, requests: list[Any]) -> None:
+    """By hash, since a request has already freed its earlier Mamba states and sliding window blocks."""
+    hashes = {bytes(each) for request in requests for each in request.block_hashes}
+    if not hashes:
+        return
+    # A cached block's key starts with the hash of one of the request's blocks of tokens.
+    length = len(next(iter(hashes)))
+    blocks = scheduler.kv_cache_manager.block_pool.blocks
+    scheduler.kv_cache_manager.evict_blocks(
+        {block.block_id for block in blocks if block.block_hash and block.block_hash[:length] in hashes}
+    )
+
+
+def _recompute_or_end(scheduler: Any, request: Any) -> None:
+    plans.void(scheduler, request)
+    if getattr(request, _WAS_RECOMPUTED, False):
+        logger.error("vllm-overlay: request %s ends in an error: its output is NaN again", request.request_id)
+        plans.refuse(scheduler, request, PATCH, "the model's output is NaN, also after it was computed again")
+        return
+    logger.warning("vllm-overlay: the model's output for request %s is NaN, so it is recomputed", request.request_id)
+    tally.count(PATCH, tally.NAN, scheduler)
+    setattr(request, _WAS_RECOMPUTED, True)
+    request.skip_reading_prefix_cache = True  # a KV connector may have saved the same blocks
+    if request.status.name == "RUNNING":
+        queues.preempt(scheduler, request)
+    if request.sampling_params and request.sampling_params.prompt_logprobs is not None:
+        _ask_for_prompt_logprobs_again(scheduler, request)
+
+
+def _ask_for_prompt_logprobs_again(scheduler: Any, request: Any) -> None:
+    def tell_the_runner(scheduler_output: Any) -> None:
+        if request.request_id in scheduler_output.num_scheduled_tokens:
+            vars(scheduler_output).setdefault(SCORE_AGAIN, []).append(request.request_id)
+        elif not request.is_finished():
+            plans.of(scheduler).after_next.append(tell_the_runner)
+
+    if not request.num_output_tokens:  # otherwise they have been sent
+        plans.of(scheduler).after_next.append(tell_the_runner)

@@ -1,0 +1,70 @@
+"""The V1 runner's own count of NaNs waits for the device, and takes each row of logits for one request."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from vllm_overlay import Target, attached
+from vllm_overlay_patches.compat.batches import ScheduledBatch
+from vllm_overlay_patches.compat.runners import V1Runner
+from vllm_overlay_patches.runner.nan_logits.detection import SCORE_AGAIN, nan_if_any_is
+from vllm_overlay_patches.seams.model_step import SAMPLE_TOKENS, UPDATE_STATES
+
+_CHECK = "_overlay_nan_check"
+
+
+@dataclass
+class _Check:
+    """A step's copy to the host. It is queued before that of the sampled tokens, so it lands with them."""
+
+    maxima: Tensor
+    drafts_by_request: list[int] | None
+
+    def report_in(self, output: Any) -> None:
+        maxima = self.maxima.tolist()
+        if math.isnan(sum(maxima)):
+            drafts = self.drafts_by_request or [0] * len(maxima)
+            owners = [name for name, count in zip(output.req_ids, drafts, strict=True) for _ in range(1 + count)]
+            output.num_nans_in_logits = {
+                name: 1 for name, maximum in zip(owners, maxima, strict=True) if math.isnan(maximum)
+            }
+
+
+class _Sampling:
+    check: _Check | None = None
+
+
+def detect(target: Target) -> None:
+    target.find("GPUModelRunner")
+    target.before("GPUModelRunner._sample", _start_the_check)
+    SAMPLE_TOKENS.after(target, "report NaN", _report_now_or_later)
+    target.after("AsyncGPUModelRunnerOutput.get_output", _report)
+    UPDATE_STATES.after(target, "prompt logprobs", _score_prompts_again)
+
+
+def _start_the_check(runner: V1Runner, logits: Tensor, spec_decode_metadata: Any) -> None:
+    drafts = spec_decode_metadata and spec_decode_metadata.num_draft_tokens
+    attached(runner, _Sampling).check = _Check(nan_if_any_is(logits).to("cpu", non_blocking=True), drafts)
+
+
+def _report_now_or_later(output: Any, runner: V1Runner) -> None:
+    sampling = attached(runner, _Sampling)
+    check, sampling.check = sampling.check, None
+    if check and hasattr(output, "get_output"):
+        setattr(output, _CHECK, check)
+    elif check:
+        check.report_in(output)
+
+
+def _report(output: object, async_output: object) -> None:
+    if check := getattr(async_output, _CHECK, None):
+        check.report_in(output)
+
+
+def _score_prompts_again(_: object, runner: V1Runner, scheduler_output: ScheduledBatch) -> None:
+    """The runner forgets that a request wants prompt logprobs once it has returned them."""
+    for req_id in getattr(scheduler_output, SCORE_AGAIN, ()):
+        wanted = runner.requests[req_id].sampling_params.prompt_logprobs
+        runner.num_prompt_logprobs[req_id] = runner.input_batch.vocab_size if wanted == -1 else wanted

@@ -1,0 +1,39 @@
+"""The V2 runner copies `SamplerOutput.num_nans` to the host with the sampled tokens, if it is filled in."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.runner.nan_logits.detection import nan_if_any_is
+
+_SAMPLERS = {
+    "vllm.v1.worker.gpu.sample.sampler": "Sampler",
+    "vllm.v1.worker.gpu.spec_decode.rejection_sampler": "RejectionSampler",
+}
+
+
+def detect(target: Target) -> None:
+    for module, sampler in _SAMPLERS.items():
+        target.at(module).around(f"{sampler}.__call__", _flag_rows, watch=False)
+    target.around("GPUModelRunner.sample", _flag_requests)
+
+
+def _flag_rows(proceed: Proceed[Any], _: object, logits: Tensor) -> Any:
+    maxima = nan_if_any_is(logits)  # first, since a sampler may change the logits in place
+    output = proceed()
+    if output.num_nans is None:
+        output.num_nans = maxima.isnan()
+    return output
+
+
+def _flag_requests(proceed: Proceed[Any], runner: Any, _: object, input_batch: Any, /) -> Any:
+    if getattr(runner, "batch_sharder", None):
+        runner.sampler.compute_nans = True  # each rank samples some requests, and only vLLM's count is gathered
+    output, *_ = sampled = proceed()
+    if output.num_nans is not None and len(output.num_nans) > input_batch.num_reqs:
+        # With drafts a request has several rows, but vLLM pairs the rows with the requests one by one.
+        before_each_row = torch.nn.functional.pad(output.num_nans.cumsum(0), (1, 0))
+        output.num_nans = before_each_row[input_batch.cu_num_logits].diff()
+    return sampled

@@ -1,0 +1,18 @@
+"""`LRUCache.touch` puts an absent key in the eviction order. Evicting it later frees nothing, again and again."""
+
+from typing import Any
+
+from vllm_overlay import NotNeeded, Proceed, Target
+
+
+def touch_only_what_is_there(target: Target) -> None:
+    cache = target.find("LRUCache")(1)
+    cache.touch("absent")
+    if not cache.order:
+        raise NotNeeded("touching an absent key leaves the cache as it was")
+    target.around("LRUCache.touch", _pass_over_absent_keys, watch=False)
+
+
+def _pass_over_absent_keys(proceed: Proceed[None], cache: Any, key: object) -> None:
+    if key in cache:
+        proceed()
