@@ -15,7 +15,7 @@ from pathlib import Path
 from tests.device import report, served, workshop
 from tests.support import PROJECT
 
-_MOST_AT_ONCE = 9
+_MOST_AT_ONCE = 6
 _IN_PROCESS = ("triton", "gdn")
 
 

@@ -1,19 +1,26 @@
 """Serves generated models on stock and with the overlay, and compares the answers."""
 
 import random
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from tests.device.report import finding
 from tests.live.samples import AS_CITY
 from tests.support import RELEASE
 from vllm_overlay import NotTried
+from vllm_overlay.check.client import Client
+from vllm_overlay.check.examination import NOT_TESTED, Examination
+from vllm_overlay.check.patterns import DEFAULT_REQUESTS
+from vllm_overlay.check.scoring import Answer, Scorer
 from vllm_overlay.versions import among
 
 TOLERANCE = 0.08
-"""In nats. bf16 rounds differently in another batch; a wrong state or block costs several times this."""
-PARTS = ("llama", "mtp", "ngram", "plans")
+"""In nats, for the generated hybrid. A wrong state or block costs several times this."""
+PARTS = ("llama", "mtp", "ngram", "mamba2", "plans")
 _HYBRID = {"language_model_only": True}
+_CACHING, _NOT_CACHING = {"enable_prefix_caching": True}, {"no_enable_prefix_caching": True}
+_CHUNK = 128
+_CHUNKED = {"max_num_batched_tokens": _CHUNK, "max_num_seqs": 8}
+_TITLES = {"ngram": "n-grams", "mamba2": "Mamba2 with n-grams"}
 _NGRAM = {"method": "ngram", "prompt_lookup_min": 3, "prompt_lookup_max": 3}
 _MTP = {"method": "mtp", "num_speculative_tokens": 2}
 _DOCUMENT = random.Random(0).choices(range(100, 2900), k=1000)
@@ -40,15 +47,11 @@ def _one_at_a_time(server):
     return [*asked, server.complete("City:", max_tokens=20, logprobs=0, ignore_eos=False, **AS_CITY)]
 
 
-def _together(server):
-    """Text of four tokens repeats at times, so a drafter is right, wrong and silent, beside prefills."""
-    sampling = {"temperature": 1, "allowed_token_ids": [1000, 1001, 1002, 1003], "logprobs": 0}
-
-    def ask(row):
-        return server.complete(_DOCUMENT[row : 3 + 9 * row], max_tokens=32 + 3 * row, seed=row, **sampling)
-
-    with ThreadPoolExecutor(4) as pool:
-        return list(pool.map(ask, range(6)))
+def _checked(server):
+    """What `vllm-overlay check` finds. It sends its boundary cases alone, so they do not depend on timing."""
+    is_on_cpu = "--enforce-eager" in server.process.args
+    examination = Examination(Client(server.url), _CHUNK, requests=24 if is_on_cpu else DEFAULT_REQUESTS)
+    return examination.tolerance, [each for each in examination.findings() if each.result != NOT_TESTED]
 
 
 def _sharing_prefixes(server):
@@ -84,39 +87,47 @@ def check(shop, pool, parts):
 
     def planned(drafter, enabled=""):
         drafts = {"method": "draft_model", "model": str(shop.models / drafter), "num_speculative_tokens": 2}
-        options = _HYBRID | {"enable_prefix_caching": True, "speculative_config": drafts}
+        options = _HYBRID | _CACHING | {"speculative_config": drafts}
         variables = {"VLLM_OVERLAY_ENABLE": enabled}
         return pool.submit(
             _run, shop, enabled or drafter, "hybrid", options, [_sharing_prefixes], True, variables
         )
 
-    checks, on_hybrids = [], parts & {"mtp", "ngram", "plans"}
+    checks, on_hybrids = [], parts & {"mtp", "ngram", "mamba2", "plans"}
     if not (shop.models / "hybrid").exists():
         checks, parts = [(part, _without_a_hybrid) for part in sorted(on_hybrids)], parts - on_hybrids
-    elif on_hybrids:
-        options = _HYBRID | {"no_enable_prefix_caching": True}
-        plain = pool.submit(shop.serve, "plain", "hybrid", options, False, {})
     if "plans" in parts:
+        plain = pool.submit(shop.serve, "plain", "hybrid", _HYBRID | _NOT_CACHING, False, {})
         # On CUDA, newer releases need no help unless the drafter has a window, which the shim lacks.
         for drafter in ["drafter"] if shop.on_cpu else ["windowed", "wide"]:
             checks.append((f"KV plan: repaired, {drafter}", _plan_changes_nothing, plain, planned(drafter)))
         roomy = planned("drafter", "kv-capacity") if among(RELEASE, "0.35-") else None
         checks.append(("KV plan: kv-capacity", _plan_changes_nothing, plain, roomy))
     if "mtp" in parts:
-        runs = pair("mtp", "hybrid", _HYBRID | {"speculative_config": _MTP}, _one_at_a_time, _together)
+        options = _HYBRID | _CHUNKED | {"speculative_config": _MTP}
+        runs = pair("mtp", "hybrid", options | _NOT_CACHING, _one_at_a_time, _checked)
         checks.append(("MTP: same tokens", _same_tokens, shop, *runs))
         checks.append(("MTP: no added sync", _no_added_sync, shop, *runs))
-        checks.append(("MTP: against no drafts", _drafts_change_nothing, plain, *runs))
-    if "ngram" in parts:
-        # vLLM's CPU path misplaces the convolution window after a draft that is shorter than the rest.
-        drafts = _NGRAM | {"num_speculative_tokens": 1 if shop.on_cpu else 3}
-        runs = pair("ngram", "hybrid", _HYBRID | {"speculative_config": drafts}, _together)
-        checks.append(("n-grams: no added sync", _no_added_sync, shop, *runs))
-        checks.append(("n-grams: against no drafts", _drafts_change_nothing, plain, *runs))
+        checks.append(("MTP: against a plain prefill", _check_agrees, *runs))
+        runs = pair("mtp-caching", "hybrid", options | _CACHING, _checked)
+        checks.append(("MTP and prefix caching: no added sync", _no_added_sync, shop, *runs))
+        checks.append(("MTP and prefix caching: against a plain prefill", _check_agrees, *runs))
+    # vLLM's CPU path misplaces the convolution window after a draft that is shorter than the rest.
+    ngrams = (
+        _CHUNKED
+        | _NOT_CACHING
+        | {"speculative_config": _NGRAM | {"num_speculative_tokens": 1 if shop.on_cpu else 3}}
+    )
+    for part, model, options in (("ngram", "hybrid", _HYBRID | ngrams), ("mamba2", "mamba2", ngrams)):
+        if part in parts:
+            runs, title = pair(part, model, options, _checked), _TITLES[part]
+            checks.append((f"{title}: no added sync", _no_added_sync, shop, *runs))
+            checks.append((f"{title}: against a plain prefill", _check_agrees, *runs))
     if "llama" in parts:
-        runs = pair("llama", "llama", {}, _one_at_a_time)
+        runs = pair("llama", "llama", _CHUNKED, _one_at_a_time, _checked)
         checks.append(("Llama: same tokens", _same_tokens, shop, *runs))
         checks.append(("Llama: no added sync", _no_added_sync, shop, *runs))
+        checks.append(("Llama: against a plain prefill", _check_agrees, *runs))
     return (finding(*each) for each in checks)
 
 
@@ -143,31 +154,22 @@ def _no_added_sync(shop, *runs):
     return not added, evidence
 
 
-def _largest_difference(plain, answers):
-    """From the scores that stock gives the same text in one prefill, with no drafts and no cached prefix."""
-    differences = []
-    for answer in answers:
-        text = [*answer.prompt_token_ids, *answer.token_ids]
-        scores = plain.result().complete(text, max_tokens=1, prompt_logprobs=0).prompt_logprobs
-        for token, score, given in zip(
-            answer.token_ids,
-            scores[len(answer.prompt_token_ids) :],
-            answer.logprobs.token_logprobs,
-            strict=True,
-        ):
-            differences.append(abs(score[str(token)]["logprob"] - given))
-    return max(differences)
+def _check_agrees(*runs):
+    def summary(run):
+        tolerance, findings = run.result().answers[_checked]
+        wrong, tested = sum(each.wrong for each in findings), sum(each.requests for each in findings)
+        patterns = "".join(f"; {each.pattern}: {each.wrong}" for each in findings if each.wrong)
+        largest = max(each.largest_difference or 0 for each in findings)
+        return wrong, f"{wrong} of {tested} wrong, largest {largest:.3f} of {tolerance:.3f} nats{patterns}"
 
-
-def _drafts_change_nothing(plain, *runs):
-    stock, patched = (_largest_difference(plain, run.result().answers[_together]) for run in runs)
-    accepted, drafted = (runs[1].result().counts[each] for each in ("accepted", "drafted"))
-    evidence = (
-        f"within {patched:.3f} nats (stock: {stock:.3f}); {accepted} of {drafted} draft tokens accepted"
-    )
-    if patched < TOLERANCE and not 0 < accepted < drafted:
-        raise NotTried(f"the drafts were not both right and wrong: {evidence}")
-    return patched < TOLERANCE, evidence
+    (_, on_stock), (wrong, patched) = map(summary, runs)
+    counts = runs[1].result().counts
+    evidence = f"{patched} (stock: {on_stock})"
+    if counts["drafted"]:
+        evidence += f"; {counts['accepted']} of {counts['drafted']} draft tokens accepted"
+        if not wrong and not 0 < counts["accepted"] < counts["drafted"]:
+            raise NotTried(f"the drafts were not both right and wrong: {evidence}")
+    return not wrong, evidence
 
 
 def _plan_changes_nothing(plain, future):
@@ -175,7 +177,9 @@ def _plan_changes_nothing(plain, future):
         raise NotTried("kv-capacity needs vLLM 0.35")
     if not (run := future.result()).replanned:
         raise NotTried("this release plans the model by itself")
-    difference = _largest_difference(plain, run.answers[_sharing_prefixes])
+    scorer = Scorer(Client(plain.result().url))
+    answers = [Answer.of(each.prompt_token_ids, each.model_dump()) for each in run.answers[_sharing_prefixes]]
+    difference = max(max(scorer.differences_at(each, each.logprobs).values()) for each in answers)
     evidence = (
         f"within {difference:.3f} nats of the plain plan; attention blocks of {run.inside['blocks']} tokens, "
         f"padded: {run.inside['padded'] or 'none'}; {run.counts['hits']} tokens from the prefix cache"

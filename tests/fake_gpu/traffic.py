@@ -94,7 +94,9 @@ def _adapter(number):
         folder, generator = Path(tempfile.mkdtemp()), torch.Generator().manual_seed(number)
         name = "base_model.model.model.layers.0.self_attn.o_proj.lora_{}.weight"
         shapes = {"A": (8, 32), "B": (32, 8)}
-        weights = {name.format(part): torch.randn(shape, generator=generator) / 4 for part, shape in shapes.items()}
+        weights = {
+            name.format(part): torch.randn(shape, generator=generator) / 4 for part, shape in shapes.items()
+        }
         save_file(weights, folder / "adapter_model.safetensors")
         config = {"r": 8, "lora_alpha": 8, "target_modules": ["o_proj"]}
         (folder / "adapter_config.json").write_text(json.dumps(config))
@@ -113,7 +115,9 @@ SETUPS = {
     "mamba2": Setup("mamba2"),
     "mamba2, caching": Setup("mamba2", options=_CACHING),
     "mamba2, n-grams": Setup("mamba2", drafter="ngram"),
-    "mamba2, n-grams, caching": Setup("mamba2", drafter="ngram", options=_CACHING | {"mamba_cache_mode": "align"}),
+    "mamba2, n-grams, caching": Setup(
+        "mamba2", drafter="ngram", options=_CACHING | {"mamba_cache_mode": "align"}
+    ),
     "mamba2, V2": Setup("mamba2", "V2"),
     "short conv, n-grams": Setup("short conv", drafter="ngram"),
     "linear attention": Setup("linear attention"),

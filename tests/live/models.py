@@ -159,12 +159,38 @@ def write_with_real_words(folder):
     _copy_tokenizer(smollm_folder(), folder)
 
 
+def write_mamba2_hybrid(folder, words_of):
+    """A random Granite, with the tokenizer of another model."""
+    import torch
+    from transformers import GraniteMoeHybridConfig, GraniteMoeHybridForCausalLM
+
+    config = GraniteMoeHybridConfig(
+        vocab_size=json.loads((words_of / "config.json").read_text())["vocab_size"],
+        hidden_size=128,
+        num_hidden_layers=4,
+        layer_types=["mamba", "attention", "mamba", "mamba"],
+        num_attention_heads=2,
+        attention_multiplier=0.125,
+        num_local_experts=0,
+        num_experts_per_tok=0,
+        shared_intermediate_size=128,
+        mamba_n_heads=4,
+        mamba_d_state=32,
+        mamba_chunk_size=64,
+        initializer_range=0.08,
+    )
+    torch.manual_seed(10)
+    GraniteMoeHybridForCausalLM(config).bfloat16().save_pretrained(folder)
+    _copy_tokenizer(words_of, folder)
+
+
 def write_for_device(folder):
     """The device suite's models, which need no download."""
     write_miniature(llama := folder / "llama", layers=2, spread=0.2)
     if not importlib.util.find_spec("transformers.models.qwen3_5"):
         return
     write_hybrid(folder / "hybrid", layers=8, words_of=llama)
+    write_mamba2_hybrid(folder / "mamba2", words_of=llama)
     for name, heads, window in (("drafter", 3, None), ("windowed", 3, 256), ("wide", 7, 256)):
         write_drafter(folder / name, heads, llama, window)
 

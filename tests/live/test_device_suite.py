@@ -8,7 +8,7 @@ import pytest
 from tests.support import PROJECT, RELEASE
 
 # Its parts, and how many of their checks a CPU can try. `mtp` has no check that the others lack.
-SHARES = {"0.20.1": (["triton", "gdn"], 7), "0.26.0": (["llama", "ngram", "plans"], 3)}
+SHARES = {"0.20.1": (["triton", "gdn"], 7), "0.26.0": (["llama", "ngram", "plans"], 4)}
 
 
 @pytest.mark.releases(*SHARES)

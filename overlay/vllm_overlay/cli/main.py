@@ -9,9 +9,9 @@ from typing import TextIO
 
 from vllm_overlay import __version__
 from vllm_overlay.advisories.record import SEVERITIES
-from vllm_overlay.cli import audit, explain, output, status, verify
+from vllm_overlay.cli import audit, check, explain, output, status, verify
 
-_ERROR = {"status": 1, "verify": 1, "explain": 2, "audit": 2}
+_ERROR = {"status": 1, "verify": 1, "explain": 2, "audit": 2, "check": 2}
 
 
 class _HungUp(KeyboardInterrupt):
@@ -38,6 +38,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             exit_code = verify.run(options.names, as_json=options.json)
         elif options.command == "explain":
             exit_code = explain.run(options.file, as_json=options.json)
+        elif options.command == "check":
+            exit_code = check.run(options)
         elif options.command == "audit":
             exit_code = audit.run(options.release, options.json, options.vex, options.fail_on)
         else:
@@ -71,7 +73,8 @@ def _discard(descriptor: int) -> TextIO:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="vllm-overlay",
-        description="Show and prove what the overlay does to vLLM, explain crash logs, and audit advisories.",
+        description="Show and prove what the overlay does to vLLM, check a server's answers, "
+        "explain crash logs, and audit advisories.",
     )
     parser.add_argument("--version", action="version", version=f"vllm-overlay {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -111,6 +114,6 @@ def _parser() -> argparse.ArgumentParser:
     )
     audit_format = audit_command.add_mutually_exclusive_group()
     audit_format.add_argument("--vex", action="store_true", help="print an OpenVEX document, for scanners")
-    for command in (status_command, verify_command, explain_command, audit_format):
+    for command in (status_command, verify_command, explain_command, audit_format, check.add_to(commands)):
         command.add_argument("--json", action="store_true", help="print one JSON object")
     return parser

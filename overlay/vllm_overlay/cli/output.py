@@ -12,9 +12,9 @@ from vllm_overlay import modules
 
 NO_VLLM = "vLLM is not installed in this Python environment, so the overlay has nothing to patch."
 _COLOURS = {
-    **dict.fromkeys(("applied", "fixed", "works", "closed"), "32"),
-    **dict.fromkeys(("unrecognised", "failed", "STILL BROKEN", "open"), "1;31"),
-    **dict.fromkeys(("could not run", "clearer error", "not tried"), "33"),
+    **dict.fromkeys(("applied", "fixed", "works", "closed", "agrees"), "32"),
+    **dict.fromkeys(("unrecognised", "failed", "STILL BROKEN", "open", "DISAGREES"), "1;31"),
+    **dict.fromkeys(("could not run", "clearer error", "not tried", "not tested"), "33"),
 }
 _NARROWEST = 30
 

@@ -32,7 +32,7 @@ class Server:
 
 def read(given: str) -> Server:
     try:
-        url = _metrics_url(given)
+        url = url_of(given, "/metrics")
         with urllib.request.urlopen(url, timeout=SECONDS_TO_ANSWER) as reply:
             page = reply.read((MOST_MEGABYTES << 20) + 1)
         if len(page) > MOST_MEGABYTES << 20:
@@ -44,12 +44,13 @@ def read(given: str) -> Server:
         ) from error
 
 
-def _metrics_url(given: str) -> str:
+def url_of(given: str, path: str) -> str:
+    """`given` is the server's address, as a user would paste it."""
     parts = urllib.parse.urlsplit(given.strip() if "://" in given else f"http://{given.strip()}")
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise ValueError("it is not an http or https address")
-    root = re.sub(r"(/v1|/metrics|/health)?/*$", "", parts.path)
-    return parts._replace(path=f"{root}/metrics", fragment="").geturl()
+    root = re.sub(r"(/v1(/chat)?/completions|/v1/models|/v1|/metrics|/health)?/*$", "", parts.path)
+    return parts._replace(path=root + path, fragment="").geturl()
 
 
 def _parsed(url: str, page: str) -> Server:

@@ -1,4 +1,4 @@
-"""In the "all" cache mode a Mamba2 layer stores the state after every `mamba_block_size // chunk_size` chunks.
+"""In the "all" cache mode Mamba2 stores the state after every `mamba_block_size // chunk_size` chunks.
 
 If the block is not a whole number of chunks, it stores the state of another position, or divides by zero.
 """
@@ -19,7 +19,7 @@ def round_up_to_chunks(target: Target) -> None:
 
 
 def _choose_whole_chunks(proceed: Proceed[None], config: Any) -> None:
-    """A hybrid's block is derived from the size that was asked for, so that is rounded before vLLM reads it."""
+    """A hybrid's block is derived from the size that was asked for, so that size is rounded first."""
     if not (chunk := _chunk_size(config)):
         return proceed()
     cache = config.cache_config
@@ -36,7 +36,9 @@ def _chunk_size(config: Any) -> int | None:
         return None
     if not getattr(model, "supports_mamba_prefix_caching", False):
         return None
-    return getattr(model.hf_text_config, "mamba_chunk_size", getattr(model.hf_text_config, "chunk_size", None))
+    return getattr(
+        model.hf_text_config, "mamba_chunk_size", getattr(model.hf_text_config, "chunk_size", None)
+    )
 
 
 def _round_up(cache: Any, chunk: int) -> None:

@@ -13,13 +13,17 @@ from vllm_overlay_patches.seams.model_step import UPDATE_STATES
 
 def keep_counts_in_place(target: Target) -> None:
     prepare_inputs = target.find("GPUModelRunner._prepare_inputs")
-    if not (mentions(prepare_inputs, "prev_positions") and mentions(prepare_inputs, "num_accepted_tokens_cpu")):
+    if not (
+        mentions(prepare_inputs, "prev_positions") and mentions(prepare_inputs, "num_accepted_tokens_cpu")
+    ):
         raise NotFound("the runner is not found to gather the host's accepted counts by previous row")
     # Later releases read the host's counts under async scheduling only if the Mamba cache mode is "align".
     only_when_aligned = mentions(prepare_inputs, "mamba_cache_mode")
 
     def move_rows(proceed: Proceed[object], runner: V1Runner, scheduler_output: ScheduledBatch) -> object:
-        is_racing = runner.speculative_config and runner.use_async_scheduling and runner.model_config.is_hybrid
+        is_racing = (
+            runner.speculative_config and runner.use_async_scheduling and runner.model_config.is_hybrid
+        )
         if not is_racing or (only_when_aligned and runner.cache_config.mamba_cache_mode != "align"):
             return proceed()
         return _move_rows_but_not_counts(proceed, runner, scheduler_output)

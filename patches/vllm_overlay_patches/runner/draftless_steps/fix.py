@@ -15,7 +15,9 @@ class _Layers:
     def __init__(self, runner: V1Runner) -> None:
         module = sys.modules["vllm.v1.attention.backends.mamba_attn"]
         builders = (group.get_metadata_builder() for groups in runner.attn_groups for group in groups)
-        self.need_counts = any(isinstance(each, module.BaseMambaAttentionMetadataBuilder) for each in builders)
+        self.need_counts = any(
+            isinstance(each, module.BaseMambaAttentionMetadataBuilder) for each in builders
+        )
 
 
 def always_pass_accepted_counts(target: Target) -> None:

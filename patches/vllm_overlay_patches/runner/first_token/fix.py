@@ -25,7 +25,9 @@ def clear_in_v2_runner(target: Target) -> None:
 def _clear_new_states(_: object, runner: Any, scheduler_output: batches.ScheduledBatch) -> None:
     if not (groups := mamba_groups(runner)):
         return
-    longest_decode = 1 + (runner.speculative_config.num_speculative_tokens if runner.speculative_config else 0)
+    longest_decode = 1 + (
+        runner.speculative_config.num_speculative_tokens if runner.speculative_config else 0
+    )
     layers = runner.compilation_config.static_forward_context
     for req_id, block_ids in batches.first_chunks(scheduler_output):
         if block_ids and scheduler_output.num_scheduled_tokens[req_id] <= longest_decode:

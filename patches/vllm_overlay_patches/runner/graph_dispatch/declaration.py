@@ -10,7 +10,12 @@ PATCH = declare(
     when=When(models="hybrid"),
     hooks=[
         Hook("vllm.v1.worker.gpu_model_runner", ".v1_runner:tell_prefills_from_decodes", optional=True),
-        Hook("vllm.v1.worker.gpu.model_runner", ".v2_runner:keep_prefills_from_graphs", optional=True, found_in="0.21-0.27"),
+        Hook(
+            "vllm.v1.worker.gpu.model_runner",
+            ".v2_runner:keep_prefills_from_graphs",
+            optional=True,
+            found_in="0.21-0.27",
+        ),
         Hook(
             "vllm.v1.worker.gpu.model_states.mamba_hybrid",
             ".v2_runner:run_last_tokens_as_decodes",

@@ -13,7 +13,9 @@ def _a_prompt_of(length: int, kind: str = "mamba2", runner: str = "V1", drafter:
 
 
 def _a_decode_padded_with_a_vacated_row() -> None:
-    engine = Engine("mamba2", "V1", compilation_config={"cudagraph_capture_sizes": [3], "custom_ops": ["none"]})
+    engine = Engine(
+        "mamba2", "V1", compilation_config={"cudagraph_capture_sizes": [3], "custom_ops": ["none"]}
+    )
     staying = engine.add(text(4), tokens=2)
     engine.add(text(4, seed=1), tokens=1)
     engine.require_right(staying)

@@ -37,7 +37,7 @@ def _not_uniform_with_prefills(proceed: Proceed[int | None]) -> int | None:
 
 
 def _with_last_tokens_as_decodes(proceed: Proceed[object], _: object, input_batch: Any) -> object:
-    """A last token that is padded with drafts must run as a decode: a prefill kernel cannot take them back."""
+    """A last token that is padded with drafts must be a decode, since a prefill cannot take them back."""
     is_prefilling, scheduled = input_batch.is_prefilling_np, input_batch.num_scheduled_tokens
     if not is_prefilling.any():
         return proceed()

@@ -2,12 +2,17 @@ from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
     name="graph-outputs",
-    summary="prompt logprobs and token embeddings are not read from memory that a later CUDA graph has reused",
+    summary="prompt logprobs and token embeddings are not read from memory that another CUDA graph reused",
     issues=[53488],
     fixed_in="0.34.0",
     hooks=[
         Hook("vllm.v1.worker.gpu_model_runner", ".fix:keep_for_prompt_logprobs", optional=True),
-        Hook("vllm.model_executor.layers.pooler.tokwise.methods", ".fix:keep_for_pooling", optional=True, found_in="-0.27"),
+        Hook(
+            "vllm.model_executor.layers.pooler.tokwise.methods",
+            ".fix:keep_for_pooling",
+            optional=True,
+            found_in="-0.27",
+        ),
     ],
     rig="prepare_fake_gpu",
 )

@@ -1,4 +1,4 @@
-"""vLLM accepts a speculative config for any model, but only some recurrent layers keep a state for each draft.
+"""vLLM accepts a speculative config for any model, but not all recurrent layers keep a state per draft.
 
 The others go on from a state that holds the rejected drafts, or lacks the accepted ones.
 """
@@ -23,8 +23,8 @@ def _none_if_answers_would_be_wrong(proceed: Proceed[object], _: object, target_
     if recurrent_layers.can_take_back_drafts(model_type):
         return speculative_config
     logger.warning(
-        "vllm-overlay: speculative decoding is off, because this vLLM cannot take a rejected draft back out of "
-        "the recurrent state of a %s model, and would answer wrongly. Remove --speculative-config.",
+        "vllm-overlay: speculative decoding is off, because this vLLM cannot take a rejected draft back "
+        "out of the recurrent state of a %s model, and would answer wrongly",
         model_type,
     )
     return None

@@ -64,7 +64,9 @@ def _recompute_or_end(scheduler: Any, request: Any) -> None:
         logger.error("vllm-overlay: request %s ends in an error: its output is NaN again", request.request_id)
         plans.refuse(scheduler, request, PATCH, "the model's output is NaN, also after it was computed again")
         return
-    logger.warning("vllm-overlay: the model's output for request %s is NaN, so it is recomputed", request.request_id)
+    logger.warning(
+        "vllm-overlay: the model's output for request %s is NaN, so it is recomputed", request.request_id
+    )
     tally.count(PATCH, tally.NAN, scheduler)
     setattr(request, _WAS_RECOMPUTED, True)
     request.skip_reading_prefix_cache = True  # a KV connector may have saved the same blocks

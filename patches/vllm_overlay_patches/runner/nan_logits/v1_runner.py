@@ -26,7 +26,9 @@ class _Check:
         maxima = self.maxima.tolist()
         if math.isnan(sum(maxima)):
             drafts = self.drafts_by_request or [0] * len(maxima)
-            owners = [name for name, count in zip(output.req_ids, drafts, strict=True) for _ in range(1 + count)]
+            owners = [
+                name for name, count in zip(output.req_ids, drafts, strict=True) for _ in range(1 + count)
+            ]
             output.num_nans_in_logits = {
                 name: 1 for name, maximum in zip(owners, maxima, strict=True) if math.isnan(maximum)
             }

@@ -30,7 +30,9 @@ def _flag_rows(proceed: Proceed[Any], _: object, logits: Tensor) -> Any:
 
 def _flag_requests(proceed: Proceed[Any], runner: Any, _: object, input_batch: Any, /) -> Any:
     if getattr(runner, "batch_sharder", None):
-        runner.sampler.compute_nans = True  # each rank samples some requests, and only vLLM's count is gathered
+        runner.sampler.compute_nans = (
+            True  # each rank samples some requests, and only vLLM's count is gathered
+        )
     output, *_ = sampled = proceed()
     if output.num_nans is not None and len(output.num_nans) > input_batch.num_reqs:
         # With drafts a request has several rows, but vLLM pairs the rows with the requests one by one.

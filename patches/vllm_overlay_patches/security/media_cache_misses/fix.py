@@ -1,4 +1,4 @@
-"""`LRUCache.touch` puts an absent key in the eviction order. Evicting it later frees nothing, again and again."""
+"""`LRUCache.touch` puts an absent key in the eviction order. Evicting it frees nothing, and is repeated."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Names an image that the engine's cache has never received, and then sends more images than the cache holds."""
+"""Names an image that the engine's cache has never received, and then sends more than it holds."""
 
 import contextlib
 import importlib
@@ -19,7 +19,9 @@ _IMAGE_BYTES, _CAPACITY = 1024, 3
 
 def _image(name: str, has_pixels: bool = True) -> Any:
     field, pixels = inputs.MultiModalSharedField(batch_size=1), torch.zeros(_IMAGE_BYTES, dtype=torch.uint8)
-    element = call_with_known(inputs.MultiModalFieldElem, modality="image", key="pixels", data=pixels, field=field)
+    element = call_with_known(
+        inputs.MultiModalFieldElem, modality="image", key="pixels", data=pixels, field=field
+    )
     data = inputs.MultiModalKwargsItem({"pixels": element}) if has_pixels else None
     place = inputs.PlaceholderRange(offset=0, length=1)
     return inputs.MultiModalFeatureSpec(data=data, modality="image", identifier=name, mm_position=place)

@@ -79,12 +79,19 @@ class Engine:
         require(locate("vllm.v1.worker.gpu.model_states"), "worker that the fake GPU can run")
         if runner:
             require(locate(runners.V1_MODULE if runner == "V1" else runners.V2_MODULE), f"{runner} runner")
-            require(runner == "V1" or locate(_V2_HYBRIDS) or kind in models.ATTENTION_ONLY, "V2 runner for hybrids")
+            require(
+                runner == "V1" or locate(_V2_HYBRIDS) or kind in models.ATTENTION_ONLY,
+                "V2 runner for hybrids",
+            )
             os.environ["VLLM_USE_V2_MODEL_RUNNER"] = str(int(runner == "V2"))
         self.ngram_drafts: list[int] = [DRAFT, DRAFT]
         """What the V1 runner's n-gram drafter proposes next, for every request."""
         if kind == "embedding":
-            options |= {"runner": "pooling", "convert": "embed", "pooler_config": PoolerConfig(task="token_embed")}
+            options |= {
+                "runner": "pooling",
+                "convert": "embed",
+                "pooler_config": PoolerConfig(task="token_embed"),
+            }
         if drafter:
             options["speculative_config"] = self._speculation(drafter)
         sizes = [3, 6, 9, _LARGEST_GRAPH] if drafter else [1, 2, 3, _LARGEST_GRAPH]
@@ -112,12 +119,19 @@ class Engine:
         return [list(self.ngram_drafts) if tokens else [] for tokens in sampled]
 
     def add(
-        self, prompt: Sequence[int], tokens: int = 4, only: int | None = None, adapter: Any = None, **sampling: Any
+        self,
+        prompt: Sequence[int],
+        tokens: int = 4,
+        only: int | None = None,
+        adapter: Any = None,
+        **sampling: Any,
     ) -> Reply:
         """`only` is the one token that the request may generate. That does not change its logprob."""
         allowed = None if only is None else [only]
         sampling = {"temperature": 0, "logprobs": 0, "ignore_eos": True, "detokenize": False} | sampling
-        return self._add(list(prompt), SamplingParams(max_tokens=tokens, allowed_token_ids=allowed, **sampling), adapter)
+        return self._add(
+            list(prompt), SamplingParams(max_tokens=tokens, allowed_token_ids=allowed, **sampling), adapter
+        )
 
     def embed_tokens(self, prompt: list[int]) -> torch.Tensor:
         reply = self._add(prompt, PoolingParams(task="token_embed"))
@@ -144,7 +158,9 @@ class Engine:
 
     def score(self, tokens: list[int], adapter: Any = None) -> list[float]:
         """The logprob of each token after the first, from one prefill that is too long for a CUDA graph."""
-        reply = self.add([*tokens, *text(max(0, _LARGEST_GRAPH + 1 - len(tokens)))], 1, None, adapter, prompt_logprobs=0)
+        reply = self.add(
+            [*tokens, *text(max(0, _LARGEST_GRAPH + 1 - len(tokens)))], 1, None, adapter, prompt_logprobs=0
+        )
         self.finish()
         return logprobs_of(tokens[1:], reply.output.prompt_logprobs[1:])
 
@@ -161,7 +177,9 @@ class Engine:
     def require_right(self, *replies: Reply) -> None:
         for reply in replies:
             if not (error := self.error_of(reply)) < TOLERANCE:
-                raise Fault(f"the logprobs for a {len(reply.prompt)}-token prompt are off by {error:.2f} nats")
+                raise Fault(
+                    f"the logprobs for a {len(reply.prompt)}-token prompt are off by {error:.2f} nats"
+                )
 
 
 def logprobs_of(tokens: list[int], rows: Sequence[dict[int, Any]]) -> list[float]:

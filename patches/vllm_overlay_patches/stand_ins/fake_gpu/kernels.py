@@ -19,7 +19,7 @@ def install() -> None:
     executor.__call__ = kernel(executor.__call__)
     autotuner: Any = importlib.import_module("triton.runtime.autotuner").Autotuner
     autotuner.run = _run_the_first_configuration
-    np.nanargmax = _argmax_that_takes_nan  # type: ignore[assignment]
+    np.nanargmax = _argmax_that_takes_nan
     for name, module in list(sys.modules.items()):
         if name.startswith("vllm.") and name.endswith(".chunk_delta_h"):
             vars(module)["range"] = _range_of_castable_indices

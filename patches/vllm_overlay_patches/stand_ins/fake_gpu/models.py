@@ -1,7 +1,6 @@
 """Tiny models of vLLM's real architectures, with one layer of each kind."""
 
 import functools
-import importlib
 import json
 import shutil
 import tempfile
@@ -57,14 +56,25 @@ _CONFIGS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "pure mamba2": (
         "Mamba2ForCausalLM",
         "mamba2",
-        {"num_hidden_layers": 1, "num_heads": 1, "expand": 1, "state_size": 16, "n_groups": 1, "chunk_size": 32},
+        {
+            "num_hidden_layers": 1,
+            "num_heads": 1,
+            "expand": 1,
+            "state_size": 16,
+            "n_groups": 1,
+            "chunk_size": 32,
+        },
     ),
     "mamba1": (
         "JambaForCausalLM",
         "jamba",
         {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1, "num_experts_per_tok": 1},
     ),
-    "short conv": ("Lfm2ForCausalLM", "lfm2", {"layer_types": ["conv", "full_attention"], "block_dim": 32, "conv_dim": 32}),
+    "short conv": (
+        "Lfm2ForCausalLM",
+        "lfm2",
+        {"layer_types": ["conv", "full_attention"], "block_dim": 32, "conv_dim": 32},
+    ),
     "linear attention": (
         "BailingMoeV2_5ForCausalLM",
         "llama",

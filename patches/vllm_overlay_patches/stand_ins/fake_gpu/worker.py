@@ -57,7 +57,9 @@ class _SeededWeights(DummyModelLoader):
 
     def load_weights(self, model: torch.nn.Module, model_config: Any) -> None:
         for name, weight in model.named_parameters():
-            values = torch.randn(weight.shape, generator=torch.Generator().manual_seed(zlib.crc32(name.encode())))
+            values = torch.randn(
+                weight.shape, generator=torch.Generator().manual_seed(zlib.crc32(name.encode()))
+            )
             weight.data.copy_(_scaled(name, values))
 
 

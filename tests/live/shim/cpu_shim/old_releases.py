@@ -32,26 +32,10 @@ def allow_drafts():
     load_target, cpu_runner.load_model = cpu_runner.load_model, load_model
 
 
-class _GridFirst:
-    """This kernel's grid function writes into the arguments, which the interpreter has converted by then."""
-
-    def __init__(self, kernel):
-        self._kernel = kernel
-
-    def __getitem__(self, grid):
-        def launch(*args, **kwargs):
-            named = dict(zip(self._kernel.arg_names, args, strict=False)) | kwargs
-            self._kernel[grid(named)](**named)
-
-        return launch
-
-
 def allow_convolutions():
     """There is no recurrent layer for a CPU, but this one's kernels are all Triton's."""
     convolution = importlib.import_module("vllm.model_executor.layers.mamba.short_conv").ShortConv
     convolution.forward_cpu = convolution.forward_native = convolution.forward_cuda
-    kernels = importlib.import_module("vllm.model_executor.layers.mamba.ops.causal_conv1d")
-    kernels._causal_conv1d_fwd_kernel = _GridFirst(kernels._causal_conv1d_fwd_kernel)
     layers = importlib.import_module("vllm.model_executor.layers.utils")
     pack = layers.dispatch_cpu_unquantized_gemm
     layers.dispatch_cpu_unquantized_gemm = lambda layer, **how: layer.weight.dim() == 2 and pack(layer, **how)

@@ -1,0 +1,1 @@
+"""Tests the answers of a running server, over HTTP. It needs no vLLM."""
