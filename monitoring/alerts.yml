@@ -24,10 +24,17 @@ groups:
           summary: "{{ $labels.instance }} has stopped answering. Give its log to vllm-overlay explain."
 
       - alert: VllmEngineRecovered
-        expr: increase(vllm:overlay_recoveries_total[15m]) > 0
+        expr: increase(vllm:overlay_recoveries_total{cause!="nan"}[15m]) > 0
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} replayed its requests after a fault ({{ $labels.cause }})."
+
+      # No client was sent a wrong token, but NaN that keeps coming points to the weights, a kernel or the card.
+      - alert: VllmNanLogits
+        expr: increase(vllm:overlay_recoveries_total{cause="nan"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The model on {{ $labels.instance }} computed NaN, and the request was recomputed or ended."
 
       - alert: VllmRequestsContained
         expr: increase(vllm:overlay_requests_total{outcome="contained"}[15m]) > 0

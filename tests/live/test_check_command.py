@@ -35,6 +35,7 @@ def test_it_finds_a_fault_on_stock_and_none_when_patched(servers, tmp_path):
     def on_a_server(overlay, *options):
         vllm, variables = (sys.executable, "-m", "tests.fake_gpu.serve"), {"PYTHONPATH": str(PROJECT)}
         with running("mamba2", OPTIONS, overlay, tmp_path, vllm, variables, on_cpu=False) as server:
+            assert ('recoveries_total{cause="nan"} 0.0' in server.http.get("/metrics").text) == overlay
             return check(server), check(server, "--api-key", KEY, *options)
 
     servers.stop()

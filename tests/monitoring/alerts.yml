@@ -8,6 +8,7 @@ tests:
       - {series: 'vllm:overlay_engine_stuck{job="vllm", instance="a"}', values: 0x4 1x2 0x20 stale}
       - {series: 'vllm:overlay_freezes_total{job="vllm", instance="a", kind="blocked"}', values: 0x4 1x25 stale}
       - {series: 'vllm:overlay_recoveries_total{job="vllm", instance="a", cause="worker"}', values: 0x4 1x25 stale}
+      - {series: 'vllm:overlay_recoveries_total{job="vllm", instance="a", cause="nan"}', values: 0x4 1x25 stale}
       - series: 'vllm:overlay_requests_total{job="vllm", instance="a", patch="p", outcome="contained"}'
         values: 0x4 1x25 stale
       - series: 'vllm:overlay_patch_info{job="vllm", instance="a", patch="p", state="failed", reason="why"}'
@@ -29,6 +30,7 @@ tests:
           - {labels: '{alertname="VllmEngineStuck", instance="a"}', value: 1}
           - {labels: '{alertname="VllmEngineFroze", instance="a"}', value: 1}
           - {labels: '{alertname="VllmEngineRecovered", instance="a"}', value: 1}
+          - {labels: '{alertname="VllmNanLogits", instance="a"}', value: 1}
           - {labels: '{alertname="VllmRequestsContained", instance="a"}', value: 1}
           - {labels: '{alertname="VllmPatchBroken", instance="a"}', value: 1}
       - expr: ALERTS{alertstate="firing"}

@@ -24,6 +24,7 @@ def _has_several_ends(model: Any) -> bool:
 
 _MODELS: dict[str, Callable[[Any], object]] = {
     "hybrid": lambda model: model.is_hybrid,
+    "one with Mamba layers": lambda model: model.is_hybrid or model.is_attention_free,
     "sliding-window": lambda model: model.get_sliding_window() or model.attention_chunk_size,
     "Gated DeltaNet": lambda model: getattr(model.hf_text_config, "linear_num_value_heads", None),
     "one with images": lambda model: getattr(model.hf_config, "vision_config", None),

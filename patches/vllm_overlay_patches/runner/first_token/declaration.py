@@ -5,7 +5,7 @@ PATCH = declare(
     summary="a request's first token never reads the Mamba state that another request left in its block",
     issues=[57720],
     upstream=["https://github.com/vllm-project/vllm/pull/56524"],
-    when=When(models="hybrid"),
+    when=When(models="one with Mamba layers"),
     hooks=[
         Hook("vllm.v1.worker.gpu_model_runner", ".fix:clear_in_v1_runner", optional=True),
         Hook("vllm.v1.worker.gpu.model_runner", ".fix:clear_in_v2_runner", optional=True, found_in="0.21-"),

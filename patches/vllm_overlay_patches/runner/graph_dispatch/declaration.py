@@ -7,7 +7,7 @@ PATCH = declare(
     upstream=["https://github.com/vllm-project/vllm/pull/55178"],
     since="0.19.0",
     fixed_in="0.34.0",
-    when=When(models="hybrid"),
+    when=When(models="one with Mamba layers"),
     hooks=[
         Hook("vllm.v1.worker.gpu_model_runner", ".v1_runner:tell_prefills_from_decodes", optional=True),
         Hook(

@@ -4,7 +4,7 @@ PATCH = declare(
     name="mamba-speculation",
     summary="speculative decoding is turned off for a model whose recurrent state cannot take back a draft",
     fixed_in="0.34.0",
-    when=When(flags="--speculative-config"),
+    when=When(models="one with Mamba layers", flags="--speculative-config"),
     hooks=[Hook("vllm.engine.arg_utils", ".fix:serve_without_drafts")],
     rig="prepare_fake_gpu",
 )

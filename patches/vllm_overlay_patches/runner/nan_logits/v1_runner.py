@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from vllm_overlay import Target, attached
+from vllm_overlay_patches.compat import queues
 from vllm_overlay_patches.compat.batches import ScheduledBatch
 from vllm_overlay_patches.compat.runners import V1Runner
 from vllm_overlay_patches.runner.nan_logits.detection import SCORE_AGAIN, nan_if_any_is
@@ -39,7 +40,7 @@ class _Sampling:
 
 
 def detect(target: Target) -> None:
-    target.find("GPUModelRunner")
+    queues.require_known(target)  # or nothing would act on what is found
     target.before("GPUModelRunner._sample", _start_the_check)
     SAMPLE_TOKENS.after(target, "report NaN", _report_now_or_later)
     target.after("AsyncGPUModelRunnerOutput.get_output", _report)

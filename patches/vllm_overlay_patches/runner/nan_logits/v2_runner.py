@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.compat import queues
 from vllm_overlay_patches.runner.nan_logits.detection import nan_if_any_is
 
 _SAMPLERS = {
@@ -15,6 +16,7 @@ _SAMPLERS = {
 
 
 def detect(target: Target) -> None:
+    queues.require_known(target)  # or nothing would act on what is found
     for module, sampler in _SAMPLERS.items():
         target.at(module).around(f"{sampler}.__call__", _flag_rows, watch=False)
     target.around("GPUModelRunner.sample", _flag_requests)

@@ -97,7 +97,8 @@ class Engine:
         sizes = [3, 6, 9, _LARGEST_GRAPH] if drafter else [1, 2, 3, _LARGEST_GRAPH]
         options.setdefault("compilation_config", {"cudagraph_capture_sizes": sizes, "custom_ops": ["none"]})
         arguments = EngineArgs(model=models.folder(kind), skip_tokenizer_init=True, **OPTIONS | options)
-        self._engine = LLMEngine.from_engine_args(arguments, enable_multiprocessing=False)
+        os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
+        self._engine = LLMEngine.from_engine_args(arguments)
         self.core = self._engine.engine_core.engine_core
         self.runner = self.core.model_executor.driver_worker.worker.model_runner
         self._replies: dict[str, Reply] = {}
