@@ -49,12 +49,18 @@ UNWATCHED = {
     "kv-capacity": {"Executor"},
     # Other objects in the process still need it.
     "batch-rows": {"InputBatch"},
+    "media-cache-misses": {"LRUCache"},
+    "nan-logits": {"Sampler", "RejectionSampler"},
+    "graph-dispatch": {"_may_reorder_batch"},
     "send-buffers": {"MsgpackEncoder", "EngineCoreProc"},
     "image-sizes": {"EncoderCacheManager"},
     # A subclass that has its own is not the code with the fault.
     "media-features": {"ServingTokens"},
     "media-options": {"MossAudioProcessingInfo"},
     "kv-transfer-params": {"AsyncLLM"},
+    "graph-outputs": {"AllPool"},
+    "mamba-block-chunks": {"VllmConfig"},
+    "mamba-speculation": {"EngineArgs"},
     "media-cache": {"MultiModalProcessorSenderCache", "MultiModalReceiverCache"},
     "image-orientation": {"ImageMediaIO"},
     "stray-placeholders": {"get_mrope_input_positions"},
@@ -176,7 +182,7 @@ def with_a_target_overridden(patch, places):
     def build_a_subclass(owner, **methods):
         subclass = type("Plugins", (owner,), methods)
         subclass.__abstractmethods__ = frozenset()
-        with contextlib.suppress(TypeError, AttributeError, ValueError):  # it is given no arguments
+        with contextlib.suppress(Exception):  # it is given no arguments and no config
             subclass()
 
     def check(place):

@@ -6,6 +6,9 @@ from collections import Counter
 
 import pytest
 
+from tests.support import RELEASE
+from vllm_overlay.versions import among
+
 pytestmark = pytest.mark.with_stand_ins
 REQUESTS = 3
 
@@ -36,7 +39,8 @@ def test_a_quiet_step_enters_only_what_always_has_work(structured, drafts):
         engine.add(asking_for() if structured else SamplingParams(), ANSWER)
     engine.step(), engine.step()
     entered = entered_by(engine.step)
-    assert len(engine.scheduler.running) == REQUESTS and entered["wrapper"] == 3 + bool(drafts)
+    wrapped = 3 + bool(drafts) + among(RELEASE, "0.25-")  # the last is `_update_after_schedule`
+    assert len(engine.scheduler.running) == REQUESTS and entered["wrapper"] == wrapped
     assert set(entered) <= {"wrapper", "_note", "_start_reading", *["exact"] * structured}
 
 

@@ -23,10 +23,8 @@ def can_take_back_drafts(model_type: str) -> bool:
 
 
 def _counts_accepted_tokens_without_attention() -> bool:
-    """The V1 runner counts them only for hybrids. The V2 runner learned to, and later became the default."""
+    """The V1 runner counts them only for hybrids, and vLLM may fall back to it unless V2 is asked for."""
     if locate(V1_MODULE) is None:
         return True
-    if "is_attention_free" not in source_of("vllm.v1.worker.gpu.model_states"):
-        return False
-    is_default = "is_attention_free" not in source_of("vllm.config.vllm")
-    return os.environ.get("VLLM_USE_V2_MODEL_RUNNER", str(int(is_default))) != "0"
+    v2_counts_them = "is_attention_free" in source_of("vllm.v1.worker.gpu.model_states")
+    return v2_counts_them and os.environ.get("VLLM_USE_V2_MODEL_RUNNER") == "1"

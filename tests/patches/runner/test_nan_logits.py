@@ -1,9 +1,10 @@
 import importlib
 import math
+import os
 
 import pytest
 
-from vllm_overlay import attached
+from vllm_overlay import attached, runtime
 from vllm_overlay_patches.seams import tally
 
 pytestmark = pytest.mark.with_fake_gpu
@@ -11,6 +12,8 @@ BAD_TOKEN = 260
 
 
 def start(*arguments, **options):
+    os.environ["VLLM_OVERLAY_DISABLE"] = "engine-recovery"  # which replays a request before its error is sent
+    runtime.load_as_plugin()
     engines = importlib.import_module("vllm_overlay_patches.stand_ins.fake_gpu.engine")
     return engines.Engine(*arguments, **options), engines
 

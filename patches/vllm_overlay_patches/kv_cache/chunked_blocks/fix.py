@@ -15,7 +15,7 @@ logger = logging.getLogger("vllm.overlay")
 def round_up_to_chunks(target: Target) -> None:
     if "mamba_block_size // chunk_size" not in source_of("vllm.model_executor.layers.mamba.mamba_mixer2"):
         raise NotNeeded("the Mamba2 layer does not store its states by counting chunks")
-    target.around("VllmConfig.try_verify_and_update_config", _choose_whole_chunks)
+    target.around("VllmConfig.try_verify_and_update_config", _choose_whole_chunks, watch=False)
 
 
 def _choose_whole_chunks(proceed: Proceed[None], config: Any) -> None:
@@ -23,10 +23,18 @@ def _choose_whole_chunks(proceed: Proceed[None], config: Any) -> None:
     if not (chunk := _chunk_size(config)):
         return proceed()
     cache = config.cache_config
-    _round_up(cache, chunk)
-    proceed()
-    if not config.model_config.is_hybrid:  # here vLLM has just taken the attention block size for a default
-        _round_up(cache, chunk)
+    asked_for = cache.mamba_block_size
+    rounded = cache.mamba_block_size = asked_for and _rounded_up(asked_for, chunk)
+    proceed()  # which also chooses the cache mode
+    if getattr(cache, "mamba_cache_mode", "all") != "all":
+        if cache.mamba_block_size == rounded:
+            cache.mamba_block_size = asked_for
+        return None
+    if rounded != asked_for:
+        logger.info("vllm-overlay: the Mamba block size is rounded up to a multiple of %d tokens", chunk)
+    if not config.model_config.is_hybrid:  # its default is the attention block size
+        cache.mamba_block_size = _rounded_up(cache.mamba_block_size, chunk)
+    return None
 
 
 def _chunk_size(config: Any) -> int | None:
@@ -41,10 +49,5 @@ def _chunk_size(config: Any) -> int | None:
     )
 
 
-def _round_up(cache: Any, chunk: int) -> None:
-    if cache.mamba_block_size and cache.mamba_block_size % chunk:
-        cache.mamba_block_size += -cache.mamba_block_size % chunk
-        logger.info(
-            "vllm-overlay: the Mamba block size is rounded up to %d, a multiple of the model's chunk size",
-            cache.mamba_block_size,
-        )
+def _rounded_up(size: int, chunk: int) -> int:
+    return size + -size % chunk

@@ -10,7 +10,7 @@ from vllm_overlay_patches.stand_ins.fake_gpu.engine import DRAFT, Engine, text
 def _a_request_leaves(another_arrives: bool = True) -> None:
     engine = Engine("gdn", "V1", "mtp", enable_prefix_caching=True)
     engine.add(text(2), tokens=2)
-    moved = engine.add(text(4, seed=1), tokens=5, only=DRAFT)
+    moved = engine.add(text(4, seed=1), tokens=7, only=DRAFT)
     engine.step(2)
     if another_arrives:
         engine.add(text(2, seed=2), tokens=1)

@@ -32,5 +32,5 @@ def _clear_new_states(_: object, runner: Any, scheduler_output: batches.Schedule
     for req_id, block_ids in batches.first_chunks(scheduler_output):
         if block_ids and scheduler_output.num_scheduled_tokens[req_id] <= longest_decode:
             for index, group in groups.items():
-                for name in group.layer_names:
+                for name in layers.keys() & group.layer_names:  # others are on other pipeline stages
                     torch._foreach_zero_([state[block_ids[index][0]] for state in kv.states_of(layers[name])])

@@ -10,9 +10,9 @@ from vllm_overlay_patches.stand_ins.fake_gpu.engine import DRAFT, Engine, text
 def _a_prompt_after_others(kind: str, length: int = 1) -> None:
     engine = Engine(kind, enforce_eager=True, num_gpu_blocks_override=3, max_model_len=16)
     for seed in range(2):
-        engine.add(text(2, seed), tokens=1)
+        engine.add(text(5, seed), tokens=1)
         engine.finish()
-    engine.require_right(engine.add(text(length, seed=2), tokens=1))
+    engine.require_right(engine.add(text(length, seed=2), tokens=3))
 
 
 def _a_prompt_beside_speculation() -> None:

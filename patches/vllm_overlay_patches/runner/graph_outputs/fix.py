@@ -19,7 +19,7 @@ def keep_for_prompt_logprobs(target: Target) -> None:
 def keep_for_pooling(target: Target) -> None:
     if mentions(target.find(_POOL), "clone_finished"):
         raise NotNeeded("the pooler copies the hidden states that outlive their step")
-    target.around(_POOL, _pool_a_copy)
+    target.around(_POOL, _pool_a_copy, watch=False)
 
 
 def _copy_before_the_drafter_runs(runner: V1Runner) -> None:

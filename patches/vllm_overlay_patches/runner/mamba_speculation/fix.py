@@ -13,7 +13,7 @@ logger = logging.getLogger("vllm.overlay")
 
 
 def serve_without_drafts(target: Target) -> None:
-    target.around("EngineArgs.create_speculative_config", _none_if_answers_would_be_wrong)
+    target.around("EngineArgs.create_speculative_config", _none_if_answers_would_be_wrong, watch=False)
 
 
 def _none_if_answers_would_be_wrong(proceed: Proceed[object], _: object, target_model_config: Any) -> object:

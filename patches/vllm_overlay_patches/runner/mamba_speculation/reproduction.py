@@ -14,4 +14,6 @@ def _with_drafts(kind: str, only: int | None = None, drafter: str = "ngram") -> 
 
 CASES = Cases(FAKE_GPU, control=partial(_with_drafts, "short conv", drafter=""))
 CASES.add("rejected drafts in an LFM2's convolution", _with_drafts, "short conv", fails_on="-0.28")
-CASES.add("accepted drafts in a Mamba2 without attention", _with_drafts, "pure mamba2", DRAFT)
+CASES.add(
+    "accepted drafts in a Mamba2 without attention", _with_drafts, "pure mamba2", DRAFT, fails_on="-0.33"
+)

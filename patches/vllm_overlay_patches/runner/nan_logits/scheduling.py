@@ -27,7 +27,7 @@ def _drop_outputs_with_nan(
 ) -> ByClient:
     requests = [
         request
-        for name in _names_with_nan(model_runner_output)
+        for name in _names_with_nan(scheduler_output, model_runner_output)
         if (request := scheduler.requests.get(name))
         and not (request.is_finished() or plans.is_voided(scheduler, scheduler_output, name))
     ]
@@ -39,8 +39,11 @@ def _drop_outputs_with_nan(
     return proceed()
 
 
-def _names_with_nan(output: Any) -> list[str]:
-    names = [name for name, count in (output.num_nans_in_logits or {}).items() if count]
+def _names_with_nan(scheduler_output: Any, output: Any) -> list[str]:
+    """The logits of a prefill chunk that is not the last are never used, so they do not count."""
+    counts, drafts = output.num_nans_in_logits or {}, scheduler_output.scheduled_spec_decode_tokens
+    sampled = zip(output.req_ids, output.sampled_token_ids or (), strict=False)
+    names = [name for name, tokens in sampled if counts.get(name) and (tokens or name in drafts)]
     pooled = zip(output.req_ids, output.pooler_output or (), strict=False)
     return names + [name for name, values in pooled if values is not None and values.isnan().any()]
 

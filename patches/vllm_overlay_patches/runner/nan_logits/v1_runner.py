@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 from torch import Tensor
@@ -25,14 +26,16 @@ class _Check:
 
     def report_in(self, output: Any) -> None:
         maxima = self.maxima.tolist()
-        if math.isnan(sum(maxima)):
-            drafts = self.drafts_by_request or [0] * len(maxima)
-            owners = [
-                name for name, count in zip(output.req_ids, drafts, strict=True) for _ in range(1 + count)
-            ]
-            output.num_nans_in_logits = {
-                name: 1 for name, maximum in zip(owners, maxima, strict=True) if math.isnan(maximum)
-            }
+        if not math.isnan(sum(maxima)):
+            return
+        output.num_nans_in_logits, first_row = {}, 0
+        drafts = self.drafts_by_request or repeat(0)
+        for name, tokens, count in zip(output.req_ids, output.sampled_token_ids, drafts, strict=False):
+            used_rows = maxima[
+                first_row : first_row + max(1, len(tokens))
+            ]  # the rest follow a rejected draft
+            output.num_nans_in_logits[name] = sum(map(math.isnan, used_rows))
+            first_row += 1 + count
 
 
 class _Sampling:

@@ -35,9 +35,11 @@ def _flag_requests(proceed: Proceed[Any], runner: Any, _: object, input_batch: A
         runner.sampler.compute_nans = (
             True  # each rank samples some requests, and only vLLM's count is gathered
         )
-    output, *_ = sampled = proceed()
+    output, num_sampled, *_ = sampled = proceed()
     if output.num_nans is not None and len(output.num_nans) > input_batch.num_reqs:
         # With drafts a request has several rows, but vLLM pairs the rows with the requests one by one.
         before_each_row = torch.nn.functional.pad(output.num_nans.cumsum(0), (1, 0))
-        output.num_nans = before_each_row[input_batch.cu_num_logits].diff()
+        first_rows = input_batch.cu_num_logits[:-1]
+        # The rows after these follow a rejected draft, and were not used.
+        output.num_nans = before_each_row[first_rows + num_sampled] - before_each_row[first_rows]
     return sampled

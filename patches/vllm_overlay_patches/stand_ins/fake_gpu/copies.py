@@ -70,6 +70,8 @@ class Stream(contextlib.nullcontext[None]):
 def install() -> None:
     for factory in ("empty", "full", "ones", "tensor", "zeros", "empty_like", "zeros_like", "arange"):
         setattr(torch, factory, _noting_pinned_memory(getattr(torch, factory)))
+    for factory in ("new_empty", "new_zeros", "new_full"):
+        setattr(torch.Tensor, factory, _noting_pinned_memory(getattr(torch.Tensor, factory)))
     torch.Tensor.pin_memory = lambda tensor: _pin(tensor.clone())
     torch.Tensor.is_pinned = _is_pinned
     torch.Tensor.copy_ = _copy_now_or_later
@@ -103,9 +105,15 @@ def _copy_now_or_later(destination: torch.Tensor, source: torch.Tensor, non_bloc
 
 def _to_other_memory(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     """A transfer makes a new tensor, where torch would return the same one within host memory."""
-    return _to(tensor, *args, **kwargs | ({"copy": True} if kwargs.get("non_blocking") else {}))
+    if not kwargs.get("non_blocking"):
+        return _to(tensor, *args, **kwargs)
+    moved = _to(tensor, *args, **kwargs | {"copy": True})
+    is_for_the_host = any(each == "cpu" for each in (*args, kwargs.get("device")) if isinstance(each, str))
+    return _pin(moved) if is_for_the_host else moved
 
 
 def _wait_and_fetch(tensor: torch.Tensor) -> torch.Tensor:
+    if _is_pinned(tensor):  # it is on the host already
+        return tensor
     copies.land()
     return tensor.clone()

@@ -17,6 +17,7 @@ from vllm.v1.engine.llm_engine import LLMEngine
 from vllm_overlay import Fault
 from vllm_overlay.modules import locate
 from vllm_overlay_patches.compat import runners
+from vllm_overlay_patches.compat.code import source_of
 from vllm_overlay_patches.stand_ins import require
 from vllm_overlay_patches.stand_ins.fake_gpu import models, worker
 from vllm_overlay_patches.stand_ins.fake_gpu.copies import copies
@@ -27,7 +28,6 @@ TOLERANCE = 0.1
 """In nats. Rounding in float16 is mostly below 0.01, and reaches 0.06 for a first token."""
 _LARGEST_GRAPH = 12
 _MOST_STEPS = 200
-_V2_HYBRIDS = "vllm.v1.worker.gpu.model_states.mamba_hybrid"
 _SLOW_IMPORTS = (
     runners.V1_MODULE,
     runners.V2_MODULE,
@@ -80,7 +80,7 @@ class Engine:
         if runner:
             require(locate(runners.V1_MODULE if runner == "V1" else runners.V2_MODULE), f"{runner} runner")
             require(
-                runner == "V1" or locate(_V2_HYBRIDS) or kind in models.ATTENTION_ONLY,
+                runner == "V1" or _v2_runs_hybrids() or kind in models.ATTENTION_ONLY,
                 "V2 runner for hybrids",
             )
             os.environ["VLLM_USE_V2_MODEL_RUNNER"] = str(int(runner == "V2"))
@@ -181,6 +181,11 @@ class Engine:
                 raise Fault(
                     f"the logprobs for a {len(reply.prompt)}-token prompt are off by {error:.2f} nats"
                 )
+
+
+def _v2_runs_hybrids() -> bool:
+    is_refused = '"hybrid/mamba models"' in source_of("vllm.config.vllm")
+    return bool(locate("vllm.v1.worker.gpu.model_states.mamba_hybrid")) and not is_refused
 
 
 def logprobs_of(tokens: list[int], rows: Sequence[dict[int, Any]]) -> list[float]:

@@ -3,6 +3,7 @@
 import functools
 import json
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -92,7 +93,11 @@ _CONFIGS: dict[str, tuple[str, str, dict[str, Any]]] = {
 @functools.cache
 def folder(kind: str) -> str:
     architecture, model_type, settings = _CONFIGS[kind]
-    import_architecture(architecture)
+    model_class = import_architecture(architecture)
+    if kind == "mamba2":  # newer transformers rename these layer types, which older vLLM does not expect
+        layers = sys.modules[model_class.__module__].ALL_DECODER_LAYER_TYPES
+        layers.setdefault("linear_attention", layers.get("mamba"))
+        layers.setdefault("full_attention", layers.get("attention"))
     made = Path(shutil.copytree(model.model_folder(), tempfile.mkdtemp(), dirs_exist_ok=True))
     config = {"architectures": [architecture], "model_type": model_type} | _COMMON | settings
     (made / "config.json").write_text(json.dumps(config))
