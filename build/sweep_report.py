@@ -8,7 +8,9 @@ from sweep_record import Record
 from sweep_releases import FIRST_SUPPORTED, order
 
 _FAILED = ("fault", "error")
+_NOT_MEASURED = "not measured"
 _MARKS = {
+    _NOT_MEASURED: " ",
     "fixed": "●",
     "clearer error": "◐",
     "works": "+",
@@ -34,6 +36,7 @@ _PAGE = """\
 | ? | the reproduction cannot run |
 | ✗ | stock has the fault, and so does the overlay |
 | ! | the patch does not recognise this release, and steps aside |
+| (blank) | not measured on this release |
 
 {table}
 
@@ -96,7 +99,7 @@ def render(record: Record) -> str:
         ["---", *(":-:" for _ in columns)],
         ["*Python*", *(column["python"] for column in columns)],
         *(
-            [f"`{name}`", *(_MARKS[column["verdicts"].get(name, "could not run")] for column in columns)]
+            [f"`{name}`", *(_MARKS[column["verdicts"].get(name, _NOT_MEASURED)] for column in columns)]
             for name in names
         ),
     ]

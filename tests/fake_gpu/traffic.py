@@ -13,7 +13,6 @@ from vllm import EngineArgs
 from vllm.lora.request import LoRARequest
 
 from vllm_overlay_patches.compat import queues
-from vllm_overlay_patches.stand_ins.fake_gpu.copies import copies
 from vllm_overlay_patches.stand_ins.fake_gpu.engine import DRAFT, TOLERANCE, Engine, text
 
 CHUNK = 16
@@ -33,7 +32,7 @@ def wrong_answers(setup, seeds):
 def _play(engine, seed):
     """With an odd seed, copies land late. With one seed in three, the whole KV cache turns to NaN once."""
     dice = random.Random(seed)
-    copies.land_late = seed % 2 == 1
+    engine.let_copies_land_late(seed % 2 == 1)
     scheduler, replies = engine.core.scheduler, []
     for _ in range(REQUESTS):
         replies.append(_add_a_request(engine, dice, seed))

@@ -63,7 +63,7 @@ class Scorer:
 
     def error_of(self, answer: Answer, tolerance: float) -> float:
         """The mean of the two largest differences, since a wrong state moves more than one token."""
-        plain = [position for position in answer.logprobs if self._is_plain_prefill(position)]
+        plain = [*filter(self._is_plain_prefill, answer.logprobs)] or [*answer.logprobs]
         if not (whole := self._whole(answer)):
             spread = {*plain[:2], *plain[len(plain) // 2 :][:1], *plain[-1:]}
             return _two_largest(self.differences_at(answer, spread))
@@ -90,4 +90,4 @@ class Scorer:
 
 
 def _two_largest(differences: dict[int, float]) -> float:
-    return fmean(sorted(differences.values())[-2:] or [0.0])
+    return fmean(sorted(differences.values())[-2:])

@@ -17,6 +17,7 @@ _PINNED = "_fake_gpu_pinned"
 class _Copies:
     def __init__(self) -> None:
         self.land_late = False
+        """Only for async scheduling. Other steps end with a blocking copy, which the fake cannot see."""
         self.started = 0
         self._pending: deque[tuple[int, torch.Tensor, torch.Tensor]] = deque()
 
@@ -76,7 +77,6 @@ def install() -> None:
     torch.Tensor.is_pinned = _is_pinned
     torch.Tensor.copy_ = _copy_now_or_later
     torch.Tensor.to = _to_other_memory
-    torch.Tensor.cpu = _wait_and_fetch
 
 
 def _pin(tensor: torch.Tensor) -> torch.Tensor:
@@ -105,15 +105,4 @@ def _copy_now_or_later(destination: torch.Tensor, source: torch.Tensor, non_bloc
 
 def _to_other_memory(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     """A transfer makes a new tensor, where torch would return the same one within host memory."""
-    if not kwargs.get("non_blocking"):
-        return _to(tensor, *args, **kwargs)
-    moved = _to(tensor, *args, **kwargs | {"copy": True})
-    is_for_the_host = any(each == "cpu" for each in (*args, kwargs.get("device")) if isinstance(each, str))
-    return _pin(moved) if is_for_the_host else moved
-
-
-def _wait_and_fetch(tensor: torch.Tensor) -> torch.Tensor:
-    if _is_pinned(tensor):  # it is on the host already
-        return tensor
-    copies.land()
-    return tensor.clone()
+    return _to(tensor, *args, **kwargs | ({"copy": True} if kwargs.get("non_blocking") else {}))

@@ -102,7 +102,10 @@ class Engine:
         self.core = self._engine.engine_core.engine_core
         self.runner = self.core.model_executor.driver_worker.worker.model_runner
         self._replies: dict[str, Reply] = {}
-        copies.land_late = late_copies
+        self.let_copies_land_late(late_copies)
+
+    def let_copies_land_late(self, late: bool) -> None:
+        copies.land_late = late and self.core.vllm_config.scheduler_config.async_scheduling
 
     def _speculation(self, method: str) -> dict[str, Any]:
         settings: dict[str, Any] = {"method": method, "num_speculative_tokens": 2}

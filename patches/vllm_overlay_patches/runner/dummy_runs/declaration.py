@@ -1,0 +1,15 @@
+from vllm_overlay_patches import Hook, When, declare
+
+PATCH = declare(
+    name="dummy-runs",
+    summary="an idle data-parallel rank's dummy batch does not overwrite the Mamba state of earlier requests",
+    upstream=["https://github.com/vllm-project/vllm/pull/49757"],
+    since="0.19.0",
+    fixed_in="0.27.0",
+    when=When(models="one with Mamba layers"),
+    hooks=[
+        Hook("vllm.v1.worker.block_table", ".fix:clear_vacated_rows", optional=True),
+        Hook("vllm.v1.worker.gpu.block_table", ".fix:clear_dummy_tables", optional=True),
+    ],
+    rig="prepare_fake_gpu",
+)
