@@ -15,7 +15,7 @@ from vllm_overlay.cli import output
 from vllm_overlay.cli.refusal import Refusal
 from vllm_overlay.cli.shipped import shipped
 
-_NEVER_TESTED = "preemption, KV connectors, images and pooling"
+_NEVER_TESTED = "preemption, KV connectors, images or pooling"
 
 
 def add_to(commands: Any) -> argparse.ArgumentParser:

@@ -26,7 +26,8 @@ def _flag_rows(proceed: Proceed[Any], _: object, logits: Tensor) -> Any:
     maxima = nan_if_any_is(logits)  # first, since a sampler may change the logits in place
     output = proceed()
     if output.num_nans is None:
-        output.num_nans = maxima.isnan()
+        # The API server refuses a count that is a bool.
+        output.num_nans = maxima.isnan().view(torch.uint8)
     return output
 
 
