@@ -63,7 +63,7 @@ def test_an_override_that_passes_the_call_on_keeps_containment(method):
 
 
 FOLLOW_PLANS = {
-    *("cancelled-chunks", "empty-chunks", "failed-loads", "image-sizes"),
+    *("cancelled-chunks", "empty-chunks", "failed-loads", "image-sizes", "nan-logits"),
     *("pause-blocks", "preempted-output", "queue-deadlock", "streaming-turns"),
 }
 
