@@ -49,7 +49,7 @@ UNWATCHED = {
     "kv-capacity": {"Executor"},
     # Other objects in the process still need it.
     "batch-rows": {"InputBatch"},
-    "dummy-runs": {"BlockTable", "BlockTables"},
+    "dummy-runs": {"BlockTable", "BlockTables", "_dummy_run"},
     "media-cache-misses": {"LRUCache"},
     "nan-logits": {"Sampler", "RejectionSampler"},
     "graph-dispatch": {"_may_reorder_batch"},

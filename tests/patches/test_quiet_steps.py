@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from tests.support import RELEASE
+from tests.support.catalogue import is_needed
 from vllm_overlay.versions import among
 
 pytestmark = pytest.mark.with_stand_ins
@@ -60,7 +61,9 @@ def test_a_request_that_decodes_enters_one_function_at_most(server):
         engine.step(lambda function, *arguments: function(*arguments))
 
     step(), step()
-    assert entered_by(step).total() <= decoding.REQUESTS + 10
+    # shrinking-drafts wraps two more methods that a hybrid calls for each request.
+    functions = 3 if server == "hybrid" and is_needed("shrinking-drafts") else 1
+    assert entered_by(step).total() <= functions * decoding.REQUESTS + 10
 
 
 @pytest.mark.releases("0.20.1", "0.35.0")  # on Python 3.12

@@ -105,6 +105,7 @@ def test_the_v1_runner_gives_its_counts_for_a_real_step_only(real):
 
         def __init__(self):
             self.num_accepted_tokens = SimpleNamespace(gpu=torch.tensor([3, 1]))
+            self.input_batch = self.speculative_config = None
 
         @property
         def kv_cache_config(self):

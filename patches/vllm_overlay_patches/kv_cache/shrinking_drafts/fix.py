@@ -7,6 +7,7 @@ surplus as blocks that the other KV cache groups may take.
 from typing import Any
 
 from vllm_overlay import NotNeeded, Proceed, Target
+from vllm_overlay.shortcuts import only_if
 from vllm_overlay_patches.compat.code import source_of
 
 
@@ -17,6 +18,7 @@ def keep_surplus_blocks(target: Target) -> None:
         target.around(f"MambaManager.{method}", _for_no_fewer_tokens_than_before)
 
 
+@only_if("manager.num_speculative_blocks")
 def _for_no_fewer_tokens_than_before(
     proceed: Proceed[object], manager: Any, request_id: str, num_tokens_main_model: int
 ) -> object:

@@ -1,4 +1,4 @@
-"""A dummy batch takes its block tables as the last real step left them."""
+"""A dummy batch takes its block tables and slot mappings as the last real step left them."""
 
 import inspect
 from types import SimpleNamespace
@@ -9,7 +9,10 @@ import torch
 
 from vllm_overlay import NotNeeded, Target
 from vllm_overlay.modules import locate
+from vllm_overlay_patches.compat import queues
+from vllm_overlay_patches.compat.runners import V1Runner
 
+_DUMMY_RUN = "GPUModelRunner._dummy_run"
 _MOVE_ROW, _DUMMY_TABLES = "BlockTable.move_row", "BlockTables.get_dummy_block_tables"
 
 
@@ -32,6 +35,19 @@ def clear_dummy_tables(target: Target) -> None:
     if ".zero_()" in inspect.getsource(inspect.unwrap(target.get(_DUMMY_TABLES))):
         raise NotNeeded("the V2 runner's dummy block tables name only the null block")
     target.after(_DUMMY_TABLES, _point_at_the_null_block, watch=False)
+
+
+def clear_slot_mappings(target: Target) -> None:
+    queues.require_known(target)
+    if ".fill_(-1)" in inspect.getsource(inspect.unwrap(target.find(_DUMMY_RUN))):
+        raise NotNeeded("a dummy batch's attention layers are given no slots to write to")
+    target.before(_DUMMY_RUN, _map_no_slots, watch=False)
+
+
+def _map_no_slots(runner: V1Runner) -> None:
+    with torch.inference_mode():
+        for table in runner.input_batch.block_table.block_tables:
+            table.slot_mapping.gpu.fill_(-1)  # the kernels skip such a slot, and a real step maps its own
 
 
 def _clear_the_source(_: None, table: Any, src: int, tgt: int) -> None:
