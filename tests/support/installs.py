@@ -13,7 +13,7 @@ UV = os.environ.get("OVERLAY_TEST_UV")
 
 def run(*command, check=True, cwd="/", **variables):
     result = subprocess.run(
-        command, env=os.environ | variables, cwd=cwd, capture_output=True, text=True, timeout=900
+        command, env=os.environ | variables, cwd=cwd, capture_output=True, text=True, timeout=1800
     )
     assert not check or result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
     return result

@@ -18,12 +18,15 @@ def keep_surplus_blocks(target: Target) -> None:
         target.around(f"MambaManager.{method}", _for_no_fewer_tokens_than_before)
 
 
-@only_if("manager.num_speculative_blocks")
+@only_if(
+    "num_tokens_main_model <= manager.block_size"
+    " * (len(manager.req_to_blocks.get(request_id, ())) - manager.num_speculative_blocks - 1)"
+)
 def _for_no_fewer_tokens_than_before(
     proceed: Proceed[object], manager: Any, request_id: str, num_tokens_main_model: int
 ) -> object:
-    if manager.num_speculative_blocks and manager.mamba_cache_mode == "align":
-        state_blocks = len(manager.req_to_blocks.get(request_id, ())) - manager.num_speculative_blocks
-        if num_tokens_main_model <= (state_blocks - 1) * manager.block_size:
-            return proceed(num_tokens_main_model=state_blocks * manager.block_size)
+    state_blocks = len(manager.req_to_blocks.get(request_id, ())) - manager.num_speculative_blocks
+    has_a_surplus = num_tokens_main_model <= (state_blocks - 1) * manager.block_size
+    if has_a_surplus and manager.mamba_cache_mode == "align":
+        return proceed(num_tokens_main_model=state_blocks * manager.block_size)
     return proceed()
