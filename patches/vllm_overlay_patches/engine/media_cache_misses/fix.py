@@ -6,7 +6,8 @@ from vllm_overlay import NotNeeded, Proceed, Target
 
 
 def touch_only_what_is_there(target: Target) -> None:
-    cache = target.find("LRUCache")(1)
+    target.find("LRUCache.touch")
+    cache = target.get("LRUCache")(1)
     cache.touch("absent")
     if not cache.order:
         raise NotNeeded("touching an absent key leaves the cache as it was")
