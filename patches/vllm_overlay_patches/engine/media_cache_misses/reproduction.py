@@ -37,7 +37,8 @@ def _fill_the_cache(after_a_miss: bool) -> None:
             receiver.get_and_update_features([_image("unknown", has_pixels=False)])
     receiver._cache.popitem = partial(_evict_or_give_up, receiver._cache, receiver._cache.popitem)
     for number in range(2 * _CAPACITY):
-        receiver.get_and_update_features([_image(f"image {number}")])
+        for has_pixels in (True, False):  # the second is a hit
+            receiver.get_and_update_features([_image(f"image {number}", has_pixels)])
 
 
 def _evict_or_give_up(cache: Any, evict: Any) -> object:
