@@ -23,7 +23,7 @@ def clear_vacated_rows(target: Target) -> None:
     table = SimpleNamespace(
         block_table=SimpleNamespace(np=rows), num_blocks_per_row=np.ones(2, dtype=np.int32)
     )
-    target.get(_MOVE_ROW)(table, 1, 0)
+    inspect.unwrap(target.get(_MOVE_ROW))(table, 1, 0)
     if not rows[1].any():
         raise NotNeeded("a row is cleared when its request moves")
     target.after(_MOVE_ROW, _clear_the_source, watch=False)
