@@ -1,4 +1,4 @@
 """A fake GPU on which vLLM's real worker, model runners and layers run, with CUDA graphs and async copies.
 
-Device memory is host memory. Triton kernels run in Triton's interpreter, apart from the slowest few.
+Device memory is host memory. Triton kernels run in Triton's interpreter.
 """

@@ -27,7 +27,6 @@ class Graph:
 
     def __init__(self, *_: object, **__: object) -> None:
         self.pool: object = None
-        self.replays = 0
         self._operations: list[tuple[Callable[[], object], list[torch.Tensor]]] = []
         self._allocations: set[int] = set()
         self._released_outputs: list[torch.Tensor] = []
@@ -61,7 +60,6 @@ class Graph:
             self._released_outputs.append(output)
 
     def replay(self) -> None:
-        self.replays += 1
         for other in _graphs_by_pool[self.pool]:
             for output in other._released_outputs:
                 output.fill_(1.0)
