@@ -9,12 +9,14 @@ from environments import tested_releases
 from tests.support import QUIET_AND_LOCAL, RELEASE
 from tests.support.catalogue import PATCHES
 from tests.support.zygotes import PREPARATIONS, Zygote
+from vllm_overlay.versions import among
 
 ZYGOTES = pytest.StashKey()
 
 
 def pytest_addoption(parser):
     parser.addoption("--patch", choices=PATCHES, help="only this patch's tests, and its family's")
+    parser.addoption("--full", action="store_true", help="run the slow suites on every release")
 
 
 def pytest_configure(config):
@@ -30,17 +32,28 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    unwanted = []
-    for item in items:
-        if marker := item.get_closest_marker("releases"):
-            if not marker.args or set(marker.args) - set(tested_releases()):
-                raise pytest.UsageError(f"{item.nodeid} names a release that is never tested")
-            if RELEASE not in marker.args:
-                unwanted.append(item)
+    unwanted = [item for item in items if RELEASE not in _releases_of(item, config.getoption("full"))]
     if name := config.getoption("patch"):
         unwanted += [item for item in items if item not in unwanted and not _concerns(item, PATCHES[name])]
     config.hook.pytest_deselected(items=unwanted)
     items[:] = [item for item in items if item not in unwanted]
+
+
+def _releases_of(item, is_full_run):
+    """The tested releases on which a test runs. A test that would run on none is a mistake."""
+    applies_to = list(tested_releases())
+    if marker := item.get_closest_marker("releases"):
+        applies_to = _tested_among(*marker.args)
+    if not applies_to:
+        raise pytest.UsageError(f"{item.nodeid} names no release that is tested")
+    if is_full_run or not (marker := item.get_closest_marker("mainly_on")):
+        return applies_to
+    return [each for each in _tested_among(*marker.args) if each in applies_to] or applies_to[-1:]
+
+
+def _tested_among(releases):
+    newest = list(tested_releases())[-1].rpartition(".")[0]
+    return [each for each in tested_releases() if among(each, releases.replace("newest", newest))]
 
 
 def _concerns(item, patch):

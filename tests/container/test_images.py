@@ -10,7 +10,7 @@ from tests.container import images
 from tests.support import PROJECT, RELEASE
 from tests.support.installs import WHEEL, run
 
-pytestmark = pytest.mark.releases("0.19.0")  # its Python is Debian's
+pytestmark = pytest.mark.releases("0.19")  # its Python is Debian's
 
 STATUS = ("-m", "vllm_overlay", "status", "--check", "--json")
 MANUAL = (PROJECT / "docs/containers.md").read_text()

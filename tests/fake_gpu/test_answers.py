@@ -10,10 +10,10 @@ from tests.support.switches import stock
 pytestmark = pytest.mark.with_fake_gpu
 # Each takes about ten seconds. `python -m tests.fake_gpu` plays them all, with more seeds.
 SHARES = {
-    "0.19.0": {"gdn, MTP, caching": 0, "short conv, n-grams": 1},
-    "0.20.1": {"mamba2, n-grams, caching": 2, "LoRA": 0},
-    "0.26.0": {"mamba2, n-grams": 1, "sliding window, V2": 2},
-    "0.35.0": {"mamba2, n-grams": 1},
+    "0.19": {"gdn, MTP, caching": 0, "short conv, n-grams": 1},
+    "0.20": {"mamba2, n-grams, caching": 2, "LoRA": 0},
+    "0.26": {"mamba2, n-grams": 1, "sliding window, V2": 2},
+    "newest": {"mamba2, n-grams": 1},
 }
 
 
@@ -33,7 +33,7 @@ def test_seeded_traffic_is_answered_as_by_one_prefill(name, seed):
     assert importlib.import_module("tests.fake_gpu.traffic").wrong_answers(SETUPS[name], [seed]) == []
 
 
-@pytest.mark.releases("0.26.0")
+@pytest.mark.releases("0.26")
 @pytest.mark.parametrize("options", [{}, {"enable_prefix_caching": True, "late_copies": True}], ids=str)
 def test_stock_moves_rows_rightly_where_an_h100_did(options):
     """The card met the race only with prefix caching, and it takes a copy that lands early."""
@@ -47,7 +47,7 @@ def test_stock_moves_rows_rightly_where_an_h100_did(options):
         assert engine.error_of(moved) < engines.TOLERANCE
 
 
-@pytest.mark.releases("0.26.0")
+@pytest.mark.releases("0.26")
 @pytest.mark.parametrize("runner", ["V1", "V2"])
 def test_decodes_and_last_prompt_tokens_keep_their_full_graphs(runner):
     engines = fake("engine")
@@ -60,7 +60,7 @@ def test_decodes_and_last_prompt_tokens_keep_their_full_graphs(runner):
     assert engine.error_of(reply) < engines.TOLERANCE
 
 
-@pytest.mark.releases("0.26.0")
+@pytest.mark.releases("0.26")
 def test_a_short_chunk_of_recomputed_output_is_a_prefill_beside_speculation():
     engines, queues = fake("engine"), importlib.import_module("vllm_overlay_patches.compat.queues")
     engine = engines.Engine("mamba2", "V1", "ngram", long_prefill_token_threshold=6, enforce_eager=True)

@@ -2,7 +2,7 @@
 
 import pytest
 
-pytestmark = [pytest.mark.with_fake_gpu, pytest.mark.releases("0.26.0")]
+pytestmark = [pytest.mark.with_fake_gpu, pytest.mark.releases("0.26")]
 
 
 def capture(function, pool):

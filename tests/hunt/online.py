@@ -12,6 +12,7 @@ from tests.hunt import routes
 from tests.hunt.requests import CONTEXT, breaks_its_grammar, generate
 from tests.live.server import MODEL_NAME, running
 from tests.support import RELEASE
+from vllm_overlay.versions import among
 
 AT_ONCE = 4
 SECONDS_WITHOUT_A_TOKEN, SECONDS_TO_ANSWER = 30, 900
@@ -23,11 +24,13 @@ SERVERS = {
     "generation": _EVERY_ROUTE
     | TOOLS
     | {"override_generation_config": {"max_new_tokens": 2}}
-    | ({"enable_scale_out": True} if RELEASE >= "0.30" else {}),
+    | ({"enable_scale_out": True} if among(RELEASE, "0.30-") else {}),
     "pooling": _EVERY_ROUTE | {"runner": "pooling", "convert": "embed"},
 }
 """For the hunt on every route."""
-QUICK_RUNNER = {"VLLM_USE_V2_MODEL_RUNNER": "0"} if RELEASE < "0.30" else {}  # V2's kernels are interpreted
+QUICK_RUNNER = (
+    {"VLLM_USE_V2_MODEL_RUNNER": "0"} if among(RELEASE, "-0.29") else {}
+)  # V2's kernels are interpreted
 FINE = ("served", "structured and valid", "refused", "hung up")
 
 

@@ -1,6 +1,7 @@
 """How each model is served on the release under test."""
 
 from tests.support import RELEASE
+from vllm_overlay.versions import among
 
 _JSON_WITHOUT_PADDING = {"structured_outputs_config": {"backend": "xgrammar", "disable_any_whitespace": True}}
 _NGRAM_DRAFTS = {
@@ -14,8 +15,8 @@ SMOLLM = {
     "dtype": "float32",
     "fail_on_environ_validation": True,
     **_JSON_WITHOUT_PADDING,
-    **({"speculative_config": _NGRAM_DRAFTS} if RELEASE == "0.26.0" else {}),
-    **({"enable_scale_out": True} if RELEASE == "0.35.0" else {}),  # for /inference/v1/generate
+    **({"speculative_config": _NGRAM_DRAFTS} if among(RELEASE, "0.26") else {}),
+    **({"enable_scale_out": True} if among(RELEASE, "0.35-") else {}),  # for /inference/v1/generate
 }
 HYBRID = {
     "dtype": "bfloat16",

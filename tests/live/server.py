@@ -14,6 +14,7 @@ import openai
 import psutil
 
 from tests.support import BIN, QUIET_AND_LOCAL, RELEASE
+from vllm_overlay.versions import among
 
 MODEL_NAME = "served"
 SECONDS_TO_START = 600
@@ -47,7 +48,9 @@ def shim_environment(scratch, overlay):
         "VLLM_TARGET_DEVICE": "cpu",
         "VLLM_CPU_KVCACHE_SPACE": "1",
         # Stock 0.20.1 raises IndexError on "nobind", and both sides must be alike.
-        "VLLM_CPU_OMP_THREADS_BIND": str(max(os.sched_getaffinity(0))) if RELEASE == "0.20.1" else "nobind",
+        "VLLM_CPU_OMP_THREADS_BIND": str(max(os.sched_getaffinity(0)))
+        if among(RELEASE, "0.20")
+        else "nobind",
         "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # where it can, the worker shares the engine core's process
         "TRITON_INTERPRET": "1",
         "TORCH_COMPILE_DISABLE": "1",

@@ -30,7 +30,7 @@ def check(server, *options):
     return run(*command, check=False)
 
 
-@pytest.mark.releases("0.26.0")
+@pytest.mark.releases("0.26")
 def test_it_finds_a_fault_on_stock_and_none_when_patched(servers, tmp_path):
     def on_a_server(overlay, *options):
         vllm, variables = (sys.executable, "-m", "tests.fake_gpu.serve"), {"PYTHONPATH": str(PROJECT)}

@@ -43,7 +43,7 @@ def assert_matches_transformers(server, folder):
     assert server.listening_addresses() == {"127.0.0.1"}
 
 
-@pytest.mark.releases("0.26.0")
+@pytest.mark.releases("0.26")
 def test_a_hybrid_that_stock_refuses_is_served(hybrid_folder, with_a_drafter, tmp_path):
     refusal = pytest.raises(RuntimeError, match="did not start")
     with refusal, running(hybrid_folder, with_a_drafter, False, tmp_path):
@@ -57,7 +57,7 @@ def test_a_hybrid_that_stock_refuses_is_served(hybrid_folder, with_a_drafter, tm
         assert_matches_transformers(server, hybrid_folder)
 
 
-@pytest.mark.releases("0.26.0")
+@pytest.mark.releases("0.26")
 def test_a_draft_model_that_stock_splits_over_groups_is_served(servers, hybrid_folder, tmp_path):
     servers.stop()
     models.in_subprocess(models.write_deep_drafter, tmp_path)
@@ -68,7 +68,7 @@ def test_a_draft_model_that_stock_splits_over_groups_is_served(servers, hybrid_f
         assert server.metric("spec_decode_num_draft_tokens_total")
 
 
-@pytest.mark.releases("0.35.0")
+@pytest.mark.releases("newest")
 def test_a_plan_for_capacity_is_served(hybrid_folder, with_a_drafter, tmp_path):
     switch = {"VLLM_OVERLAY_ENABLE": "kv-capacity"}
     with running(hybrid_folder, with_a_drafter, True, tmp_path, variables=switch) as server:
@@ -76,7 +76,7 @@ def test_a_plan_for_capacity_is_served(hybrid_folder, with_a_drafter, tmp_path):
         assert_matches_transformers(server, hybrid_folder)
 
 
-@pytest.mark.releases("0.35.0")
+@pytest.mark.releases("newest")
 def test_a_stage_with_no_attention_gets_the_block_size_of_the_other(servers, tmp_path):
     servers.stop()
     models.in_subprocess(models.write_deep_hybrid, tmp_path)

@@ -6,7 +6,7 @@ import pytest
 
 from tests.live.samples import AS_CITY, ASK_FOR_CITY, CITY, HEALTHY, ids, text, tokens
 
-pytestmark = pytest.mark.releases("0.26.0", "0.35.0")
+pytestmark = pytest.mark.releases("0.26-")
 
 
 @pytest.mark.parametrize("kind", HEALTHY)
@@ -20,7 +20,7 @@ def test_the_mtp_head_drafts(hybrid):
     assert hybrid.overlay.metric("spec_decode_num_draft_tokens_total") > before
 
 
-@pytest.mark.releases("0.26.0")
+@pytest.mark.releases("0.26")
 def test_ignore_eos_with_a_schema_and_mtp_drafts(hybrid):
     request = {"prompt": ASK_FOR_CITY, "max_tokens": 24, "ignore_eos": True, **AS_CITY}
     with pytest.raises(openai.InternalServerError):
@@ -28,7 +28,7 @@ def test_ignore_eos_with_a_schema_and_mtp_drafts(hybrid):
     jsonschema.validate(json.loads(text(hybrid.overlay.chat(**request))), CITY)
 
 
-@pytest.mark.releases("0.35.0")
+@pytest.mark.releases("newest")
 def test_too_many_allowed_tokens_are_refused(hybrid):
     with pytest.raises(openai.BadRequestError, match=r"allowed_token_ids.*1024"):
         hybrid.overlay.chat("Hello", allowed_token_ids=ids(1025))

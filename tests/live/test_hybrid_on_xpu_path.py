@@ -8,7 +8,7 @@ import pytest
 from tests.live.configurations import HYBRID
 from tests.live.server import running
 
-pytestmark = pytest.mark.releases("0.26.0")
+pytestmark = pytest.mark.releases("0.26")
 ON_XPU_PATH = {"CPU_SHIM_PLAYS_XPU": "1", "VLLM_OVERLAY_ENABLE": "gdn-xpu-takeover"}
 PROMPTS = [f"{word} " * (3 + 9 * row) for row, word in enumerate(["a", "bee", "can", "dig", "every", "fig"])]
 NGRAM = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 3, "prompt_lookup_max": 3}

@@ -4,7 +4,7 @@ import pytest
 
 from tests.live.recovery.in_process import start
 
-pytestmark = [pytest.mark.with_cpu_shim, pytest.mark.releases("0.26.0")]
+pytestmark = [pytest.mark.with_cpu_shim, pytest.mark.releases("0.26")]
 PROMPT, SIDE, PATCH = "<image>What is it?", 28, 14
 
 

@@ -26,7 +26,7 @@ print("RESULT", json.dumps([before, refusals, after]))
 """
 
 
-@pytest.mark.releases("0.35.0")
+@pytest.mark.releases("newest")
 def test_llm_generate_refuses_and_carries_on(smollm_folder, tmp_path):
     run = subprocess.run(
         [sys.executable, "-c", SCRIPT, smollm_folder, json.dumps(ENGINE_OPTIONS)],

@@ -10,7 +10,7 @@ import pytest
 from tests.live.ray_cluster import cluster
 from tests.live.server import running, shim_environment
 
-pytestmark = pytest.mark.releases("0.35.0")
+pytestmark = pytest.mark.releases("newest")
 
 OPTIONS = {"distributed_executor_backend": "ray", "pipeline_parallel_size": 2, "dtype": "float32"}
 SETTINGS = {

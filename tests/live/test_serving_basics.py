@@ -6,6 +6,7 @@ import pytest
 import vllm_overlay
 from tests.live.samples import HEALTHY, tokens
 from tests.support import RELEASE
+from vllm_overlay.versions import among
 
 
 @pytest.mark.parametrize("kind", HEALTHY)
@@ -25,8 +26,8 @@ def test_the_server_logs_two_lines_about_the_overlay(smollm):
     listed = line.partition(f"vllm-overlay {vllm_overlay.__version__}, patches in force: ")[2]
     in_force = listed.split(", ")
     assert {"sampler-limits", "triton-cache", "triton-crash"} <= set(in_force)
-    assert ("grammar-termination" in listed) == (RELEASE != "0.35.0")
-    assert ("triton-source" in in_force) == (RELEASE == "0.26.0")
+    assert ("grammar-termination" in listed) == (among(RELEASE, "-0.33"))
+    assert ("triton-source" in in_force) == among(RELEASE, "0.26")
     assert mentions(smollm.stock) == []
 
 

@@ -4,8 +4,8 @@ import pytest
 from tests.live.samples import bias, ids, text, tokens
 from tests.live.server import MODEL_NAME
 
-V1_RUNNER = pytest.mark.releases("0.19.0", "0.20.1", "0.26.0")
-V2_RUNNER = pytest.mark.releases("0.35.0")
+V1_RUNNER = pytest.mark.releases("-0.26")
+V2_RUNNER = pytest.mark.releases("newest")
 INT64_MAX = 2**63 - 1
 HELLO = [{"role": "user", "content": "Hello"}]
 

@@ -10,7 +10,7 @@ from tests.live.server import MODEL_NAME, running
 from tests.support import PROJECT
 from vllm_overlay.settings import LIMITS
 
-pytestmark = pytest.mark.releases("0.19.0", "0.26.0")
+pytestmark = pytest.mark.releases("0.19, 0.26")
 TEMPLATE = "{% for each in messages %}{{ each.content }}{% endfor %}"
 OPTIONS = {
     "dtype": "float32",

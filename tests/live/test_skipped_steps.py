@@ -6,7 +6,7 @@ import pytest
 
 from tests.live.recovery.in_process import core_of, start
 
-pytestmark = [pytest.mark.with_cpu_shim, pytest.mark.releases("0.26.0")]
+pytestmark = [pytest.mark.with_cpu_shim, pytest.mark.releases("0.26")]
 
 
 def error_after_a_skipped_step(folder, **options):

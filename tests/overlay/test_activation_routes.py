@@ -57,7 +57,7 @@ def test_every_process_is_patched(mounted, tmp_path, route):
     assert json.loads(result.stdout.splitlines()[-1]) == [route, {"main": True, "fork": True, "spawn": True}]
 
 
-@pytest.mark.releases("0.35.0")
+@pytest.mark.releases("newest")
 @pytest.mark.parametrize(("plugins", "active"), [("vllm_overlay", True), ("", False)])
 def test_status_knows_when_the_plugin_is_the_only_route(mounted, plugins, active):
     environment, folder = mounted
@@ -94,7 +94,7 @@ def test_activation_and_declarations_need_only_the_standard_library(tmp_path):
     assert environment.evaluate(code) == "{('waiting', 'vllm is not imported')}"
 
 
-@pytest.mark.releases("0.19.0")
+@pytest.mark.releases("0.19")
 def test_a_damaged_overlay_costs_one_warning(tmp_path):
     write_modules(tmp_path, vllm_overlay="raise OSError('half copied')")
     result = run(sys.executable, "-c", "import vllm.envs", PYTHONPATH=str(tmp_path))

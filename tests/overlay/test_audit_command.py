@@ -5,7 +5,7 @@ import pytest
 from tests.support import BIN, RELEASE
 from tests.support.installs import Environment, run
 
-pytestmark = pytest.mark.releases("0.19.0")
+pytestmark = pytest.mark.releases("0.19")
 HOST_HEADER, ADDRESSES, PROCESSOR_SIZES = "GHSA-94f4-hr76-p5j6", "GHSA-m9fg-w9qh-67pc", "GHSA-gx7p-2j49-hfq4"
 CLIENTS_TENSORS = "GHSA-ph72-cqr5-qpp7"
 

@@ -7,7 +7,7 @@ import pytest
 from tests.support import BIN
 from tests.support.logs import explain
 
-pytestmark = pytest.mark.releases("0.20.1")
+pytestmark = pytest.mark.releases("0.20")
 # Root can write anywhere, so a limit on the size of files plays the folder that takes nothing.
 NO_WRITING = "trap '' XFSZ; ulimit -f 0;"
 

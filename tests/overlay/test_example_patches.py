@@ -27,7 +27,7 @@ def written_for_0_2_1(folder):
     shutil.copytree(Path(__file__).with_name("written_for_0_2_1"), folder)
 
 
-@pytest.mark.releases("0.19.0")
+@pytest.mark.releases("0.19")
 @pytest.mark.parametrize("write", [from_the_manual, written_for_0_2_1])
 def test_the_package_is_fixed(tmp_path, write):
     write(tmp_path / "acme")
@@ -37,7 +37,7 @@ def test_the_package_is_fixed(tmp_path, write):
     assert [(each["name"], each["result"]) for each in report["patches"]] == [("zero-divisor", "fixed")]
 
 
-@pytest.mark.releases("0.35.0")
+@pytest.mark.releases("newest")
 def test_the_guides_built_in_patch_is_fixed(tmp_path):
     package = shutil.copytree(SITE_PACKAGES / "vllm_overlay_patches", tmp_path / "vllm_overlay_patches")
     (folder := package / "requests/unlucky_seed").mkdir()

@@ -9,7 +9,7 @@ from tests.support import BIN
 from tests.support.installs import run
 from tests.support.logs import explain
 
-pytestmark = pytest.mark.releases("0.26.0")
+pytestmark = pytest.mark.releases("0.26")
 
 SERVER, ENGINE, WORKER = "(APIServer pid=7) ", "(EngineCore pid=71) ", "(Worker_TP1 pid=93) "
 

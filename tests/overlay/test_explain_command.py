@@ -19,7 +19,7 @@ from vllm_overlay.discovery import discover
 from vllm_overlay.logs.reading import BLOCK_BYTES, Block, LogReader
 from vllm_overlay.logs.scan import scan
 
-pytestmark = pytest.mark.releases("0.26.0")
+pytestmark = pytest.mark.releases("0.26")
 
 ENGINE, SERVER = "(EngineCore pid=71) ", "(APIServer pid=7) "
 LOGGED = "ERROR 03-14 09:26:53 [core.py:1108] "

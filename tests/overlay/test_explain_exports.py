@@ -13,7 +13,7 @@ import pytest
 from tests.overlay.test_explain_causes import DEAD, ECHO, ENGINE, SERVER, fatal, logged, start, traceback
 from tests.support.logs import explain
 
-pytestmark = pytest.mark.releases("0.26.0")
+pytestmark = pytest.mark.releases("0.26")
 
 ERROR = """KeyError: 'a, "b"; é'"""
 LOGGED = [*start(), *fatal(ERROR)]

@@ -11,7 +11,7 @@ import pytest
 from tests.support import PROJECT
 from tests.support.installs import WHEEL, Environment, run
 
-pytestmark = pytest.mark.releases("0.26.0")  # on the oldest supported Python
+pytestmark = pytest.mark.releases("0.26")  # on the oldest supported Python
 
 WHAT_IS_ACTIVE = """
 import sys

@@ -8,8 +8,9 @@ import pytest
 from tests.support import BIN, RELEASE
 from tests.support.installs import WHEEL, Environment, run
 from tests.support.packages import SHOP, write_distribution, write_modules
+from vllm_overlay.versions import among
 
-ONE_RELEASE = pytest.mark.releases("0.19.0")
+ONE_RELEASE = pytest.mark.releases("0.19")
 TROUBLED = """
 from vllm_overlay import Hook, Patch
 print("a declaration that prints")
@@ -29,7 +30,7 @@ def test_json_names_the_versions_the_route_and_each_state():
         assert report[library].startswith(importlib.metadata.version(library))
     states = {patch["name"]: patch["state"] for patch in report["patches"]}
     assert states["sampler-limits"] == "applied"
-    assert states["grammar-termination"] == ("not-needed" if RELEASE == "0.35.0" else "applied")
+    assert states["grammar-termination"] == ("not-needed" if among(RELEASE, "0.35-") else "applied")
     assert all(patch["reason"] for patch in report["patches"])
 
 
@@ -74,7 +75,7 @@ def test_a_vllm_that_cannot_be_imported(tmp_path):
         assert result.returncode == 1 and "cannot be imported: ImportError: libcudart" in result.stdout
 
 
-@pytest.mark.releases("0.35.0")
+@pytest.mark.releases("newest")
 def test_a_warning_stays_out_of_a_piped_vllm_command():
     result = run(BIN / "vllm", "--version", VLLM_OVERLAY_DISABLE="gramar", VLLM_TARGET_DEVICE="cpu")
     assert RELEASE in result.stdout and "overlay" not in result.stdout

@@ -27,7 +27,7 @@ def test_a_plain_model_cannot_meet_the_faults_of_drafts_or_hybrids():
     assert [matches[name] for name in names] == [True, True, False, False, None]
 
 
-@pytest.mark.releases("0.26.0")
+@pytest.mark.releases("0.26")
 def test_a_hybrid_with_drafts_can(tmp_path):
     models.in_subprocess(models.write_hybrid, tmp_path)
     shown = status(tmp_path, *DRAFTS, "--no-enable-prefix-caching", "--target", "0.35.0").stdout
@@ -37,7 +37,7 @@ def test_a_hybrid_with_drafts_can(tmp_path):
     assert rows["grammar-termination"] == ["yes", "needless"] and rows["gdn-xpu-drafts"][0] != "yes"
 
 
-@pytest.mark.releases("0.20.1")
+@pytest.mark.releases("0.20")
 @pytest.mark.parametrize(
     ("arguments", "why"), [(["--no-such-flag"], "--no-such-flag"), (["/"], "the model /")]
 )

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.installs import WHEEL, Environment, run
 
-pytestmark = pytest.mark.releases("0.19.0")
+pytestmark = pytest.mark.releases("0.19")
 
 
 def page(vllm="0.26.0", stuck=0, **states):

@@ -14,7 +14,7 @@ from tests.support import BIN
 from tests.support.installs import run
 from tests.support.packages import SHOP, write_distribution, write_modules
 
-pytestmark = pytest.mark.releases("0.20.1")
+pytestmark = pytest.mark.releases("0.20")
 
 TOYS = """
 import os, signal, time

@@ -228,9 +228,8 @@ def in_its_rig(name):
     """On the newest tested release that has its fault. `verify` runs on all."""
     marks = [getattr(pytest.mark, MARKER_FOR_PRELOAD[PATCHES[name].preload])]
     if name != "triton-source":  # whose fault is one Python's
-        marks.append(
-            pytest.mark.releases([*filter(PATCHES[name].affects, environments.tested_releases())][-1])
-        )
+        newest = [*filter(PATCHES[name].affects, environments.tested_releases())][-1]
+        marks.append(pytest.mark.releases(newest.rpartition(".")[0]))
     return pytest.param(name, marks=marks)
 
 

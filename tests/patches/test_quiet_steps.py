@@ -49,7 +49,7 @@ def test_a_quiet_step_enters_only_what_always_has_work(structured, drafts):
     "server",
     [
         *("hybrid", "images", "adapters", "window-drafts", "offloading"),
-        pytest.param("hybrid-offloading", marks=pytest.mark.releases("0.26.0", "0.35.0")),
+        pytest.param("hybrid-offloading", marks=pytest.mark.releases("0.26-")),
     ],
 )
 def test_a_request_that_decodes_enters_one_function_at_most(server):
@@ -66,7 +66,7 @@ def test_a_request_that_decodes_enters_one_function_at_most(server):
     assert entered_by(step).total() <= functions * decoding.REQUESTS + 10
 
 
-@pytest.mark.releases("0.20.1", "0.35.0")  # on Python 3.12
+@pytest.mark.releases("0.20, newest")  # on Python 3.12
 def test_objects_that_are_called_for_each_request_get_no_dict():
     """Once an object has one, every call of its methods is slower."""
     from vllm_overlay_patches.stand_ins.answers import ANSWER, asking_for

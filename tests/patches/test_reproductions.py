@@ -16,13 +16,12 @@ from vllm_overlay.versions import among
 HELPED = ("fixed", "clearer error", "works")
 PASSED = (*HELPED, "not affected", "not tried")
 EXPLAINED_OTHERWISE = {
-    ("gdn-xpu-drafts", "0.26.0"): ["gdn-xpu-takeover"],  # here the first only names the second
-    ("grammar-streaming", "0.35.0"): [],  # the wrong answer is silent
-    ("offload-books", "0.20.1"): [],  # as above
-    ("drafter-hits", "0.20.1"): [],
-    ("tokenizer-threads", "0.19.0"): [],
-    ("tokenizer-threads", "0.20.1"): [],
-    ("kv-capacity", "0.35.0"): [],  # its symptom is the overlay's own hint
+    ("gdn-xpu-drafts", "0.23-0.30"): ["gdn-xpu-takeover"],  # here the first only names the second
+    ("grammar-streaming", "0.29-"): [],  # the wrong answer is silent
+    ("offload-books", "0.20"): [],  # as above
+    ("drafter-hits", "0.20"): [],
+    ("tokenizer-threads", "-0.20"): [],
+    ("kv-capacity", "0.35-"): [],  # its symptom is the overlay's own hint
 }
 
 
@@ -67,7 +66,7 @@ def test_a_closed_advisory_has_cases_that_show_it(proofs):
 def test_what_is_no_cure_is_not_called_fixed(proofs):
     features = ("request-counts", "rank-agreement", "crash-reports", "patch-states", "head-start")
     expected = {"triton-crash": "clearer error", **dict.fromkeys(features, "works")}
-    expected |= {"gdn-xpu-drafts": "clearer error"} if RELEASE == "0.26.0" else {}
+    expected |= {"gdn-xpu-drafts": "clearer error"} if among(RELEASE, "0.23-0.30") else {}
     others = ("fixed", "not affected", "not tried")
     assert {
         name: each["verdict"] for name, each in proofs.items() if each["verdict"] not in others
@@ -78,8 +77,13 @@ def test_what_is_no_cure_is_not_called_fixed(proofs):
 def test_explain_knows_the_log_of_a_reproduction(proofs, name):
     logs = [each["log"] for each in proofs[name]["stock"] if each["outcome"] == "fault"]
     found = names("".join(logs))
-    if (name, RELEASE) in EXPLAINED_OTHERWISE:
-        assert found == EXPLAINED_OTHERWISE[name, RELEASE]
+    exceptions = [
+        explained
+        for (patch, releases), explained in EXPLAINED_OTHERWISE.items()
+        if patch == name and among(RELEASE, releases)
+    ]
+    if exceptions:
+        assert [found] == exceptions
     else:
         assert (name in found) == (proofs[name]["result"] in HELPED)
 

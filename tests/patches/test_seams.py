@@ -15,6 +15,7 @@ from tests.support.places import WATCHING, places_of
 from tests.support.switches import settings, stock
 from vllm_overlay import Hook, Patch, runtime
 from vllm_overlay.steps import junction_of
+from vllm_overlay.versions import among
 
 pytestmark = pytest.mark.with_stand_ins
 
@@ -97,7 +98,7 @@ def test_the_protocols_name_what_this_release_has():
         "GrammarManager.should_fill_bitmask",
         "RunnerOutput.req_id_to_index",
     ]
-    assert missing == (gone if RELEASE == "0.35.0" else [])
+    assert missing == (gone if among(RELEASE, "0.35-") else [])
 
 
 def members(protocol):

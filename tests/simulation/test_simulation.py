@@ -23,7 +23,7 @@ def assert_same_steps(*history):
         assert isinstance(digest, int) and trials.outcome(*history) == digest
 
 
-@pytest.mark.releases("0.35.0")
+@pytest.mark.releases("newest")
 def test_a_hybrids_load_after_a_hit_that_fills_the_cache_keeps_its_steps():
     from vllm_overlay_patches.stand_ins.simulation.history import HYBRID, Arrival, Load, Setup, Text
 
@@ -32,7 +32,7 @@ def test_a_hybrids_load_after_a_hit_that_fills_the_cache_keeps_its_steps():
     assert_same_steps(setup, [long, Arrival("short", (Text(47),))])
 
 
-@pytest.mark.releases("0.19.0")
+@pytest.mark.releases("0.19")
 def test_a_prompt_that_fits_once_a_load_has_left_it_a_hit_keeps_its_steps():
     from vllm_overlay_patches.stand_ins.simulation.history import WINDOWED, Arrival, Load, Setup, Text
 
@@ -55,7 +55,7 @@ def test_running_one_at_a_time_does_not_end_the_engine():
         assert isinstance(trials.outcome(setup, [*turns(31, 30, 3, 3), 9, circling, 9, *turns(4, 10)]), int)
 
 
-@pytest.mark.releases("0.26.0")
+@pytest.mark.releases("0.26")
 def test_a_request_that_its_own_copied_block_keeps_out_takes_a_step_at_a_time():
     from tests.simulation import sides, trials
     from vllm_overlay_patches.stand_ins.simulation.history import FULL, HYBRID, Arrival, Setup, Text
@@ -68,7 +68,7 @@ def test_a_request_that_its_own_copied_block_keeps_out_takes_a_step_at_a_time():
         assert isinstance(trials.outcome(setup, turns), int)
 
 
-@pytest.mark.releases("0.35.0")
+@pytest.mark.releases("newest")
 def test_a_failed_load_takes_the_copies_of_its_blocks_with_it():
     from tests.simulation import sides, trials
     from vllm_overlay_patches.stand_ins.simulation.history import FULL, HYBRID, Arrival, Load, Setup, Text
@@ -79,7 +79,7 @@ def test_a_failed_load_takes_the_copies_of_its_blocks_with_it():
         assert isinstance(trials.outcome(setup, [loader]), int)
 
 
-@pytest.mark.releases("0.26.0")
+@pytest.mark.releases("0.26")
 def test_a_load_that_ends_before_a_second_attentions_hit_leaves_the_free_list_whole():
     from tests.simulation import sides, trials
     from vllm_overlay_patches.stand_ins.simulation.history import (
@@ -104,7 +104,7 @@ def test_a_load_that_ends_before_a_second_attentions_hit_leaves_the_free_list_wh
         assert isinstance(trials.outcome(*history), int)
 
 
-@pytest.mark.releases("0.26.0")
+@pytest.mark.releases("0.26")
 @pytest.mark.parametrize(
     ("patch", "fault"),
     [

@@ -6,6 +6,7 @@ import random
 
 from tests.support import RELEASE
 from vllm_overlay import runtime
+from vllm_overlay.versions import among
 
 SETTINGS = {
     "stock": {"VLLM_OVERLAY": "0", "VLLM_OVERLAY_ENABLE": ""},
@@ -51,7 +52,7 @@ def random_hybrid(seed):
     """Arguments for `start`."""
     rng = random.Random(seed)
     layers = rng.choice((4, 8, 12))
-    cache_types = ["auto", "auto", "fp8"] + ["int8_per_token_head"] * (RELEASE != "0.19.0")
+    cache_types = ["auto", "auto", "fp8"] + ["int8_per_token_head"] * among(RELEASE, "0.20-")
     arguments = {
         "model": qwen(layers, rng.choice((1, 2, 4)), rng.choice(_STATE_HEADS)),
         "extra": [

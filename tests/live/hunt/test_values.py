@@ -28,6 +28,6 @@ def test_generated_requests_over_http(server):
     assert server.listening_addresses() == {"127.0.0.1"}
 
 
-@pytest.mark.releases("0.19.0")
+@pytest.mark.releases("0.19")
 def test_generated_requests_offline(miniature, tmp_path):
     assert_all_fine(list(offline.hunt(miniature, tmp_path, SEEDS, overlay=True)))

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from tests.live.server import ENGINE_OPTIONS, shim_environment
 from tests.support import RELEASE
+from vllm_overlay.versions import among
 
-RUNNERS = {"0.19.0": ["V1"], "0.20.1": ["V1"], "0.26.0": ["V1", "V2"]}.get(RELEASE, ["V2"])
+RUNNERS = [runner for runner, releases in {"V1": "-0.33", "V2": "0.26-"}.items() if among(RELEASE, releases)]
 _SLOW_MODULES = (
     "vllm.entrypoints.llm",
     "vllm.v1.engine.core",
@@ -36,7 +37,7 @@ def start(model, runner_version, **options):
 
     os.environ["VLLM_USE_V2_MODEL_RUNNER"] = str(int(runner_version == "V2"))
     ranks = options.get("tensor_parallel_size", 1) * options.get("pipeline_parallel_size", 1)
-    if RELEASE == "0.20.1":
+    if among(RELEASE, "0.20"):
         os.environ["VLLM_CPU_OMP_THREADS_BIND"] = "|".join([os.environ["VLLM_CPU_OMP_THREADS_BIND"]] * ranks)
     defaults = {
         "enforce_eager": True,

@@ -6,6 +6,7 @@ import pytest
 
 from tests.live.recovery.in_process import RUNNERS, start
 from tests.support import RELEASE
+from vllm_overlay.versions import among
 
 pytestmark = pytest.mark.with_cpu_shim
 
@@ -48,7 +49,7 @@ def test_sampling_grammars_adapters_and_turns(tiny_models, runner, overlapped):
 def drafters():
     yield from [("V1", "ngram", False), ("V1", "draft_model", False), ("V1", "eagle", True)]
     yield from [("V1", "eagle3", True), ("V2", "eagle", False), ("V2", "eagle3", True)]
-    if RELEASE >= "0.35":
+    if among(RELEASE, "0.35-"):
         yield from [("V2", "ngram", True), ("V2", "draft_model", True)]
 
 
@@ -90,7 +91,7 @@ def test_pooling(tiny_models, runner, overlapped):
     disturb(llm, pooling_requests(), steps=(1, 6))
 
 
-@pytest.mark.releases("0.26.0", "0.35.0")
+@pytest.mark.releases("0.26-")
 @on_each_runner
 @with_and_without_overlap
 def test_a_hybrid_with_mtp(tiny_models, runner, overlapped):
@@ -106,7 +107,7 @@ def test_a_hybrid_with_mtp(tiny_models, runner, overlapped):
     disturb(llm, text_requests(length=4), steps=(3, 6), tolerance=0.05)
 
 
-@pytest.mark.releases("0.19.0", "0.20.1")
+@pytest.mark.releases("-0.20")
 @with_and_without_overlap
 def test_a_hybrid_with_convolutions(tiny_models, overlapped):
     """These releases cannot run a Gated DeltaNet on a CPU."""
@@ -116,7 +117,7 @@ def test_a_hybrid_with_convolutions(tiny_models, overlapped):
     disturb(llm, text_requests(length=2), steps=(3, 6))
 
 
-@pytest.mark.releases("0.19.0", "0.20.1", "0.26.0")
+@pytest.mark.releases("-0.26")
 def test_the_trial_sees_a_v1_runner_that_is_not_told_of_the_output(tiny_models):
     from tests.live.recovery.replayed import text_requests
     from vllm_overlay_patches.engine.recovery import rows

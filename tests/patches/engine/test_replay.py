@@ -97,7 +97,7 @@ def test_a_grammar_that_always_raises_gets_one_more_try_and_disturbs_nobody():
     assert sum("is replayed once" in each for each in messages) == 1 and not recoveries(messages)
 
 
-@pytest.mark.releases("0.35.0")
+@pytest.mark.releases("newest")
 def test_the_tokens_in_an_error_that_is_tried_again_are_not_lost():
     from vllm.v1.structured_output import StructuredOutputManager
 
@@ -122,7 +122,7 @@ def test_a_grammar_that_does_not_compile_is_not_compiled_again():
     assert client.endings(name) == ["error"] and len(compiled) == 1
 
 
-@pytest.mark.releases("0.19.0", "0.20.1", "0.26.0")
+@pytest.mark.releases("-0.26")
 def test_later_turns_that_cannot_be_rebuilt_end_in_an_error():
     client, _ = rig(drafts=2)
     for prompt in ("First", "Second"):

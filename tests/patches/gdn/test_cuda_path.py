@@ -9,7 +9,7 @@ import pytest
 from vllm_overlay import runtime
 
 pytestmark = pytest.mark.with_gdn
-AFFECTED = pytest.mark.releases("0.19.0", "0.20.1", "0.26.0")
+AFFECTED = pytest.mark.releases("-0.26")
 
 
 def new_rig():
@@ -75,7 +75,7 @@ def test_with_prefix_caching_the_slots_are_those_of_the_current_block():
     assert state_of(rig, 0) == expected
 
 
-@pytest.mark.releases("0.20.1", "0.26.0")
+@pytest.mark.releases("0.20-0.26")
 def test_a_window_with_channels_first():
     from vllm.model_executor.layers.mamba import mamba_utils
 
@@ -159,7 +159,7 @@ def test_on_an_accelerator_no_count_or_length_is_read_back():
     assert state_of(rig, 0) == expected
 
 
-@pytest.mark.releases("0.26.0")
+@pytest.mark.releases("0.26")
 @pytest.mark.parametrize("channels_first", [False, True])
 @pytest.mark.parametrize("shifted_rows", [0, 3])
 def test_the_kernel_moves_what_torch_does_in_every_layer(channels_first, shifted_rows):

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.installs import run
 
-pytestmark = [pytest.mark.before_vllm, pytest.mark.releases("0.20.1", "0.35.0")]
+pytestmark = [pytest.mark.before_vllm, pytest.mark.releases("0.20, newest")]
 # As shares of the largest value. A half type is allowed about two of its rounding steps.
 TOLERANCE = {"float32": 1e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
 WAYS = {"torch": 40, "numba": 40, "triton": 8}

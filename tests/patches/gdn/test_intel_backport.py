@@ -7,7 +7,7 @@ import pytest
 from tests.support.drafting import random_script
 from tests.support.switches import settings
 
-pytestmark = [pytest.mark.with_gdn, pytest.mark.releases("0.20.1")]
+pytestmark = [pytest.mark.with_gdn, pytest.mark.releases("0.20")]
 FROM_THE_METADATA = ("non_spec_query_start_loc", "non_spec_state_indices_tensor", "non_spec_token_indx")
 FROM_THE_METADATA += ("spec_query_start_loc", "spec_state_indices_tensor", "spec_token_indx")
 FROM_THE_METADATA += ("num_prefills", "num_decodes", "num_spec_decodes", "num_actual_tokens")

@@ -7,7 +7,7 @@ import pytest
 from tests.support.drafting import random_script
 from tests.support.packages import write_modules
 
-pytestmark = [pytest.mark.with_gdn, pytest.mark.releases("0.20.1")]
+pytestmark = [pytest.mark.with_gdn, pytest.mark.releases("0.20")]
 VENDOR_MODULE = """
 import torch
 from vllm.forward_context import get_forward_context

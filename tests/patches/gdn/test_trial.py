@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-pytestmark = [pytest.mark.before_vllm, pytest.mark.releases("0.20.1", "0.35.0")]
+pytestmark = [pytest.mark.before_vllm, pytest.mark.releases("0.20, newest")]
 
 
 def on_an_accelerator():

@@ -9,7 +9,7 @@ from tests.support.drafting import random_script
 from vllm_overlay import Fault, runtime
 
 pytestmark = pytest.mark.with_gdn
-WITH_A_FALLBACK = pytest.mark.releases("0.20.1", "0.26.0")
+WITH_A_FALLBACK = pytest.mark.releases("0.20-0.26")
 # Against transformers in fp32, on outputs of about 5 in size.
 TOLERANCE = {"float32": 1e-4, "float16": 3e-2, "bfloat16": 0.3}
 
@@ -154,7 +154,7 @@ def test_a_step_is_planned_once_for_all_layers():
     assert len(plans) == 2
 
 
-@pytest.mark.releases("0.26.0")
+@pytest.mark.releases("0.26")
 def test_without_the_takeover_the_kernel_keeps_its_drafts_and_its_refusal_names_the_switch():
     from vllm_overlay_patches.stand_ins import xpu
     from vllm_overlay_patches.stand_ins.drafting import largest_error
@@ -167,7 +167,7 @@ def test_without_the_takeover_the_kernel_keeps_its_drafts_and_its_refusal_names_
         largest_error(rig, random_script(0, 2))
 
 
-@pytest.mark.releases("0.26.0")
+@pytest.mark.releases("0.26")
 def test_the_takeover_never_alternates_with_the_kernel():
     from vllm_overlay_patches.stand_ins import xpu
     from vllm_overlay_patches.stand_ins.drafting import largest_error
@@ -176,7 +176,7 @@ def test_the_takeover_never_alternates_with_the_kernel():
     assert xpu.calls and not any(call.num_spec_decodes for call in xpu.calls)
 
 
-@pytest.mark.releases("0.20.1")
+@pytest.mark.releases("0.20")
 def test_switching_the_patch_off_restores_the_op():
     from vllm_overlay_patches.stand_ins.drafting import largest_error
 
@@ -187,7 +187,7 @@ def test_switching_the_patch_off_restores_the_op():
         largest_error(rig, random_script(0, 2))
 
 
-@pytest.mark.releases("0.20.1")
+@pytest.mark.releases("0.20")
 def test_the_stand_in_for_the_native_kernel_runs_no_code_of_the_patches():
     from vllm_overlay_patches.gdn.xpu_drafts.reproduction import RAGGED_DRAFTS, play
     from vllm_overlay_patches.stand_ins import recurrence, xpu

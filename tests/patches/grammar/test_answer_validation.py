@@ -8,7 +8,7 @@ import pytest
 from tests.support.packages import logged
 
 pytestmark = pytest.mark.with_stand_ins
-NEWEST = pytest.mark.releases("0.35.0")
+NEWEST = pytest.mark.releases("newest")
 SLUG = {"type": "string", "pattern": "^[a-z]+$", "maxLength": 3}
 CALL = {"type": "object", "properties": {"slug": SLUG, "n": {"type": "number", "multipleOf": 0.5}}}
 
@@ -82,7 +82,7 @@ def test_only_what_follows_the_reasoning_is_validated():
     assert '"oneOf"' in reply("7.5 or so</think>7", engine, json=either).stop_reason
 
 
-@pytest.mark.releases("0.19.0", "0.20.1", "0.26.0")
+@pytest.mark.releases("-0.26")
 def test_a_schema_that_stock_serves_is_not_refused_for_a_list_of_types():
     from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 

@@ -17,7 +17,7 @@ import pytest
 
 from tests.support.packages import logged
 
-pytestmark = [pytest.mark.with_stand_ins, pytest.mark.releases("0.35.0")]
+pytestmark = [pytest.mark.with_stand_ins, pytest.mark.releases("newest")]
 SLOW = "root ::= " + " ".join(f"[^{at % 10}]?" for at in range(3000))
 
 

@@ -70,7 +70,7 @@ def test_taking_out_control_characters_changes_nothing_else():
     assert edited_count > 250 and accepted > 1000
 
 
-@pytest.mark.releases("0.26.0", "0.35.0")  # the two versions of xgrammar
+@pytest.mark.releases("0.26-")  # the two versions of xgrammar
 def test_every_code_point_survives_in_a_literal_before_a_hexadecimal_digit():
     import xgrammar
 
@@ -110,7 +110,7 @@ def test_an_escape_means_to_xgrammar_what_it_means_to_python():
             assert accepts(text) == wanted, (pattern, text)
 
 
-@pytest.mark.releases("0.35.0")
+@pytest.mark.releases("newest")
 def test_a_merged_all_of_allows_the_same_values():
     from jsonschema import Draft202012Validator
 

@@ -9,7 +9,7 @@ import random
 import pytest
 
 pytestmark = pytest.mark.with_stand_ins
-AFFECTED = pytest.mark.releases("0.19.0", "0.20.1", "0.26.0")
+AFFECTED = pytest.mark.releases("-0.26")
 
 GRAMMARS = [
     {"regex": "(ab|c){1,3}"},

@@ -44,7 +44,7 @@ def test_with_reasoning_noisy_drafts_and_padding(backend, overlapped, drafts):
     assert "grammar rejected" not in engine.log()
 
 
-@pytest.mark.releases("0.19.0", "0.20.1", "0.26.0")
+@pytest.mark.releases("-0.26")
 def test_a_mask_that_is_trimmed_still_covers_the_answer_after_reasoning():
     from vllm_overlay_patches.stand_ins.answers import ANSWER, CHATTER, asking_for
     from vllm_overlay_patches.stand_ins.engine import ScriptedEngine, allows
@@ -87,7 +87,7 @@ def test_a_string_keeps_its_limit_and_takes_no_control_character():
     assert all(grammar.validate_tokens(encode(f'"{code:c}')) == encode('"') for code in range(32))
 
 
-@pytest.mark.releases("0.19.0", "0.20.1", "0.26.0")
+@pytest.mark.releases("-0.26")
 def test_a_stop_token_that_is_text_still_stops_where_the_client_wants():
     from vllm_overlay_patches.stand_ins.answers import ANSWER, asking_for, require_stop
     from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
@@ -100,7 +100,7 @@ def test_a_stop_token_that_is_text_still_stops_where_the_client_wants():
 
 @pytest.mark.parametrize("first", [0, 1])
 @pytest.mark.parametrize(
-    "missing_embeddings", [0, pytest.param(200, marks=pytest.mark.releases("0.19.0", "0.26.0"))]
+    "missing_embeddings", [0, pytest.param(200, marks=pytest.mark.releases("0.19, 0.26"))]
 )
 def test_two_backends_serve_one_batch(first, missing_embeddings):
     from vllm.config import ModelConfig

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.health import engine_process, executor, reports_in, rig
 
-pytestmark = [pytest.mark.with_stand_ins, pytest.mark.releases("0.19.0", "0.26.0", "0.35.0")]
+pytestmark = [pytest.mark.with_stand_ins, pytest.mark.releases("0.19, 0.26-")]
 
 
 def exit_status(scenario, **options):

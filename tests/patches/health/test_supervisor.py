@@ -13,7 +13,7 @@ import pytest
 
 from tests.support.switches import stock
 
-pytestmark = [pytest.mark.with_stand_ins, pytest.mark.releases("0.26.0", "0.35.0")]
+pytestmark = [pytest.mark.with_stand_ins, pytest.mark.releases("0.26-")]
 
 
 class Rank(http.server.BaseHTTPRequestHandler):

@@ -6,7 +6,7 @@ from tests.support.kv_plans import assert_usable, outline, qwen, random_hybrid, 
 from tests.support.logs import names
 from tests.support.packages import logged
 
-pytestmark = [pytest.mark.with_kv_planning, pytest.mark.releases("0.35.0")]
+pytestmark = [pytest.mark.with_kv_planning, pytest.mark.releases("newest")]
 TURBOQUANT, INT8 = "turboquant_k8v4", "int8_per_token_head"
 
 

@@ -10,7 +10,7 @@ from tests.support.kv_plans import assert_usable, outline, qwen, random_hybrid, 
 from tests.support.packages import logged
 
 pytestmark = pytest.mark.with_kv_planning
-REFUSE_A_WIDER_DRAFTER = pytest.mark.releases("0.19.0", "0.20.1")
+REFUSE_A_WIDER_DRAFTER = pytest.mark.releases("-0.20")
 
 
 def lines_of_ours(lines):
@@ -49,7 +49,7 @@ def test_an_ordinary_hybrid_is_left_alone(arguments):
     assert not lines_of_ours(lines)
 
 
-@pytest.mark.releases("0.19.0")
+@pytest.mark.releases("0.19")
 def test_35b_with_an_eagle_head_holds_over_a_million_tokens():
     arguments = {"model": qwen(40, 2, 32), "extra": [(1, 8)], "drafts": 3}
     with pytest.raises(NotImplementedError, match="not divisible by the maximum page size"):
@@ -75,7 +75,7 @@ def test_the_log_says_why_a_block_size_that_the_user_set_has_changed():
     assert "replaces the block of 2048 tokens that --block-size led to" in line
 
 
-@pytest.mark.releases("0.20.1")
+@pytest.mark.releases("0.20")
 def test_with_no_sound_plan_the_error_gives_the_pages_and_flags_that_work():
     arguments = {"model": qwen(8, 2, 32), "extra": [(1, 3)], "long_prefill_token_threshold": 8}
     with pytest.raises(NotImplementedError, match="not divisible by the maximum page size") as refusal:
@@ -102,7 +102,7 @@ def test_a_fault_in_our_review_leaves_vllm_its_own_plan():
     assert sum("could not review the KV cache plan" in line for line in warnings) == 1
 
 
-@pytest.mark.releases("0.19.0")
+@pytest.mark.releases("0.19")
 @pytest.mark.parametrize("companion", ["kv-draft-blocks", "kv-prefix-state"])
 def test_without_the_patch_that_keeps_it_right_a_model_is_refused_as_on_stock(companion):
     drafter = stand_in("kv_engine").save_model(stand_in("kv_models").llama(1, 8, 128))
@@ -116,7 +116,7 @@ def test_without_the_patch_that_keeps_it_right_a_model_is_refused_as_on_stock(co
     assert any(f"kv-page-size is off: it requires {companion}" in line for line in warnings)
 
 
-@pytest.mark.releases("0.19.0", "0.26.0")
+@pytest.mark.releases("0.19, 0.26")
 @pytest.mark.parametrize("drafter", [(28, 8, 128), (12, 2, 256)], ids=["deep", "like the model's own layers"])
 def test_a_draft_model_gets_one_block_table(drafter):
     arguments = {"model": qwen(12, 2, 32), "extra": [(*drafter, None, True)]}
@@ -128,7 +128,7 @@ def test_a_draft_model_gets_one_block_table(drafter):
     assert_usable(engine)
 
 
-@pytest.mark.releases("0.26.0")
+@pytest.mark.releases("0.26")
 def test_a_drafter_that_takes_several_groups_keeps_the_plan_of_vllm():
     from vllm.v1.spec_decode.draft_model import DraftModelProposer
 
@@ -145,7 +145,7 @@ def test_chunked_attention_keeps_a_plan_that_works(drafter, cached):
     assert outline(start("default", **arguments)) == outline(start("stock", **arguments))
 
 
-@pytest.mark.releases("0.26.0")
+@pytest.mark.releases("0.26")
 def test_sparse_attention_keeps_its_block():
     stand_in("cuda").set_capability(9, 0)
     model = stand_in("kv_models").deepseek_sparse(1)
@@ -154,7 +154,7 @@ def test_sparse_attention_keeps_its_block():
     assert start("default", model, [(1, 8, 128, 2048)]).block_sizes() == alone.block_sizes()
 
 
-@pytest.mark.releases("0.19.0")
+@pytest.mark.releases("0.19")
 def test_the_log_says_what_a_plan_costs():
     with logged("vllm.overlay") as lines:
         engine = start("default", qwen(8, 2, 32), [(7, 8, 128, None, True)])

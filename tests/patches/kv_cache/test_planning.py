@@ -7,7 +7,7 @@ import pytest
 from tests.support.installs import run
 
 
-@pytest.mark.releases("0.20.1")  # any one will do
+@pytest.mark.releases("0.20")  # any one will do
 def test_planning_imports_neither_vllm_nor_torch():
     script = (
         "import sys; from vllm_overlay_patches.kv_cache.planning import checker, packing;"

@@ -21,12 +21,12 @@ def test_hits_find_the_state_of_their_prefix(step, at_once):
     assert served.hits and not served.wrong_hits
 
 
-@pytest.mark.releases("0.19.0")
+@pytest.mark.releases("0.19")
 def test_stock_resumes_from_other_states():
     assert traffic("stock", 1, max_num_batched_tokens=2560, **MIXED_BLOCKS).wrong_hits
 
 
-@pytest.mark.releases("0.19.0")
+@pytest.mark.releases("0.19")
 def test_a_step_shorter_than_the_recurrent_block_still_makes_progress():
     served = traffic("default", 1, max_num_batched_tokens=1000, **MIXED_BLOCKS)
     assert served.hits and not served.wrong_hits
@@ -38,7 +38,7 @@ def test_an_ordinary_hybrid_is_scheduled_as_on_stock(at_once):
     assert patched.hits and (patched.steps, patched.hits) == (plain.steps, plain.hits)
 
 
-@pytest.mark.releases("0.26.0")
+@pytest.mark.releases("0.26")
 @pytest.mark.parametrize("cache", [{}, MIXED_BLOCKS], ids=["one block size", "two"])
 def test_a_decode_row_that_is_padded_for_drafts_is_split_as_on_stock(cache):
     """On a decode node, all of a prompt but its last token has arrived."""
@@ -59,7 +59,7 @@ def test_a_decode_row_that_is_padded_for_drafts_is_split_as_on_stock(cache):
         assert patched == list(map(split, lengths)) and patched[:4] == [4] * 4
 
 
-@pytest.mark.releases("0.19.0")
+@pytest.mark.releases("0.19")
 def test_a_prompt_goes_on_while_running_requests_leave_no_room_for_a_recurrent_block():
     from vllm.sampling_params import SamplingParams
     from vllm.v1.request import Request

@@ -40,7 +40,7 @@ def tokens(*ids):
     return {"type": "token", "prompt_token_ids": list(ids)}
 
 
-@pytest.mark.releases("0.26.0", "0.35.0")
+@pytest.mark.releases("0.26-")
 def test_the_placeholders_of_prompt_embeds_are_no_tokens():
     import torch
     from vllm.exceptions import VLLMValidationError
@@ -52,7 +52,7 @@ def test_the_placeholders_of_prompt_embeds_are_no_tokens():
         process(processor, mixed | {"prompt_token_ids": [10**5] * 3})
 
 
-@pytest.mark.releases("0.26.0")
+@pytest.mark.releases("0.26")
 def test_a_token_beyond_the_vocabulary_is_served_while_it_indexes_nothing_outside_a_tensor():
     from vllm.config import ModelConfig
     from vllm.exceptions import VLLMValidationError
@@ -67,7 +67,7 @@ def test_a_token_beyond_the_vocabulary_is_served_while_it_indexes_nothing_outsid
     assert_as_on_stock(processor, tokens(2944))
 
 
-@pytest.mark.releases("0.19.0", "0.26.0")
+@pytest.mark.releases("0.19, 0.26")
 def test_greedy_sampling_takes_an_infinite_bias_unless_a_mask_would_make_it_nan():
     from vllm.exceptions import VLLMValidationError
 
@@ -77,7 +77,7 @@ def test_greedy_sampling_takes_an_infinite_bias_unless_a_mask_would_make_it_nan(
         process(processor, tokens(5), allowed_token_ids=[6], **forcing)
 
 
-@pytest.mark.releases("0.19.0", "0.20.1", "0.26.0")  # later ones bound the list themselves
+@pytest.mark.releases("-0.26")  # later ones bound the list themselves
 def test_without_a_tokenizer_bad_words_are_ignored():
     processor = new_processor()
     type(processor).tokenizer = None
@@ -134,7 +134,7 @@ def test_the_image_of_a_refused_request_is_not_taken_for_sent(door, options):
     assert cache.is_cached(["image", "another"]) == [not options, True]
 
 
-@pytest.mark.releases("0.26.0", "0.35.0")
+@pytest.mark.releases("0.26-")
 def test_the_rust_front_end_is_said_to_bypass_the_checks():
     os.environ["VLLM_USE_RUST_FRONTEND"] = "1"
     with logged() as warnings, stock():

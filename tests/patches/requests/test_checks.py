@@ -41,7 +41,7 @@ def test_the_refusal_names_the_cause(options, named):
         admit(**options)
 
 
-@pytest.mark.releases("0.35.0")
+@pytest.mark.releases("newest")
 def test_stop_ids_that_outgrow_their_limit_with_the_models_own_are_refused():
     from vllm.exceptions import VLLMValidationError
 
@@ -84,7 +84,7 @@ def test_xgrammar_never_takes_a_pattern_with_a_null_character(constraint):
         validate_xgrammar_grammar(SamplingParams(structured_outputs=StructuredOutputsParams(**constraint)))
 
 
-@pytest.mark.releases("0.20.1")  # its xgrammar would segfault
+@pytest.mark.releases("0.20")  # its xgrammar would segfault
 def test_a_null_pattern_goes_to_guidance_or_is_refused_and_counted():
     from vllm.exceptions import VLLMValidationError
     from vllm.sampling_params import SamplingParams, StructuredOutputsParams

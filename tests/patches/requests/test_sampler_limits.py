@@ -9,9 +9,10 @@ import pytest
 
 from tests.support import RELEASE
 from tests.support.packages import logged
+from vllm_overlay.versions import among
 
 pytestmark = pytest.mark.with_stand_ins
-HAS_V1_RUNNER = pytest.mark.releases("0.19.0", "0.20.1", "0.26.0")
+HAS_V1_RUNNER = pytest.mark.releases("-0.26")
 BIASES = {"logit_bias": dict.fromkeys(range(1025), 1.0)}
 
 
@@ -75,7 +76,7 @@ def test_min_tokens_beyond_the_runners_integers():
     assert "min_tokens" in refusal(processor_for("V2"), min_tokens=2**31, max_tokens=2**31)
 
 
-@pytest.mark.releases("0.19.0", "0.20.1")
+@pytest.mark.releases("-0.20")
 def test_a_v2_runner_that_does_not_store_max_tokens_takes_any():
     assert refusal(processor_for("V2"), max_tokens=2**40) is None
 
@@ -101,7 +102,7 @@ def test_the_v1_runner_is_held_only_to_what_torch_can_seed():
         ("CUDA", True),
         ("ROCM", True),
         ("XPU", True),
-        ("CPU", RELEASE >= "0.26"),
+        ("CPU", among(RELEASE, "0.26-")),
         ("TPU", False),
         ("OOT", False),
     ],
@@ -112,7 +113,7 @@ def test_only_platforms_that_use_the_v2_runner_get_its_limits(kind, limited):
     assert (refusal(processor, **BIASES) is not None) == limited
 
 
-@pytest.mark.releases("0.35.0")
+@pytest.mark.releases("newest")
 def test_an_operators_larger_bad_words_limit_is_honoured():
     os.environ["VLLM_MAX_NUM_BAD_WORDS"] = "300"
     assert refusal(processor_for("V2"), bad_words=[f"{n:x}" for n in range(200)]) is None
@@ -176,6 +177,6 @@ def test_generate_takes_any_form_of_prompt_without_a_warning(prompt):
     assert inspect.isasyncgen(stream) and not warnings
 
 
-@pytest.mark.releases("0.19.0", "0.20.1", "0.26.0")  # later ones bound the list themselves
+@pytest.mark.releases("-0.26")  # later ones bound the list themselves
 def test_a_huge_list_of_bad_words_is_refused_without_being_tokenized():
     assert "100000 words" in refusal(processor_for("V2"), bad_words=[f"w{n}" for n in range(100_000)])

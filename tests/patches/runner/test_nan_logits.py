@@ -38,7 +38,7 @@ class _Kept:
         return 0
 
 
-@pytest.mark.releases("0.26.0")
+@pytest.mark.releases("0.26")
 @pytest.mark.parametrize("runner", ["V1", "V2"])
 def test_beside_drafts_only_the_request_with_nan_is_recomputed_once_and_ends(runner):
     engine, engines = start("gdn", runner, "mtp", enforce_eager=True)
@@ -52,7 +52,7 @@ def test_beside_drafts_only_the_request_with_nan_is_recomputed_once_and_ends(run
     assert events == [("nan-logits", "nan"), ("nan-logits", "refused")]
 
 
-@pytest.mark.releases("0.19.0", "0.35.0")
+@pytest.mark.releases("0.19, newest")
 def test_prompt_logprobs_that_were_dropped_with_the_first_token_are_computed_again():
     engine, engines = start("llama", enforce_eager=True, async_scheduling=False)
     weights, events = embedding_of(engine), counted(engine)
@@ -65,7 +65,7 @@ def test_prompt_logprobs_that_were_dropped_with_the_first_token_are_computed_aga
     assert len(reply.output.prompt_logprobs) == 5 and events == [("nan-logits", "nan")]
 
 
-@pytest.mark.releases("0.19.0", "0.35.0")
+@pytest.mark.releases("0.19, newest")
 def test_logits_that_the_model_masks_are_no_fault():
     engine, engines = start("llama", enforce_eager=True)
     events = counted(engine)
@@ -79,7 +79,7 @@ def test_logits_that_the_model_masks_are_no_fault():
     assert len(reply.tokens) == 2 and max(reply.tokens) < 100 and events == []
 
 
-@pytest.mark.releases("0.26.0")
+@pytest.mark.releases("0.26")
 def test_an_embedding_with_nan_is_never_returned():
     engine, engines = start("embedding", "V1", enforce_eager=True)
     embedding_of(engine)[BAD_TOKEN] = math.nan

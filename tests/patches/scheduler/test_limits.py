@@ -7,7 +7,7 @@ from tests.support.simulated import run
 pytestmark = pytest.mark.with_stand_ins
 
 
-@pytest.mark.releases("0.19.0", "0.26.0")
+@pytest.mark.releases("0.19, 0.26")
 def test_a_request_that_never_fits_is_told_why():
     from vllm_overlay_patches.stand_ins.simulation.history import Arrival, Setup, Text
 
@@ -47,7 +47,7 @@ def encoder_steps(played, *arrivals):
     return [(plan.free_encoder_mm_hashes, plan.scheduled_encoder_inputs) for plan in plans]
 
 
-@pytest.mark.releases("0.19.0", "0.26.0")
+@pytest.mark.releases("0.19, 0.26")
 def test_an_image_that_is_dropped_before_its_second_place_is_only_encoded_again():
     from vllm_overlay_patches.stand_ins.simulation.history import Arrival, Image, Setup, Text
 
@@ -59,7 +59,7 @@ def test_an_image_that_is_dropped_before_its_second_place_is_only_encoded_again(
     assert "twice" in steps[1][0] and steps[2][1] == {"repeats": [1]}
 
 
-@pytest.mark.releases("0.19.0", "0.26.0")
+@pytest.mark.releases("0.19, 0.26")
 def test_an_image_that_one_step_drops_and_needs_is_only_encoded_again():
     from vllm_overlay_patches.stand_ins.simulation.history import Arrival, Image, Setup, Text
 

@@ -66,7 +66,7 @@ def test_a_second_pause_waits_for_a_request_beside_a_session_that_has_lost_its_b
     assert list(played.core.scheduler.requests) == ["session"]
 
 
-@pytest.mark.releases("0.35.0")
+@pytest.mark.releases("newest")
 def test_a_pause_does_not_wait_for_blocks_that_an_idle_session_has():
     from vllm_overlay_patches.stand_ins.simulation.history import Arrival, Pause, Setup, Text
     from vllm_overlay_patches.stand_ins.simulation.playing import play

@@ -19,7 +19,7 @@ OURS_FOR_VLLMS = {
 }
 
 
-@pytest.mark.releases("0.35.0")
+@pytest.mark.releases("newest")
 def test_no_limit_is_below_vllms_own():
     from vllm import envs
 
@@ -29,7 +29,7 @@ def test_no_limit_is_below_vllms_own():
     assert [name for name, (ours, _) in OURS_FOR_VLLMS.items() if DEFAULTS[ours] < vllms[name]] == []
 
 
-@pytest.mark.releases("0.35.0")
+@pytest.mark.releases("newest")
 @pytest.mark.parametrize(
     ("module", "words", "limit"),
     [
@@ -46,7 +46,7 @@ def test_no_limit_is_below_an_sdks_documented_maximum(module, words, limit):
     assert DEFAULTS[limit] >= max(int(each.replace(",", "")) for each in documented)
 
 
-@pytest.mark.releases("0.35.0")
+@pytest.mark.releases("newest")
 @pytest.mark.parametrize(("gibibytes", "height"), [(16, 1080), (64, 2160)])
 def test_the_most_frames_that_qwens_sampler_takes_fit(gibibytes, height):
     import importlib
@@ -61,7 +61,7 @@ QWEN = {"size": {"shortest_edge": 65536, "longest_edge": 16777216}}
 CLIP = {"size": {"shortest_edge": 336}}
 
 
-@pytest.mark.releases("0.26.0")
+@pytest.mark.releases("0.26")
 @pytest.mark.parametrize(
     ("options", "model", "is_served"),
     [

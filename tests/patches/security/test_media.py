@@ -9,9 +9,10 @@ import pytest
 from tests.support import RELEASE
 from tests.support.switches import stock
 from vllm_overlay.settings import LIMITS
+from vllm_overlay.versions import among
 
-pytestmark = [pytest.mark.releases("0.19.0", "0.26.0"), pytest.mark.with_stand_ins]
-DECODERS = [{}, {"backend": "pyav"}] if RELEASE == "0.26.0" else [{}]
+pytestmark = [pytest.mark.releases("0.19, 0.26"), pytest.mark.with_stand_ins]
+DECODERS = [{}, {"backend": "pyav"}] if among(RELEASE, "0.26") else [{}]
 
 
 def connector(**video):

@@ -28,7 +28,7 @@ def replies(*requests, flags=()):
     return found
 
 
-@pytest.mark.releases("0.19.0", "0.26.0")
+@pytest.mark.releases("0.19, 0.26")
 @pytest.mark.with_stand_ins
 @pytest.mark.parametrize("disabled", ["", "request-limits"])
 def test_no_route_or_spelling_gets_an_option_by(disabled):
@@ -40,7 +40,7 @@ def test_no_route_or_spelling_gets_an_option_by(disabled):
     assert found[3].json()["type"] == "error"
 
 
-@pytest.mark.releases("0.26.0")
+@pytest.mark.releases("0.26")
 @pytest.mark.with_stand_ins
 def test_usual_options_and_the_servers_own_are_served():
     usual = {
@@ -54,7 +54,7 @@ def test_usual_options_and_the_servers_own_are_served():
     assert [each.status_code for each in found] == [200, 200, 400]
 
 
-@pytest.mark.releases("0.26.0")
+@pytest.mark.releases("0.26")
 @pytest.mark.with_stand_ins
 def test_a_realtime_error_loses_its_address_and_keeps_a_clients_text():
     from vllm.entrypoints.speech_to_text.realtime.protocol import ErrorEvent
@@ -64,7 +64,7 @@ def test_a_realtime_error_loses_its_address_and_keeps_a_clients_text():
     )
 
 
-@pytest.mark.releases("0.19.0")
+@pytest.mark.releases("0.19")
 def test_the_host_header_under_the_starlette_of_that_releases_day(tmp_path):
     old = ("starlette==0.52.1", "fastapi==0.135.1")
     run(UV, "pip", "install", "--python", sys.executable, "--target", tmp_path, "--no-deps", *old)
@@ -75,7 +75,7 @@ def test_the_host_header_under_the_starlette_of_that_releases_day(tmp_path):
     assert [each["outcome"] for each in (*proof["stock"], *proof["patched"])] == ["fault"] * 2 + ["clean"] * 2
 
 
-@pytest.mark.releases("0.19.0")
+@pytest.mark.releases("0.19")
 @pytest.mark.with_stand_ins
 def test_the_key_is_asked_for_when_vllms_middleware_is_in_the_main_module():
     """As in 0.14 under `python -m vllm.entrypoints.openai.api_server`, which is how Intel starts it."""
@@ -87,7 +87,7 @@ def test_the_key_is_asked_for_when_vllms_middleware_is_in_the_main_module():
     assert [each.status_code for each in found] == [401, 200]
 
 
-@pytest.mark.releases("0.26.0")
+@pytest.mark.releases("0.26")
 @pytest.mark.with_stand_ins
 def test_a_cache_hit_finds_its_own_tensors_unless_others_have_come_under_that_hash():
     from vllm_overlay_patches.security.media_features.reproduction import _cache_keys
@@ -102,7 +102,7 @@ def test_a_cache_hit_finds_its_own_tensors_unless_others_have_come_under_that_ha
     web.session(ask)
 
 
-@pytest.mark.releases("0.26.0", "0.35.0")
+@pytest.mark.releases("0.26-")
 @pytest.mark.with_stand_ins
 def test_a_connector_is_not_told_of_a_refused_request_whose_parameters_are_malformed():
     import asyncio

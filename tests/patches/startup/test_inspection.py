@@ -19,7 +19,7 @@ def registry_of(script):
     return registry
 
 
-@pytest.mark.releases("0.19.0", "0.35.0")
+@pytest.mark.releases("0.19, newest")
 def test_a_fork_answers_as_a_new_python_does_and_leaves_no_import_behind(tmp_path):
     registry = registry_of("vllm")
     llama = registry.ModelRegistry.models["LlamaForCausalLM"]
@@ -34,7 +34,7 @@ def test_a_fork_answers_as_a_new_python_does_and_leaves_no_import_behind(tmp_pat
     assert (forked, registry._run_in_subprocess(ask)) == ((forked[0], True), (forked[0], False))
 
 
-@pytest.mark.releases("0.26.0")
+@pytest.mark.releases("0.26")
 def test_a_fork_that_fails_or_would_be_unsafe_leaves_the_question_to_vllm():
     import torch
 

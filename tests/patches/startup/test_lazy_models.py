@@ -7,7 +7,7 @@ pytestmark = pytest.mark.with_pretend_cuda
 EAGLE = "vllm.model_executor.models.llama_eagle3"
 
 
-@pytest.mark.releases("0.19.0", "0.20.1", "0.26.0")
+@pytest.mark.releases("-0.26")
 def test_a_drafter_that_is_loaded_later_is_recognised():
     from vllm.v1.spec_decode.eagle import EagleProposer
 

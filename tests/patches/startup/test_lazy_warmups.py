@@ -11,9 +11,10 @@ import pytest
 from tests.support import RELEASE
 from tests.support.foreign_models import block_foreign_models
 from vllm_overlay.modules import locate
+from vllm_overlay.versions import among
 
 pytestmark = pytest.mark.with_pretend_cuda
-WITH_MINIMAX = pytest.mark.releases("0.26.0", "0.35.0")
+WITH_MINIMAX = pytest.mark.releases("0.26-")
 MINIMAX_LAYERS = "vllm.models.minimax_m3.nvidia.model"
 
 
@@ -56,7 +57,7 @@ def minimax_worker(forward_pass):
     on_a_card(10)
     worker = llama_worker(model=bare(importlib.import_module(MINIMAX_LAYERS).MiniMaxM3SparseAttention))
     worker.model_runner._dummy_run = forward_pass
-    if RELEASE == "0.35.0":  # it builds its kernels and a real batch, and both need the device
+    if among(RELEASE, "0.35-"):  # it builds its kernels and a real batch, and both need the device
         warmup = importlib.import_module("vllm.model_executor.warmup.minimax_m3_msa_warmup")
         warmup._msa_prebuild_kwargs = lambda *_: None
         warmup.mixed_batch_attention_warmup = lambda _: forward_pass()
@@ -111,7 +112,7 @@ def test_a_failure_in_its_warmup_is_reported():
         warm_up(minimax_worker(lambda **_: 1 / 0))
 
 
-@pytest.mark.releases("0.26.0")
+@pytest.mark.releases("0.26")
 @pytest.mark.parametrize("role", ["target", "drafter"])
 @pytest.mark.parametrize("label", [{"model_type": "minimax_m3_vl"}, {"architectures": ["MiniMaxM3MTP"]}])
 def test_a_failure_to_import_the_configured_architecture_is_reported(role, label):
@@ -127,7 +128,7 @@ def test_a_failure_to_import_the_configured_architecture_is_reported(role, label
         warm_up(worker)
 
 
-@pytest.mark.releases("0.35.0")
+@pytest.mark.releases("newest")
 def test_borrowed_layers_are_warmed_up_whatever_the_model_is_called():
     from vllm.model_executor.models.qwen3_vl import Qwen3_VisionTransformer
     from vllm.models.deepseek_v41.attention import DeepseekV4Indexer
@@ -140,7 +141,7 @@ def test_borrowed_layers_are_warmed_up_whatever_the_model_is_called():
         autotune(llama_worker(model=bare(DeepseekV4Indexer)))
 
 
-@pytest.mark.releases("0.26.0")
+@pytest.mark.releases("0.26")
 @pytest.mark.parametrize("holder", ["model", "drafter", "unused"])
 def test_the_router_gemm_is_warmed_up_for_a_model_that_uses_it(holder):
     from vllm.model_executor.kernels.linear.cute_dsl import ll_bf16
@@ -200,7 +201,7 @@ def test_two_gloo_ranks_enter_the_same_collectives(tmp_path, situation, collecti
     assert sorted(seen) == [(0, 3)] * collectives + [(1, 3)] * collectives
 
 
-@pytest.mark.releases("0.20.1", "0.26.0", "0.35.0")
+@pytest.mark.releases("0.20-")
 def test_every_method_and_checkpoint_is_identified_as_on_stock():
     from vllm.model_executor.layers import quantization
     from vllm.model_executor.models import ModelRegistry
@@ -233,7 +234,7 @@ def test_every_method_and_checkpoint_is_identified_as_on_stock():
     assert {result[0] for result in patched.values()} >= {"fp8", "deepseek_v4_fp8"}
 
 
-@pytest.mark.releases("0.35.0")
+@pytest.mark.releases("newest")
 def test_a_method_that_claims_other_models_is_asked_as_on_stock(tmp_path):
     from tests.support.packages import write_modules
     from vllm_overlay_patches.startup.lazy_warmups import quantization

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.packages import write_modules
 
-pytestmark = [pytest.mark.with_pretend_cuda, pytest.mark.releases("0.20.1", "0.26.0", "0.35.0")]
+pytestmark = [pytest.mark.with_pretend_cuda, pytest.mark.releases("0.20-")]
 TOLERANCE = {"float32": 1e-4, "float16": 8e-3}
 ALWAYS_CRASHES = """
 import ctypes, socket, sys

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = [pytest.mark.with_pretend_cuda, pytest.mark.releases("0.26.0", "0.35.0")]
+pytestmark = [pytest.mark.with_pretend_cuda, pytest.mark.releases("0.26-")]
 MEMBERS = ("__grp__add_up.json", "add_up.json", "add_up.cubin")
 HARMS = {
     "empty": lambda file: file.write_bytes(b""),

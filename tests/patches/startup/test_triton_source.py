@@ -9,7 +9,7 @@ import pytest
 from tests.support.packages import write_modules
 
 pytestmark = pytest.mark.with_pretend_cuda
-CUTS_SOURCE_SHORT = pytest.mark.releases("0.26.0")
+CUTS_SOURCE_SHORT = pytest.mark.releases("0.26")
 KERNELS = """
 import triton
 import triton.language as tl
@@ -46,7 +46,7 @@ def innermost(kernel):
     return kernel if hasattr(kernel, "raw_src") else innermost(kernel.fn)
 
 
-@pytest.mark.releases("0.19.0", "0.20.1", "0.26.0")
+@pytest.mark.releases("-0.26")
 def test_the_cache_key_is_that_of_a_clean_python(tmp_path):
     """These releases share a Triton. Two have clean Pythons, where the patch is not applied."""
     kernels = load_kernels(tmp_path)
@@ -81,6 +81,6 @@ def test_minimax_kernels_load_whole():
     assert cut_by_python == 3  # so the standard module is as it was
 
 
-@pytest.mark.releases("0.19.0", "0.20.1", "0.35.0")
+@pytest.mark.releases("-0.20, 0.27-")
 def test_a_clean_python_is_untouched():
     assert importlib.import_module("triton.runtime.jit").inspect is inspect
