@@ -8,14 +8,14 @@ from unittest import mock
 
 from benchmarks.paired import compare
 from tests.support import QUIET_AND_LOCAL
-from vllm_overlay_patches import stand_ins
+from vllm_overlay_patches import fakes
 
 
 def main(pairs: int) -> None:
     os.environ.update(QUIET_AND_LOCAL, VLLM_LOGGING_LEVEL="ERROR", VLLM_OVERLAY_DISABLE="security")
-    stand_ins.prepare_routes()
+    fakes.prepare_routes()
     from tests.support.switches import settings
-    from vllm_overlay_patches.stand_ins import web
+    from vllm_overlay_patches.fakes import web
 
     async def admit(http) -> float:
         async def note(request) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 from unittest import mock
 
 from vllm_overlay_patches.compat.queues import hybrids_take_loads
-from vllm_overlay_patches.stand_ins.simulation.history import (
+from vllm_overlay_patches.fakes.simulation.history import (
     HYBRID,
     OFFLOADING,
     WINDOWED,
@@ -49,8 +49,8 @@ class Scripted:
     def __init__(self, structured: bool, drafts: int, waiting: int, overlay: bool) -> None:
         from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 
-        from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-        from vllm_overlay_patches.stand_ins.model import encode
+        from vllm_overlay_patches.fakes.engine import ScriptedEngine
+        from vllm_overlay_patches.fakes.model import encode
 
         self.structured, self.drafts = structured, drafts
         script = encode(json.dumps(list(range(100))))
@@ -76,10 +76,14 @@ class Simulated:
     """With asynchronous scheduling, as vLLM has by default: a step is planned before the last is read."""
 
     def __init__(self, server: str, waiting: int, _overlay: bool) -> None:
-        from vllm_overlay_patches.stand_ins.simulation.playing import Run
+        from vllm_overlay_patches.fakes.simulation.playing import Run
 
         setup = Setup(
-            spare_blocks=40 * REQUESTS, budget=1024, seats=REQUESTS, overlapped=True, **SERVERS[server]
+            spare_blocks=40 * REQUESTS,
+            budget=1024,
+            max_num_seqs=REQUESTS,
+            async_scheduling=True,
+            **SERVERS[server],
         )
         run = Run(setup)
         prompt = (*[Image(3, "a")] * (server == "images"), Text(2))

@@ -42,12 +42,12 @@ def measure(batch, options):
         device=options.device,
     )
     exact = dataclasses.replace(step, dtype=torch.float32, interleaved=True)
-    error = max(*largest_differences(exact), *largest_differences(exact, in_place=False))
+    error = max(*largest_differences(exact), *largest_differences(exact, plain=True))
     del exact
     with OperationCounter() as planning:
         plan = step.plan()
     with OperationCounter() as batched:
-        step.run(plan, in_place=False)
+        step.run(plan, plain=True)
     with OperationCounter() as looped:
         step.run_loop()
     # The same number of bytes, contiguous, in the type that torch sums fastest.
@@ -58,7 +58,7 @@ def measure(batch, options):
         for t in range(TOKENS):
             states[1 + t * batch : 1 + (t + 1) * batch].fill_(0.5)
 
-    functions = [lambda: step.run(plan), step.run_loop, floor, lambda: step.run(plan, in_place=False)]
+    functions = [lambda: step.run(plan), step.run_loop, floor, lambda: step.run(plan, plain=True)]
     ours, loop, least, plain = seconds(options.device, functions, options.rounds)
     launches = f"{launches_of(step)} launches" if importlib.util.find_spec("triton") else "no Triton"
     print(

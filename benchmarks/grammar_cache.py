@@ -7,7 +7,7 @@ import psutil
 import xgrammar
 from transformers import AutoTokenizer
 
-from vllm_overlay_patches.stand_ins.model import model_folder
+from vllm_overlay_patches.fakes.model import model_folder
 
 
 def main():

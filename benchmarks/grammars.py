@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.paired import compare
-from tests.hunt.online import QUICK_RUNNER
+from tests.fuzz.online import QUICK_RUNNER
 from tests.live import models
 from tests.live.server import running
 

@@ -42,7 +42,7 @@ def main():
     os.environ.update(QUIET_AND_LOCAL, VLLM_LOGGING_LEVEL="ERROR")
     with tempfile.TemporaryDirectory() as scratch:
         tempfile.tempdir = scratch
-        importlib.import_module("vllm_overlay_patches.stand_ins").prepare_kv_planning()
+        importlib.import_module("vllm_overlay_patches.fakes").prepare_kv_planning()
         print(f"With system prompts of {SYSTEM_PROMPTS} tokens:")
         for label, arguments in SETUPS.items():
             results = (f"{each} {in_fork(hit_rates, each, arguments)}" for each in ("stock", "default"))

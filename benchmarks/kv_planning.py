@@ -59,7 +59,7 @@ def main():
     os.environ.update(QUIET_AND_LOCAL, VLLM_LOGGING_LEVEL="ERROR")
     with tempfile.TemporaryDirectory() as scratch:
         tempfile.tempdir = scratch
-        importlib.import_module("vllm_overlay_patches.stand_ins").prepare_kv_planning()
+        importlib.import_module("vllm_overlay_patches.fakes").prepare_kv_planning()
         deep = {"model": qwen(100, 2, 32)}
         timed = {"plain": ("default", deep), "with a drafter": ("default", deep | EAGLE)}
         counted = {"35B-A3B with a drafter": {"model": qwen(40, 2, 32), **EAGLE}}

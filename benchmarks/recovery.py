@@ -21,7 +21,7 @@ from types import MethodType
 from benchmarks.paired import compare
 from tests.support import QUIET_AND_LOCAL
 from vllm_overlay import patch_statuses, runtime
-from vllm_overlay_patches import stand_ins
+from vllm_overlay_patches import fakes
 
 REQUESTS = 64
 MOST_TOKENS = 100
@@ -29,7 +29,7 @@ _CHANCE = random.Random(0)
 
 
 def new_client(supervised: bool, **options):
-    from vllm_overlay_patches.stand_ins.core import Client, core_config
+    from vllm_overlay_patches.fakes.core import Client, core_config
 
     os.environ["VLLM_OVERLAY"] = str(int(supervised))
     runtime.load_as_plugin()
@@ -81,9 +81,9 @@ def one_step(client, in_model: list[float], supervised: bool) -> float:
 
 
 def step(options) -> None:
-    for drafts, overlapped in itertools.product((0, 3), (False, True)):
-        client = new_client(True, drafts=drafts, overlapped=overlapped)
-        label = f"{'asynchronous' if overlapped else 'synchronous'}, {drafts} draft tokens"
+    for drafts, async_scheduling in itertools.product((0, 3), (False, True)):
+        client = new_client(True, drafts=drafts, async_scheduling=async_scheduling)
+        label = f"{'asynchronous' if async_scheduling else 'synchronous'}, {drafts} draft tokens"
         compare(label, partial(one_step, client, time_the_model(client)), options.pairs)
 
 
@@ -161,7 +161,7 @@ def main() -> None:
             os.environ.update(
                 QUIET_AND_LOCAL, VLLM_LOGGING_LEVEL="ERROR", VLLM_OVERLAY_DISABLE=",".join(others)
             )
-            stand_ins.prepare()
+            fakes.prepare()
         globals()[options.part](options)
 
 

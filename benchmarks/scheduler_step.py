@@ -22,7 +22,7 @@ from benchmarks.paired import report
 from tests.support import QUIET_AND_LOCAL
 from tests.support.catalogue import PATCHES
 from vllm_overlay import runtime
-from vllm_overlay_patches import stand_ins
+from vllm_overlay_patches import fakes
 
 UNTIMED, STEPS = 12, 48
 AT_ONCE = 5  # pairs, since switching the patches takes longer than a pair's steps
@@ -94,7 +94,7 @@ def main() -> None:
     os.environ["VLLM_OVERLAY_DISABLE"] = ",".join(families.difference(options.families))
     os.environ.update(QUIET_AND_LOCAL, VLLM_LOGGING_LEVEL="ERROR")
     with tempfile.TemporaryDirectory() as tempfile.tempdir:
-        stand_ins.prepare()
+        fakes.prepare()
         gc.freeze()
         for label, make in workloads(options.servers, options.drafts, options.waiting).items():
             pairs = itertools.chain.from_iterable(new_pairs(options.control, make) for _ in itertools.count())

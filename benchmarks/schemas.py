@@ -14,7 +14,7 @@ from pathlib import Path
 from tests.support import QUIET_AND_LOCAL
 from tests.support.catalogue import PATCHES
 from vllm_overlay import runtime
-from vllm_overlay_patches import stand_ins
+from vllm_overlay_patches import fakes
 from vllm_overlay_patches.routes.limits import sizes
 
 
@@ -27,8 +27,8 @@ def shares_of_the_limits(schema):
 
 def verdicts(schemas, overlay):
     """The backend, or else None and why not; and the longest that a check took."""
+    from vllm_overlay_patches.fakes import answers, engine
     from vllm_overlay_patches.grammar.isolation.jobs import Job
-    from vllm_overlay_patches.stand_ins import answers, engine
 
     os.environ["VLLM_OVERLAY_DISABLE"] = "" if overlay else ",".join(PATCHES.keys() - {"grammar-isolation"})
     runtime.load_as_plugin()
@@ -61,7 +61,7 @@ def main():
     )
     os.environ.update(QUIET_AND_LOCAL, VLLM_LOGGING_LEVEL="ERROR")
     with tempfile.TemporaryDirectory() as tempfile.tempdir:
-        stand_ins.prepare()
+        fakes.prepare()
         ours, longest = verdicts(schemas, overlay=True)
         # The other patches only ever turn a schema away from xgrammar.
         others = {name: schema for name, schema in schemas.items() if ours[name][0] != "xgrammar"}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import httpx
 
-from tests.hunt.online import QUICK_RUNNER, SERVERS
+from tests.fuzz.online import QUICK_RUNNER, SERVERS
 from tests.live import models
 from tests.live.server import MODEL_NAME, running
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-from tests.hunt.online import QUICK_RUNNER
+from tests.fuzz.online import QUICK_RUNNER
 from tests.live import models
 from tests.live.server import MODEL_NAME, running
 

@@ -41,7 +41,7 @@ def report(label, function, counted, pairs):
 
 
 def measure_warmup(pairs):
-    from vllm_overlay_patches.stand_ins.worker import join_ranks, llama_config, make_worker
+    from vllm_overlay_patches.fakes.worker import join_ranks, llama_config, make_worker
     from vllm_overlay_patches.startup.lazy_warmups.reproduction import warm_up
 
     for module in ("v1.worker.gpu_worker", "v1.worker.gpu.model_runner", "model_executor.models.llama"):
@@ -86,7 +86,7 @@ def main():
     os.environ.update(QUIET_AND_LOCAL, VLLM_LOGGING_LEVEL="ERROR")
     with tempfile.TemporaryDirectory() as scratch:
         tempfile.tempdir = scratch
-        importlib.import_module("vllm_overlay_patches.stand_ins").prepare_cuda()
+        importlib.import_module("vllm_overlay_patches.fakes").prepare_cuda()
         measure_warmup(pairs)
         measure_compiles(pairs, scratch)
 

@@ -18,7 +18,7 @@ from benchmarks.paired import compare
 from benchmarks.recovery import REQUESTS, one_step, time_the_model
 from tests.support import QUIET_AND_LOCAL
 from vllm_overlay import runtime
-from vllm_overlay_patches import stand_ins
+from vllm_overlay_patches import fakes
 
 
 def watched_step(client, in_model: list[float], watcher, is_watched: bool) -> float:
@@ -32,13 +32,15 @@ def watched_step(client, in_model: list[float], watcher, is_watched: bool) -> fl
 def step(options) -> None:
     others = [each.name for each in runtime.load_catalogue().patches.values() if each.family != "health"]
     os.environ.update(QUIET_AND_LOCAL, VLLM_LOGGING_LEVEL="ERROR", VLLM_OVERLAY_DISABLE=",".join(others))
-    stand_ins.prepare()
-    from vllm_overlay_patches.stand_ins.core import Client, core_config
+    fakes.prepare()
+    from vllm_overlay_patches.fakes.core import Client, core_config
 
-    for drafts, overlapped in itertools.product((0, 3), (False, True)):
-        client = Client(core_config(batch_size=REQUESTS, blocks=4000, drafts=drafts, overlapped=overlapped))
+    for drafts, async_scheduling in itertools.product((0, 3), (False, True)):
+        client = Client(
+            core_config(batch_size=REQUESTS, blocks=4000, drafts=drafts, async_scheduling=async_scheduling)
+        )
         watcher = vars(client.core.model_executor)["execute_model"]
-        label = f"{'asynchronous' if overlapped else 'synchronous'}, {drafts} draft tokens"
+        label = f"{'asynchronous' if async_scheduling else 'synchronous'}, {drafts} draft tokens"
         compare(label, partial(watched_step, client, time_the_model(client), watcher), options.pairs)
 
 

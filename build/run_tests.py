@@ -1,11 +1,11 @@
 """Tests the built wheel against official vLLM releases, installing whatever that needs.
 
-python3 build/run_tests.py                              the unit tests, then every release in releases.txt
 python3 build/run_tests.py unit                         only what needs no vLLM
-python3 build/run_tests.py 0.35.0                       one release
-python3 build/run_tests.py 0.35.0 --patch kv-capacity   one patch
-python3 build/run_tests.py --slow ray hunt              these slow suites, even if their code is unchanged
-python3 build/run_tests.py 0.35.0 --ignore tests/live   further arguments go to pytest
+python3 build/run_tests.py                              every test; each slow one on a single release
+python3 build/run_tests.py --full                       every test on every release that it applies to
+python3 build/run_tests.py newest                       one release of releases.txt, by this word or its number
+python3 build/run_tests.py newest --patch kv-capacity   one patch
+python3 build/run_tests.py newest --ignore tests/live   further arguments go to pytest
 """
 
 import argparse
@@ -19,9 +19,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import slow_suites
 from environments import PROJECT, build_wheel, environment, find_python, tested_releases, tool
-from slow_suites import SUITES
 
 _RELEASES_AT_ONCE = 2
 _OLDEST_PYTHON = "3.10.9"
@@ -32,31 +30,21 @@ _NOTHING_SELECTED = 5
 def main(arguments: list[str]) -> int:
     if arguments[:1] == ["unit"]:
         return _test_units(arguments[1:])
-    named = list(itertools.takewhile(re.compile(r"\d+\.\d+[\w.]*").fullmatch, arguments))
+    named = list(itertools.takewhile(re.compile(r"newest|\d+\.\d+[\w.]*").fullmatch, arguments))
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter, allow_abbrev=False
     )
-    choice = parser.add_mutually_exclusive_group()
-    choice.add_argument("--patch", metavar="NAME")
-    choice.add_argument("--slow", nargs="+", choices=SUITES)
+    parser.add_argument("--patch", metavar="NAME")
     options, for_pytest = parser.parse_known_args(arguments[len(named) :])
-    if unknown := [release for release in named if release not in tested_releases()]:
+    newest_first = list(reversed(tested_releases()))
+    releases = [newest_first[0] if name == "newest" else name for name in named]
+    if unknown := [release for release in releases if release not in newest_first]:
         parser.error(f"{unknown[0]} is not in build/releases.txt, which has {', '.join(tested_releases())}")
-    if not arguments and _test_units(["--quiet"]):
+    if arguments in ([], ["--full"]) and _test_units(["--quiet"]):
         return 1
-    slow = options.slow or [name for name in slow_suites.due() if name != "container"]  # that one needs root
     if options.patch:
-        slow, selection = [], ["tests/patches", "--patch", options.patch]
-    elif options.slow:
-        selection = [SUITES[name].tests for name in slow]
-    else:
-        selection = [f"--ignore={suite.tests}" for name, suite in SUITES.items() if name not in slow]
-        print(f"Slow suites whose code has changed: {', '.join(slow) or 'none'}", flush=True)
-    digests = {name: SUITES[name].digest() for name in slow}
-    passed = _test_releases(named or list(reversed(tested_releases())), [*selection, *for_pytest])
-    if passed and digests and not (named or for_pytest):
-        slow_suites.record(digests)
-    return int(not passed)
+        for_pytest += ["tests/patches", "--patch", options.patch, "--full"]
+    return int(not _test_releases(releases or newest_first, for_pytest))
 
 
 def _test_units(options: list[str]) -> int:

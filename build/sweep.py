@@ -1,12 +1,10 @@
 """Proves the overlay on each official vLLM release, one at a time, and records the verdicts.
 
 Exits 1 if a patch is broken on a release, its declared releases are not the measured ones,
-one of vLLM's own tests passes on stock alone, or one of the long runs or slow suites fails.
+one of vLLM's own tests passes on stock alone, or one of the long runs or the full test matrix fails.
 """
 
 import argparse
-import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,9 +13,8 @@ from pathlib import Path
 import sweep_record
 from environments import CACHE, PROJECT, build_wheel, tested_releases
 from run_tests import main as run_tests
-from slow_suites import SUITES
 from sweep_install import installed
-from sweep_measure import Measurement, hunt, measure, prove_recovery, simulate
+from sweep_measure import Measurement, fuzz, measure, prove_recovery, simulate
 from sweep_releases import FIRST_SUPPORTED, official_releases, order, releases_to_sweep
 from sweep_report import problems, render
 from upstream import compare
@@ -49,16 +46,8 @@ def main(arguments: list[str]) -> int:
                 record[release] = sweep_record.column(result, record.get(release))
                 sweep_record.save({each: record[each] for each in swept if each in record})
                 PAGE.write_text(render(sweep_record.load()), encoding="utf-8")
-    slow_suites_pass = bool(options.releases or options.only or options.no_slow) or _run_slow_suites()
-    return int(bool(found) or not slow_suites_pass)
-
-
-def _run_slow_suites() -> bool:
-    names = [
-        name for name in SUITES if name != "container" or (os.geteuid() == 0 and shutil.which("buildah"))
-    ]
-    print(f"Slow suites: {', '.join(names)}", flush=True)
-    return run_tests(["--slow", *names]) == 0
+    tests_pass = bool(options.releases or options.only or options.no_slow) or run_tests(["--full"]) == 0
+    return int(bool(found) or not tests_pass)
 
 
 def _measure(release: str, wheel: Path, options: argparse.Namespace, only: list[str]) -> Measurement:
@@ -78,7 +67,7 @@ def _measure(release: str, wheel: Path, options: argparse.Namespace, only: list[
             if not options.no_slow and order(release) >= order(FIRST_SUPPORTED):
                 simulate(python)
             if not options.no_slow and release in tested_releases():  # the CPU shim knows no others
-                hunt(python)
+                fuzz(python)
     except (RuntimeError, OSError, subprocess.CalledProcessError) as error:
         result = Measurement(release, error=str(error))
     result.save(RESULTS / f"{release}.json")
@@ -109,7 +98,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--no-slow",
         action="store_true",
-        help="leave out the slow suites, the proof of recovery, the simulation and the hunt",
+        help="leave out the full test matrix, the proof of recovery, the simulation and the fuzzer",
     )
     return parser
 

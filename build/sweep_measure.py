@@ -58,10 +58,10 @@ def simulate(python: Path) -> None:
     subprocess.run([python, "-m", "tests.simulation"], cwd=PROJECT, check=True)
 
 
-def hunt(python: Path) -> None:
+def fuzz(python: Path) -> None:
     """20,000 generated requests."""
     for options in (["4000"], ["12000", "--routes", "generation"], ["4000", "--routes", "pooling"]):
-        command: list[str | Path] = [python, "-m", "tests.hunt", "--requests", *options]
+        command: list[str | Path] = [python, "-m", "tests.fuzz", "--requests", *options]
         subprocess.run(command, cwd=PROJECT, check=True)
 
 

@@ -2,12 +2,10 @@
 
 import contextlib
 import os
-import sys
 from collections.abc import Iterable, Iterator
-from importlib.machinery import SourceFileLoader
-from types import CodeType, ModuleType
+from importlib.metadata import entry_points
+from types import ModuleType
 
-from vllm_overlay.entry_points import entry_points
 from vllm_overlay.errors import CONTAINED, describe
 from vllm_overlay.modules import still_running
 from vllm_overlay.patch import Patch, resolve
@@ -28,13 +26,13 @@ class Catalogue:
         families = (patch.family for patch in self.patches.values())
         return {*self.patches, *families, *(status.name for status in self.unloadable)}
 
-    def load(self, name: str, reference: str, file: str | None = None) -> None:
+    def load(self, name: str, reference: str) -> None:
         """Adds what `reference` declares. If that is broken, it is recorded under `name`."""
         try:
-            declared = (file and _run_if_plain(reference, file)) or resolve(reference)
+            declared = resolve(reference)
             if isinstance(declared, ModuleType) and not hasattr(declared, "PATCH"):
-                for module, found in _declaration_modules(declared):
-                    self.load(module.split(".")[-2], f"{module}:PATCH", found)
+                for module in _declaration_modules(declared):
+                    self.load(module.split(".")[-2], f"{module}:PATCH")
             else:
                 self._add(getattr(declared, "PATCH", declared))
         except CONTAINED as error:
@@ -64,29 +62,9 @@ class Catalogue:
 def discover() -> Catalogue:
     catalogue = Catalogue()
     # The same order on every machine, and the overlay's own patches keep their names in a clash.
-    for entry in sorted(entry_points(GROUP), key=lambda e: (e.name != "builtin", e.name, e.value)):
+    for entry in sorted(entry_points(group=GROUP), key=lambda e: (e.name != "builtin", e.name, e.value)):
         catalogue.load(entry.name, entry.value.replace(" ", ""))
     return catalogue
-
-
-def _run_if_plain(reference: str, file: str) -> object:
-    """Running a declaration takes a third as long as importing it and its folder.
-
-    None if that could tell: the folder's `__init__.py` has code, or the declaration defines a function.
-    """
-    module = reference.partition(":")[0]
-    try:
-        has_code = os.stat(file.removesuffix(_DECLARATION) + "__init__.py").st_size
-    except OSError:
-        has_code = False
-    if has_code or module in sys.modules:
-        return None
-    code = SourceFileLoader(module, file).get_code(module)
-    nested = {each.co_name for each in code.co_consts if isinstance(each, CodeType)} if code else set()
-    if code is None or nested - {"<genexpr>", "<listcomp>", "<dictcomp>"}:
-        return None
-    exec(code, namespace := {"__name__": module, "__package__": module.rpartition(".")[0], "__file__": file})
-    return namespace.get("PATCH")
 
 
 def _half_imported(reference: str) -> bool:
@@ -94,7 +72,7 @@ def _half_imported(reference: str) -> bool:
     return any(still_running(".".join(parts[:depth])) for depth in range(1, len(parts) + 1))
 
 
-def _declaration_modules(package: ModuleType) -> list[tuple[str, str]]:
+def _declaration_modules(package: ModuleType) -> list[str]:
     folders = getattr(package, "__path__", ())
     found = [module for folder in folders for module in _declarations_under(folder, package.__name__)]
     if not found:
@@ -102,11 +80,11 @@ def _declaration_modules(package: ModuleType) -> list[tuple[str, str]]:
     return sorted(found)
 
 
-def _declarations_under(folder: str, package: str) -> Iterator[tuple[str, str]]:
+def _declarations_under(folder: str, package: str) -> Iterator[str]:
     """pathlib's rglob is several times slower, and this is part of `import vllm`."""
     with contextlib.suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
             if entry.name == _DECLARATION:
-                yield f"{package}.declaration", entry.path
+                yield f"{package}.declaration"
             elif entry.name != "__pycache__" and entry.is_dir(follow_symlinks=False):
                 yield from _declarations_under(entry.path, f"{package}.{entry.name}")

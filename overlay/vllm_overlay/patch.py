@@ -118,7 +118,8 @@ class Patch:
         """`releases` are a hook's or a case's own, if it has them. An unreadable version is left out."""
         if releases is not None:
             return among(version, releases)
-        return parse_release(version) is not None and self.affects(version)
+        is_any_release = not (self.since or self.fixed_in)
+        return is_any_release or (parse_release(version) is not None and self.affects(version))
 
     @property
     def releases(self) -> str:

@@ -8,11 +8,11 @@ from functools import partial, reduce
 from types import ModuleType
 from typing import Any
 
-from vllm_overlay import steps, wrapping
+from vllm_overlay import callbacks, wrapping
+from vllm_overlay.callbacks import Function
 from vllm_overlay.edits import Edit
 from vllm_overlay.errors import NotFound, Unrecognised
 from vllm_overlay.overrides import bypasser
-from vllm_overlay.steps import Function
 
 
 class Target:
@@ -28,7 +28,7 @@ class Target:
         self.bypassed = on_bypass
         """Takes the patch off in this process, for the reason given."""
         self.edits: list[Edit] = []
-        self._junctions: dict[tuple[int, str], steps.Junction] = {}
+        self._chains: dict[tuple[int, str], callbacks.Chain] = {}
 
     def at(self, module: str) -> "Target":
         """Another module, whose edits stand or fall with this one's."""
@@ -57,27 +57,47 @@ class Target:
         return self.get(path)
 
     def before(self, path: str, step: Function, *, order: int = 0, watch: bool = True) -> None:
-        """Calls `step`, with the arguments that it names, and then the function."""
-        self.join(path, steps.BEFORE, step, order, watch)
+        """Calls the callback `step` with the arguments that it names, and then the function."""
+        self.join(path, callbacks.BEFORE, step, order, watch)
 
     def after(self, path: str, step: Function, *, order: int = 0, watch: bool = True) -> None:
         """Calls `step(result, ...)`. What that returns replaces the result, unless it is None."""
-        self.join(path, steps.AFTER, step, order, watch)
+        self.join(path, callbacks.AFTER, step, order, watch)
 
-    def around(self, path: str, step: Function, *, order: int = 0, watch: bool = True) -> None:
-        """Calls `step(proceed, ...)` in the function's place, outside all steps before and after it."""
-        self.join(path, steps.AROUND, step, order, watch)
+    def around(
+        self, path: str, step: Function, *, order: int = 0, watch: bool = True, when: Function | None = None
+    ) -> None:
+        """Calls `step(proceed, ...)` in the function's place, outside all callbacks before and after it.
 
-    def join(self, path: str, kind: int, function: Function, order: int, watch: bool) -> None:
+        With `watch`, the patch is taken off if a subclass bypasses the method. `when` names parameters as a
+        callback does, and tells whether there is work. It only saves time: `step` may be called regardless.
+        """
+        self.join(path, callbacks.AROUND, step, order, watch, when)
+
+    def join(
+        self,
+        path: str,
+        kind: int,
+        function: Function,
+        order: int,
+        watch: bool,
+        when: Function | None = None,
+        chain: callbacks.Chain | None = None,
+    ) -> None:
+        """Adds a callback. With a `chain`, the function is not wrapped and only supplies the signature."""
         owner, name, current = self._function(path)
-        step = steps.Step(kind, function, order, current, f"{self.module.__name__}.{path}")
-        junction = steps.junction_of(current)
-        if junction is None or junction.slot != (id(owner), name):
-            junction = self._junctions.setdefault((id(owner), name), steps.Junction(owner, name))
-        self.edits.append(Edit(owner, name, partial(wrapping.through, junction, owner, name), stays=True))
-        self.edits.append(Edit(junction, "steps", partial(steps.with_step, step)))
+        full_name = f"{self.module.__name__}.{path}"
+        callback = callbacks.Callback(kind, function, current, full_name, order)
+        if when:
+            callback.condition = callbacks.Callback(callbacks.BEFORE, when, current, full_name)
+        if chain is None:
+            chain = callbacks.chain_of(current)
+            if chain is None or chain.slot != (id(owner), name):
+                chain = self._chains.setdefault((id(owner), name), callbacks.Chain(owner, name))
+            self.edits.append(Edit(owner, name, partial(wrapping.through, chain, owner, name), stays=True))
+        self.edits.append(Edit(chain, "callbacks", partial(callbacks.with_callback, callback)))
         if watch and isinstance(owner, type) and name != "__init__":
-            self._watch(path, lambda: junction.wrapper)
+            self._watch(path, lambda: chain.wrapper)
 
     def wrap(self, path: str, make: Callable[[Function], Function], parameters: Iterable[str] = ()) -> None:
         """Replaces a function or method with `make(original)`.

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
+from vllm_overlay.callbacks import CHAIN_ATTRIBUTE, Chain, Function, chain_of
 from vllm_overlay.edits import ABSENT
-from vllm_overlay.steps import Function, Junction, junction_of
 
 
 def wrapped(owner: object, name: str, make: Callable[[Function], Function], current: Any) -> object:
@@ -21,12 +21,13 @@ def wrapped(owner: object, name: str, make: Callable[[Function], Function], curr
     return next((kind(wrapper) for kind in (staticmethod, classmethod) if isinstance(current, kind)), wrapper)
 
 
-def through(junction: Junction, owner: object, name: str, current: Any) -> object:
-    """`current`, wrapped unless it already leads to the junction."""
-    if current is not ABSENT and junction_of(as_function(owner, current)) is junction:
+def through(chain: Chain, owner: object, name: str, current: Any) -> object:
+    """Returns `current` with the chain's wrapper around it, unless calls already go through that."""
+    if current is not ABSENT and chain_of(as_function(owner, current)) is chain:
         return current
-    result = wrapped(owner, name, junction.wrap, current)
-    junction.mark()
+    result = wrapped(owner, name, chain.wrap, current)
+    chain.wrapper = as_function(owner, result)
+    setattr(chain.wrapper, CHAIN_ATTRIBUTE, chain)
     return result
 
 

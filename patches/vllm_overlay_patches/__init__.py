@@ -1,7 +1,7 @@
-"""The fixes. Each folder that holds a declaration.py is one patch, and the folder above it is its family."""
+"""The built-in patches. Each folder with a declaration.py is one patch, and its parent is the family."""
 
-import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.util import resolve_name
 from typing import Any
 
@@ -12,19 +12,19 @@ from vllm_overlay import When as When
 _ISSUE = "https://github.com/vllm-project/vllm/issues/{}"
 
 
-def declare(hooks: Sequence[Hook], issues: Sequence[int] = (), rig: str = "prepare", **stated: Any) -> Patch:
-    """Fills in what follows from the caller's folder. A hook names its fix relative to that.
+def declare(
+    module: str, hooks: Sequence[Hook], issues: Sequence[int] = (), fixture: str = "prepare", **stated: Any
+) -> Patch:
+    """Fills in what follows from the declaration's `__name__`. A hook names its fix relative to that folder.
 
-    `issues` are numbers in vLLM's tracker, and `rig` is the function of `stand_ins` that its cases need.
+    `issues` are numbers in vLLM's tracker. `fixture` is the function of `fakes` that the reproduction needs.
     """
-    package = sys._getframe(1).f_globals["__package__"]
-    for hook in hooks:  # in place, since making each anew would slow `import vllm`
-        vars(hook)["fix"] = resolve_name(str(hook.fix), package)
+    package = module.rpartition(".")[0]
     return Patch(
         family=package.split(".")[1].replace("_", "-"),
-        hooks=hooks,
+        hooks=[replace(hook, fix=resolve_name(str(hook.fix), package)) for hook in hooks],
         upstream=(*map(_ISSUE.format, issues), *stated.pop("upstream", ())),
         reproduction=f"{package}.reproduction:CASES",
-        preload=f"{__name__}.stand_ins:{rig}",
+        preload=f"{__name__}.fakes:{fixture}",
         **stated,
     )

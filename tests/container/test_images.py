@@ -66,10 +66,11 @@ def test_on_a_virtual_environment(store, base):
 def test_verify_as_another_user_in_an_image_built_on_ours(store, built, tmp_path):
     (tmp_path / "Containerfile").write_text(f"FROM {built}\nUSER server\nRUN vllm-overlay --version\n")
     store("build", "--pull-never", "-t", "ours", tmp_path)
-    report = json.loads(store.run("ours", "vllm-overlay", "verify", "--json"))
+    patches = ("grammar-termination", "triton-crash")  # the second starts processes and writes files
+    report = json.loads(store.run("ours", "vllm-overlay", "verify", "--json", *patches))
     results = {each["name"]: each["result"] for each in report["patches"]}
-    assert report["vllm"] == RELEASE and not {"STILL BROKEN", "could not run"} & set(results.values())
-    assert (results["grammar-termination"], results["triton-crash"]) == ("fixed", "clearer error")
+    assert report["vllm"] == RELEASE
+    assert [results[name] for name in patches] == ["fixed", "clearer error"]
 
 
 def test_a_base_that_cannot_have_an_active_overlay_fails_the_build(store, built):

@@ -12,7 +12,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.device import report, served, workshop
+from tests.device import launcher, report, served
 from tests.support import PROJECT
 
 _MOST_AT_ONCE = 6
@@ -28,8 +28,8 @@ def main():
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(PROJECT)]))
     with tempfile.TemporaryDirectory(prefix="vllm-overlay-") as scratch:
         try:
-            shop = workshop.Workshop(Path(scratch), options.device, options.attention_backend, options.logs)
-        except workshop.Broken as error:
+            shop = launcher.Launcher(Path(scratch), options.device, options.attention_backend, options.logs)
+        except launcher.Broken as error:
             print(f"The device suite cannot run: {error}", file=sys.stderr)
             return 2
         findings = []

@@ -10,7 +10,7 @@ import triton
 from tests.device.report import finding
 from tests.support.switches import stock
 from vllm_overlay import NotTried
-from vllm_overlay_patches.stand_ins import kernels
+from vllm_overlay_patches.fakes import kernels
 
 
 def check(device):

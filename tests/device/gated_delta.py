@@ -9,10 +9,10 @@ import torch
 from tests.device.report import finding
 from tests.support.switches import stock
 from vllm_overlay import Fault
+from vllm_overlay_patches.fakes.gdn import Rig, Row
 from vllm_overlay_patches.gdn import fallback, in_triton, xpu_batches
 from vllm_overlay_patches.gdn.draftless_state.reproduction import CASES as DRAFTLESS
 from vllm_overlay_patches.gdn.gate_order.reproduction import CASES as GATE_ORDER
-from vllm_overlay_patches.stand_ins.gdn import Rig, Row
 
 _QWEN_9B = {"key_heads": 16, "key_size": 128, "value_size": 128, "slot_count": 128}
 _TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 3e-2}
@@ -23,7 +23,7 @@ _ROUNDS = 50
 def check_fallback(device):
     sizes, batches = ({"value_size": 16}, [2]) if device == "cpu" else (_QWEN_9B, [1, 32])
     types = [torch.float32] if device == "cpu" else list(_TOLERANCE)  # the interpreter has no bf16
-    ways = {"torch": partial(fallback.step, in_place=False), "its kernels": in_triton.step}
+    ways = {"torch": partial(fallback.step, plain=True), "its kernels": in_triton.step}
     return [
         finding(
             f"GDN fallback in {way}: {dtype}, batch {batch}",

@@ -41,7 +41,7 @@ def check_triton(device):
 
 def check_gdn(device):
     if device == "cpu":
-        importlib.import_module("vllm_overlay_patches.stand_ins").prepare_gdn()
+        importlib.import_module("vllm_overlay_patches.fakes").prepare_gdn()
     return importlib.import_module("tests.device.gated_delta").check(device)
 
 

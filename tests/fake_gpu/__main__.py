@@ -9,7 +9,7 @@ from tests.fake_gpu.setups import SETUPS
 from tests.support import QUIET_AND_LOCAL
 from tests.support.zygotes import run_in_fork
 from vllm_overlay import NotTried
-from vllm_overlay_patches import stand_ins
+from vllm_overlay_patches import fakes
 
 
 def main():
@@ -19,7 +19,7 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     options = parser.parse_args()
     os.environ.update(QUIET_AND_LOCAL, VLLM_LOGGING_LEVEL="ERROR")
-    stand_ins.prepare_fake_gpu()
+    fakes.prepare_fake_gpu()
     seeds, failed = range(options.first, options.first + options.histories), False
     for name in options.only:
         if failure := run_in_fork(_play, {"name": name, "seeds": seeds}):

@@ -18,7 +18,7 @@ SHARES = {
 
 
 def fake(module):
-    return importlib.import_module(f"vllm_overlay_patches.stand_ins.fake_gpu.{module}")
+    return importlib.import_module(f"vllm_overlay_patches.fakes.fake_gpu.{module}")
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,7 @@ def test_a_replay_overwrites_the_outputs_in_its_own_pool(other_pool, survives):
 def test_a_copy_to_pinned_memory_has_landed_once_its_event_has(late):
     import torch
 
-    from vllm_overlay_patches.stand_ins.fake_gpu.copies import copies
+    from vllm_overlay_patches.fakes.fake_gpu.copies import copies
 
     copies.land_late = late
     host, device, event = torch.zeros(1, pin_memory=True), torch.ones(1), torch.cuda.Event()

@@ -13,7 +13,7 @@ from vllm import EngineArgs
 from vllm.lora.request import LoRARequest
 
 from vllm_overlay_patches.compat import queues
-from vllm_overlay_patches.stand_ins.fake_gpu.engine import DRAFT, TOLERANCE, Engine, text
+from vllm_overlay_patches.fakes.fake_gpu.engine import DRAFT, TOLERANCE, Engine, text
 
 CHUNK = 16
 REQUESTS = 6

@@ -127,7 +127,7 @@ def write_miniature(folder, layers=1, spread=0.02):
     import torch
     from transformers import LlamaConfig, LlamaForCausalLM
 
-    from vllm_overlay_patches.stand_ins import model
+    from vllm_overlay_patches.fakes import model
 
     stops = [model.STOP, model.OTHER_STOP]
     config = LlamaConfig(

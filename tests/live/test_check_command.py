@@ -13,7 +13,7 @@ from tests.support.installs import run
 
 KEY = "a-key"
 OPTIONS = {
-    "worker_cls": "vllm_overlay_patches.stand_ins.fake_gpu.worker.Worker",
+    "worker_cls": "vllm_overlay_patches.fakes.fake_gpu.worker.Worker",
     "load_format": "seeded",
     "dtype": "float16",
     "max_model_len": 128,

@@ -13,7 +13,7 @@ def write_llava(folder):
     import transformers as hf
     from safetensors.torch import load_file, save_file
 
-    from vllm_overlay_patches.stand_ins.model import model_folder
+    from vllm_overlay_patches.fakes.model import model_folder
 
     tokenizer = hf.AutoTokenizer.from_pretrained(
         model_folder(), extra_special_tokens={"image_token": "<image>"}

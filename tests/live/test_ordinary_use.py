@@ -7,7 +7,7 @@ import openai
 import pydantic
 import pytest
 
-from tests.hunt.online import QUICK_RUNNER
+from tests.fuzz.online import QUICK_RUNNER
 from tests.ordinary import examples, judge
 
 # Twenty take each kind of field once. The V2 runner's kernels are interpreted, which is ten times slower.

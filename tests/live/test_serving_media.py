@@ -23,7 +23,7 @@ OPTIONS = {
 
 def media():
     """Not imported at collection, since every forked test would inherit it."""
-    return importlib.import_module("vllm_overlay_patches.stand_ins.media")
+    return importlib.import_module("vllm_overlay_patches.fakes.media")
 
 
 def ask(server, *urls, text="What is this?", **options):

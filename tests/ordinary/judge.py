@@ -11,7 +11,7 @@ import openai
 import pydantic
 from tokenizers import Tokenizer
 
-from tests.hunt.online import QUICK_RUNNER, TOOLS
+from tests.fuzz.online import QUICK_RUNNER, TOOLS
 from tests.live import models
 from tests.live.server import MODEL_NAME, Server
 

@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import inspect
 import os
+import sys
 import tempfile
 from functools import partial
 from unittest import mock
@@ -15,11 +16,12 @@ from tests.support import RELEASE
 from tests.support.catalogue import PATCHES, is_needed
 from tests.support.packages import logged, status_of
 from tests.support.places import ADDED, WATCHING, places_of
+from tests.support.renaming import rename_locals
 from tests.support.switches import stock
 from tests.support.zygotes import MARKER_FOR_PRELOAD, run_in_fork
 from vllm_overlay import ClearerError, NotTried, patch_statuses, runtime
+from vllm_overlay.callbacks import chain_of
 from vllm_overlay.patch import resolve
-from vllm_overlay.steps import junction_of
 
 # A patch stays on under a subclass's own version of these methods, or of any method of these classes.
 UNWATCHED = {
@@ -30,8 +32,7 @@ UNWATCHED = {
     "triton-crash": {"ApplyRotaryEmb"},
     "stale-stop-ids": {"SamplingParams"},
     "grammar-isolation": {"EngineCoreProc", "SamplingParams"},
-    # Under a scheduler of another kind, the guards are never lifted.
-    "grammar-termination": {"XgrammarGrammar", "Scheduler"},
+    "grammar-termination": {"XgrammarGrammar"},
     # An engine with another scheduler has no recovery, and says so.
     "engine-recovery": {"Scheduler", "NewRequestData"},
     # Without these it is as safe, and only refuses later, counts less or imports more.
@@ -136,7 +137,7 @@ def with_a_further_parameter_between_two_tracers(patch, places):
             for place in in_python:
                 place.add_parameter(partial(arrived, place))
                 place.trace()
-        unshared = [place for place in in_python if not junction_of(place.held())]
+        unshared = [place for place in in_python if not chain_of(place.held())]
         for place in in_python:
             place.trace(**{ADDED: "sent"})
         start = calls.tell()  # a fix may have tried its target out
@@ -173,6 +174,20 @@ def with_a_target_renamed(patch, places):
     passed_over = {hook.module for hook in patch.hooks} - declared
     if renamable or ({each.name for each in places} != {"__init__"} and patch.name not in ONLY_ADD_NAMES):
         assert_clean([partial(check, each) for each in renamable if home_of(each) not in passed_over])
+
+
+def with_local_variables_renamed(patch, places):
+    """A probe that no longer sees the fault must not take that for a fix, not even in one of the hooks."""
+    before = hooks_in_force(patch)
+    with stock():
+        rename_locals({sys.modules[module] for module, _ in before})
+    state = status_of(patch.name).state
+    lacks_a_requirement = state == "off" and "unrecognised" in status_of(patch.name).reason
+    assert state == "unrecognised" or lacks_a_requirement or hooks_in_force(patch) >= before
+
+
+def hooks_in_force(patch):
+    return {(each.hook.module, each.hook.fix) for each in runtime.trackers[patch.name]._hooks if each.made}
 
 
 def home_of(place):
@@ -219,12 +234,13 @@ CHECKS = (
     left_out,
     with_a_further_parameter_between_two_tracers,
     with_a_target_renamed,
+    with_local_variables_renamed,
     with_a_target_overridden,
     undone_and_applied_again,
 )
 
 
-def in_its_rig(name):
+def in_its_fixture(name):
     """On the newest tested release that has its fault. `verify` runs on all."""
     marks = [getattr(pytest.mark, MARKER_FOR_PRELOAD[PATCHES[name].preload])]
     if name != "triton-source":  # whose fault is one Python's
@@ -233,18 +249,18 @@ def in_its_rig(name):
     return pytest.param(name, marks=marks)
 
 
-@pytest.mark.parametrize("name", [in_its_rig(name) for name in PATCHES if is_needed(name)])
+@pytest.mark.parametrize("name", [in_its_fixture(name) for name in PATCHES if is_needed(name)])
 def test_every_check(name):
     """One test, so that the patch's modules are imported once. Each check has a process of its own."""
     patch = PATCHES[name]
     switch(enable=[name])
     if "XPU" in patch.when.devices and patch.family == "gdn":
-        importlib.import_module("vllm_overlay_patches.stand_ins.xpu").install()
+        importlib.import_module("vllm_overlay_patches.fakes.xpu").install()
     for module in [module for waiting, module in runtime.awaited_modules() if waiting == name]:
         importlib.import_module(module)
     resolve(patch.reproduction)
     places = places_of(name)
-    assert places, status_of(name)
+    assert runtime.trackers[name].made(), status_of(name)
     failures = {check.__name__: run_in_fork(check, {"patch": patch, "places": places}) for check in CHECKS}
     if report := "".join(f"\n{check}:\n{why}" for check, why in failures.items() if why):
         pytest.fail(report)

@@ -9,21 +9,21 @@ from tests.support.catalogue import is_needed
 from tests.support.packages import logged, status_of
 from vllm_overlay import StrictModeError
 
-pytestmark = pytest.mark.with_stand_ins
+pytestmark = pytest.mark.with_fakes
 
 
 def use_scheduler(**methods):
     """Each of `methods` makes an override from the method of vLLM's scheduler."""
-    from vllm_overlay_patches.stand_ins import engine
+    from vllm_overlay_patches.fakes import engine
 
     own = {name: make(getattr(engine.Scheduler, name)) for name, make in methods.items()}
     engine.Scheduler = type("Plugins", (engine.Scheduler,), own)
 
 
 def with_a_broken_matcher(method):
+    from vllm_overlay_patches.fakes.answers import CHATTER, asking_for
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
     from vllm_overlay_patches.requests.containment.reproduction import Injected, break_matcher
-    from vllm_overlay_patches.stand_ins.answers import CHATTER, asking_for
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 
     engine = ScriptedEngine()
     request = engine.add(asking_for(), CHATTER)
@@ -79,7 +79,7 @@ FOLLOW_PLANS = {
 )
 def test_a_bypassed_patch_is_not_called_applied(method, bypassed):
     from vllm_overlay import patch_statuses
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
 
     use_scheduler(**{method: inspect.unwrap})
     with logged() as warnings:
@@ -96,7 +96,7 @@ def test_a_bypassed_patch_is_not_called_applied(method, bypassed):
 
 
 def test_strict_mode_refuses_such_a_scheduler():
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
 
     os.environ["VLLM_OVERLAY_STRICT"] = "1"
     use_scheduler(schedule=inspect.unwrap)
@@ -107,8 +107,8 @@ def test_strict_mode_refuses_such_a_scheduler():
 def test_a_grammar_that_another_kind_of_scheduler_drives_behaves_as_on_stock():
     import torch
 
-    from vllm_overlay_patches.stand_ins.answers import asking_for
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+    from vllm_overlay_patches.fakes.answers import asking_for
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
 
     engine, request, injected = with_a_broken_matcher("accept_token")
     manager = engine.scheduler.structured_output_manager

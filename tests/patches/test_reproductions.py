@@ -89,8 +89,8 @@ def test_explain_knows_the_log_of_a_reproduction(proofs, name):
 
 
 @pytest.mark.before_vllm
-def test_serving_imports_no_stand_in_and_no_reproduction():
-    for name in [each for each in sys.modules if each.startswith("vllm_overlay_patches.stand_ins")]:
+def test_serving_imports_no_fake_and_no_reproduction():
+    for name in [each for each in sys.modules if each.startswith("vllm_overlay_patches.fakes")]:
         del sys.modules[name]  # a live test has imported it, in the process of which this is a fork
     for patch in PATCHES.values():
         for hook in patch.hooks:
@@ -98,4 +98,4 @@ def test_serving_imports_no_stand_in_and_no_reproduction():
                 __import__(hook.module)
     ours = [name for name in sys.modules if name.startswith("vllm_overlay_patches")]
     assert any(name.endswith(".fix") for name in ours)
-    assert not [name for name in ours if "stand_ins" in name or "reproduction" in name]
+    assert not [name for name in ours if ".fakes" in name or "reproduction" in name]

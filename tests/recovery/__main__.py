@@ -7,7 +7,7 @@ import tempfile
 
 from tests.recovery.lines import MOMENTS
 from tests.support import QUIET_AND_LOCAL, RELEASE
-from vllm_overlay_patches import stand_ins
+from vllm_overlay_patches import fakes
 
 
 def main():
@@ -19,7 +19,7 @@ def main():
     os.environ.update(QUIET_AND_LOCAL)
     failed = False
     with tempfile.TemporaryDirectory() as tempfile.tempdir:
-        stand_ins.prepare()
+        fakes.prepare()
         from tests.recovery.proof import ENGINES, prove
 
         for engine in ENGINES:

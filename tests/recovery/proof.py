@@ -10,7 +10,7 @@ from tests.recovery.workload import ENGINES, Workload
 from vllm_overlay import describe
 from vllm_overlay_patches.engine.recovery import budget
 
-_NOT_UNDER_TEST = ("vllm_overlay_patches.stand_ins", "vllm_overlay_patches.engine.recovery")
+_NOT_UNDER_TEST = ("vllm_overlay_patches.fakes", "vllm_overlay_patches.engine.recovery")
 
 
 class Result(NamedTuple):

@@ -12,18 +12,18 @@ from vllm.v1.core.sched.scheduler import Scheduler
 
 from vllm_overlay_patches.compat.code import names_used_by
 from vllm_overlay_patches.engine.recovery.journal import copy_of
-from vllm_overlay_patches.stand_ins.answers import asking_for
-from vllm_overlay_patches.stand_ins.core import MOST_STEPS, Client, NeverEnds, core_config
-from vllm_overlay_patches.stand_ins.engine import call_with_known
-from vllm_overlay_patches.stand_ins.model import END_OF_THOUGHT, THINK, encode
+from vllm_overlay_patches.fakes.answers import asking_for
+from vllm_overlay_patches.fakes.core import MOST_STEPS, Client, NeverEnds, core_config
+from vllm_overlay_patches.fakes.engine import call_with_known
+from vllm_overlay_patches.fakes.model import END_OF_THOUGHT, THINK, encode
 
 SHARED = "A preamble that several requests share. "
 IMAGE_TOKENS = 10
 ENGINES = {
     "synchronous": {"policy": "priority"},
     "synchronous with drafts": {"drafts": 2},
-    "asynchronous": {"overlapped": True},
-    "asynchronous with drafts": {"drafts": 2, "overlapped": True, "policy": "priority"},
+    "asynchronous": {"async_scheduling": True},
+    "asynchronous with drafts": {"drafts": 2, "async_scheduling": True, "policy": "priority"},
 }
 
 
@@ -92,7 +92,7 @@ class Workload:
             "images": images.cache_size - images.num_freeable_slots,
             "requests": scheduler.requests,
             "rows": self.client.runner.rows,
-            "journal": list(scheduler._overlay_supervisor.roster.journal),
+            "journal": list(scheduler._overlay_supervisor.replay_queue.journal),
         }
         return [name for name, amount in left.items() if amount]
 

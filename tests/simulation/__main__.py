@@ -11,7 +11,7 @@ import tempfile
 
 from tests.simulation.sides import ON_PURPOSE, compare, show, two_sides
 from tests.support import QUIET_AND_LOCAL, RELEASE
-from vllm_overlay_patches import stand_ins
+from vllm_overlay_patches import fakes
 
 
 def main():
@@ -25,7 +25,7 @@ def main():
     options = parser.parse_args()
     os.environ.update(QUIET_AND_LOCAL)
     with tempfile.TemporaryDirectory() as tempfile.tempdir:
-        stand_ins.prepare()
+        fakes.prepare()
         with two_sides(options.without) as stock:
             on_stock, troubles = compare(range(options.first, options.first + options.histories), stock)
             ours = {kind: len(seeds) for kind, seeds in troubles.items()}

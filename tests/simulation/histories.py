@@ -3,7 +3,7 @@
 import random
 from dataclasses import replace
 
-from vllm_overlay_patches.stand_ins.simulation.history import (
+from vllm_overlay_patches.fakes.simulation.history import (
     BLOCK,
     CHUNKED,
     CONTEXT,
@@ -93,11 +93,11 @@ def _setup(dice):
         spare_blocks=dice.choice((0, 1, 2, 4, 8, 16, 60)),
         budget=dice.choice((40, 64, 128) if whole_images else (12, 16, 24, 40, 64, 128)),
         longest_chunk=dice.choice((16, 20, 32)) if not whole_images and dice.chance(0.15) else 0,
-        seats=dice.choice((2, 4, 8)),
+        max_num_seqs=dice.choice((2, 4, 8)),
         caching=dice.chance(0.8),
         reserves_prompts=dice.chance(0.8),
         priorities=dice.chance(0.3),
-        overlapped=not pooling and dice.chance(0.5),
+        async_scheduling=not pooling and dice.chance(0.5),
         stages=stages,
         drafts=drafts,
         reads_ahead=bool(drafts) and CHUNKED not in layers and dice.chance(0.7),

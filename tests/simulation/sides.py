@@ -10,7 +10,7 @@ from functools import partial
 
 from tests.simulation import trials
 from vllm_overlay import runtime
-from vllm_overlay_patches.stand_ins.simulation.history import Abort, Arrival, Pause, Reset
+from vllm_overlay_patches.fakes.simulation.history import Abort, Arrival, Pause, Reset
 
 OTHER_STEPS = "stock gets it right, in other steps"
 ON_PURPOSE = "stock gets it right by chance, and so in other steps"

@@ -2,7 +2,7 @@
 
 import pytest
 
-pytestmark = pytest.mark.with_stand_ins
+pytestmark = pytest.mark.with_fakes
 
 
 def test_every_request_ends_right_and_what_stock_gets_right_keeps_its_steps():
@@ -25,7 +25,7 @@ def assert_same_steps(*history):
 
 @pytest.mark.releases("newest")
 def test_a_hybrids_load_after_a_hit_that_fills_the_cache_keeps_its_steps():
-    from vllm_overlay_patches.stand_ins.simulation.history import HYBRID, Arrival, Load, Setup, Text
+    from vllm_overlay_patches.fakes.simulation.history import HYBRID, Arrival, Load, Setup, Text
 
     long = Arrival("long", (Text(127),), load=Load(127, lookups=2, steps=None))
     setup = Setup(HYBRID, spare_blocks=0, connector="recompute")
@@ -34,7 +34,7 @@ def test_a_hybrids_load_after_a_hit_that_fills_the_cache_keeps_its_steps():
 
 @pytest.mark.releases("0.19")
 def test_a_prompt_that_fits_once_a_load_has_left_it_a_hit_keeps_its_steps():
-    from vllm_overlay_patches.stand_ins.simulation.history import WINDOWED, Arrival, Load, Setup, Text
+    from vllm_overlay_patches.fakes.simulation.history import WINDOWED, Arrival, Load, Setup, Text
 
     shared = Text(64, topic=1)
     loader = Arrival("loader", (shared, Text(20)), load=Load(17, lookups=2, steps=6))
@@ -44,7 +44,7 @@ def test_a_prompt_that_fits_once_a_load_has_left_it_a_hit_keeps_its_steps():
 
 def test_running_one_at_a_time_does_not_end_the_engine():
     from tests.simulation import sides, trials
-    from vllm_overlay_patches.stand_ins.simulation.history import HYBRID, Arrival, Setup, Text
+    from vllm_overlay_patches.fakes.simulation.history import HYBRID, Arrival, Setup, Text
 
     def turns(*lengths):
         return [Arrival("session", (Text(each),), max_tokens=1, is_turn=True) for each in lengths]
@@ -58,9 +58,9 @@ def test_running_one_at_a_time_does_not_end_the_engine():
 @pytest.mark.releases("0.26")
 def test_a_request_that_its_own_copied_block_keeps_out_takes_a_step_at_a_time():
     from tests.simulation import sides, trials
-    from vllm_overlay_patches.stand_ins.simulation.history import FULL, HYBRID, Arrival, Setup, Text
+    from vllm_overlay_patches.fakes.simulation.history import FULL, HYBRID, Arrival, Setup, Text
 
-    drafting = {"overlapped": True, "drafts": 2, "reads_ahead": True}
+    drafting = {"async_scheduling": True, "drafts": 2, "reads_ahead": True}
     setup = Setup(HYBRID, 1, connector="recompute", long_blocks=FULL, fine_hits=True, **drafting)
     prompts = Text(17), Text(24, topic=1), Text(21, topic=1)
     turns = [Arrival("session", (each,), max_tokens=12, stops=True, is_turn=True) for each in prompts]
@@ -71,7 +71,7 @@ def test_a_request_that_its_own_copied_block_keeps_out_takes_a_step_at_a_time():
 @pytest.mark.releases("newest")
 def test_a_failed_load_takes_the_copies_of_its_blocks_with_it():
     from tests.simulation import sides, trials
-    from vllm_overlay_patches.stand_ins.simulation.history import FULL, HYBRID, Arrival, Load, Setup, Text
+    from vllm_overlay_patches.fakes.simulation.history import FULL, HYBRID, Arrival, Load, Setup, Text
 
     setup = Setup(HYBRID, stages=2, connector="recompute", long_blocks=FULL, fine_hits=True)
     loader = Arrival("loader", (Text(62),), load=Load(32, steps=None, bad_block=0))
@@ -82,7 +82,7 @@ def test_a_failed_load_takes_the_copies_of_its_blocks_with_it():
 @pytest.mark.releases("0.26")
 def test_a_load_that_ends_before_a_second_attentions_hit_leaves_the_free_list_whole():
     from tests.simulation import sides, trials
-    from vllm_overlay_patches.stand_ins.simulation.history import (
+    from vllm_overlay_patches.fakes.simulation.history import (
         FULL,
         RECURRENT,
         SECOND,
@@ -92,7 +92,7 @@ def test_a_load_that_ends_before_a_second_attentions_hit_leaves_the_free_list_wh
         Text,
     )
 
-    setup = Setup((FULL, SECOND, RECURRENT), spare_blocks=2, overlapped=True, connector="recompute")
+    setup = Setup((FULL, SECOND, RECURRENT), spare_blocks=2, async_scheduling=True, connector="recompute")
     first, last = (
         Arrival(f"{more} more", (Text(32, 1), Text(more, topic))) for more, topic in ((17, 0), (1, 1))
     )

@@ -8,7 +8,7 @@ from tests.simulation.histories import history
 from tests.support.catalogue import is_needed
 from vllm_overlay import Fault
 from vllm_overlay_patches.compat.queues import hybrids_take_loads
-from vllm_overlay_patches.stand_ins.simulation.history import (
+from vllm_overlay_patches.fakes.simulation.history import (
     RECURRENT,
     SECOND,
     SLIDING,
@@ -25,7 +25,7 @@ def history_here(seed):
 
 def outcome(setup, events):
     """A digest of the steps, or else the fault."""
-    from vllm_overlay_patches.stand_ins.simulation.playing import play
+    from vllm_overlay_patches.fakes.simulation.playing import play
 
     logging.disable(logging.ERROR)
     try:
@@ -41,14 +41,16 @@ def is_repaired_in_doubt(setup, events):
     leaves_the_grid = setup.reads_ahead or any(
         each.is_turn or (each.load and each.load.is_exact) for each in arrivals
     )
-    overlaps = setup.overlapped or setup.stages > 1
+    overlaps = setup.async_scheduling or setup.stages > 1
     return bool(
         (RECURRENT in setup.layers and leaves_the_grid)
         or (RECURRENT in setup.layers and setup.spare_blocks < 2 and overlaps)
         or (setup.drafts and any(each.is_turn for each in arrivals))
-        or (setup.stages > 1 and (setup.overlapped or not setup.reserves_prompts))
-        or (setup.overlapped and setup.drafts and SLIDING in setup.layers and is_needed("window-drafts"))
-        or (Reset in map(type, events) and (setup.stages > 1 or (setup.overlapped and setup.drafts)))
+        or (setup.stages > 1 and (setup.async_scheduling or not setup.reserves_prompts))
+        or (
+            setup.async_scheduling and setup.drafts and SLIDING in setup.layers and is_needed("window-drafts")
+        )
+        or (Reset in map(type, events) and (setup.stages > 1 or (setup.async_scheduling and setup.drafts)))
         or (SECOND in setup.layers and setup.caching and is_needed("kv-prefix-state"))
         or (overlaps and any(each.sent_in for each in arrivals) and is_needed("preempted-output"))
         or (setup.fine_hits and (overlaps or setup.connector) and is_needed("partial-hits"))

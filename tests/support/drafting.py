@@ -5,7 +5,7 @@ import random
 
 def random_script(seed, drafts, steps=10, ragged=True):
     """Requests join at any time, and come in any order, with any number of drafts or none."""
-    from vllm_overlay_patches.stand_ins.drafting import Turn
+    from vllm_overlay_patches.fakes.drafting import Turn
 
     draw, started, script = random.Random(seed), set(), []
     for _ in range(steps):

@@ -7,8 +7,8 @@ from unittest import mock
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from vllm_overlay_patches.fakes import recurrence
 from vllm_overlay_patches.gdn import fallback, trial
-from vllm_overlay_patches.stand_ins import recurrence
 
 QWEN_9B = {"key_heads": 16, "value_heads": 32, "key_size": 128, "value_size": 128}
 
@@ -70,8 +70,8 @@ class Step:
     def plan(self):
         return fallback.Plan(self.starts, self.slots, self.accepted, self.positions, self.width)
 
-    def run(self, plan=None, in_place=None):
-        fallback.step(self.layer, plan or self.plan(), self.qkvz, self.ba, self.out, in_place)
+    def run(self, plan=None, plain=False):
+        fallback.step(self.layer, plan or self.plan(), self.qkvz, self.ba, self.out, plain)
         fallback.copy_output_gate(self.layer, self.qkvz, self.z)
 
     def run_loop(self):
@@ -84,14 +84,14 @@ class Step:
         return [self.out, self.z, self.layer.conv_state, self.layer.recurrent_state]
 
 
-def largest_differences(step, in_place=None):
+def largest_differences(step, plain=False):
     """Between the fallback and the loop, for each of the results, as shares of its largest value."""
     before = [each.clone() for each in step.results()]
     step.run_loop()
     expected = [each.clone() for each in step.results()]
     for result, start in zip(step.results(), before, strict=True):
         result.copy_(start)
-    step.run(in_place=in_place)
+    step.run(plain=plain)
     return [
         float((got.float() - wanted.float()).abs().max().nan_to_num(torch.inf) / wanted.abs().max())
         for got, wanted in zip(step.results(), expected, strict=True)
@@ -101,9 +101,8 @@ def largest_differences(step, in_place=None):
 def always_run(way):
     """Without the trial, which would put torch in the place of a wrong kernel."""
     if way == "triton":
-        importlib.import_module("vllm_overlay_patches.stand_ins.interpreter").switch_on()
-        fallback._in_numba = fallback._in_triton
-    fallback._STATE_WORTH_A_COMPILE = 0
+        importlib.import_module("vllm_overlay_patches.fakes.interpreter").switch_on()
+        fallback.has_triton = lambda _: True
     trial.passes = lambda *_: way != "torch"
 
 

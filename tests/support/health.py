@@ -20,7 +20,7 @@ def in_a_loop(test):
 
 def rig(blocked=1, spinning=60, reports=None):
     """The module that serves, and what this process logs."""
-    from vllm_overlay_patches.stand_ins import logged, served
+    from vllm_overlay_patches.fakes import logged, served
 
     os.environ.update(VLLM_OVERLAY_BLOCKED_SECONDS=str(blocked), VLLM_OVERLAY_SPINNING_SECONDS=str(spinning))
     if reports:

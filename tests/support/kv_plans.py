@@ -19,7 +19,7 @@ _STATE_HEADS = (16, 32, 48)
 
 def stand_in(name):
     """Imported late, since only a prepared process may import vLLM."""
-    return importlib.import_module(f"vllm_overlay_patches.stand_ins.{name}")
+    return importlib.import_module(f"vllm_overlay_patches.fakes.{name}")
 
 
 def start(setting, model, extra=(), **arguments):

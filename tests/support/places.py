@@ -7,7 +7,7 @@ from typing import NamedTuple
 import wrapt
 
 from vllm_overlay import aliases, runtime
-from vllm_overlay.steps import Junction
+from vllm_overlay.callbacks import Chain
 
 ADDED = "added_later"
 # Patches put their checks for overrides on these.
@@ -66,5 +66,5 @@ class Place(NamedTuple):
 def places_of(patch):
     made = runtime.trackers[patch].made()
     return list(
-        dict.fromkeys(Place(each.owner, each.name) for each in made if not isinstance(each.owner, Junction))
+        dict.fromkeys(Place(each.owner, each.name) for each in made if not isinstance(each.owner, Chain))
     )

@@ -5,7 +5,7 @@ import logging
 
 def rig(**options):
     """A client, and the messages that the overlay logs."""
-    from vllm_overlay_patches.stand_ins.core import Client, core_config
+    from vllm_overlay_patches.fakes.core import Client, core_config
 
     messages, handler = [], logging.Handler()
     handler.emit = lambda record: messages.append(record.getMessage())

@@ -2,7 +2,7 @@
 
 
 def run(setup, *events):
-    from vllm_overlay_patches.stand_ins.simulation.playing import Run
+    from vllm_overlay_patches.fakes.simulation.playing import Run
 
     played = Run(setup)
     for event in events:

@@ -19,12 +19,12 @@ def _import_torch():
 
 
 MARKER_FOR_PRELOAD = {
-    "vllm_overlay_patches.stand_ins:prepare_routes": "with_stand_ins",  # whose cases import the rest
-    "vllm_overlay_patches.stand_ins:prepare": "with_stand_ins",
-    "vllm_overlay_patches.stand_ins:prepare_cuda": "with_pretend_cuda",
-    "vllm_overlay_patches.stand_ins:prepare_kv_planning": "with_kv_planning",
-    "vllm_overlay_patches.stand_ins:prepare_gdn": "with_gdn",
-    "vllm_overlay_patches.stand_ins:prepare_fake_gpu": "with_fake_gpu",
+    "vllm_overlay_patches.fakes:prepare_routes": "with_fakes",  # whose cases import the rest
+    "vllm_overlay_patches.fakes:prepare": "with_fakes",
+    "vllm_overlay_patches.fakes:prepare_cuda": "with_pretend_cuda",
+    "vllm_overlay_patches.fakes:prepare_kv_planning": "with_kv_planning",
+    "vllm_overlay_patches.fakes:prepare_gdn": "with_gdn",
+    "vllm_overlay_patches.fakes:prepare_fake_gpu": "with_fake_gpu",
 }
 PREPARATIONS = {"before_vllm": _import_torch, "with_cpu_shim": "tests.live.recovery.in_process:prepare"} | {
     marker: preload for preload, marker in MARKER_FOR_PRELOAD.items()

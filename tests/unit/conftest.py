@@ -33,6 +33,6 @@ def pytest_pyfunc_call(pyfuncitem):
 def _activated(folder, test, **arguments):
     sys.path.insert(0, str(folder))
     found = discovery.entry_points  # a build may have left the built-in patches' metadata on the path
-    discovery.entry_points = lambda group: [each for each in found(group) if each.name != "builtin"]
+    discovery.entry_points = lambda group: [each for each in found(group=group) if each.name != "builtin"]
     watcher.install("pth")
     test(**arguments)

@@ -27,7 +27,9 @@ def post(body, path="/v1/completions", headers=(), part=1 << 16):
 
     body = body if isinstance(body, bytes) else json.dumps(body).encode()
     parts, sent = [body[at : at + part] for at in range(0, len(body) or 1, part)], []
-    door = importlib.import_module("vllm_overlay_patches.routes.limits.door").Door(echo)
+    door = importlib.import_module("vllm_overlay_patches.routes.limits.middleware").RequestLimitsMiddleware(
+        echo
+    )
     asyncio.run(door({"type": "http", "method": "POST", "path": path, "headers": headers}, receive, send))
     assert sent[0]["status"] != 200 or sent[1]["body"] == body
     return sent[0]["status"], sent[1]["body"], len(parts)

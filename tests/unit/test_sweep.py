@@ -110,4 +110,4 @@ def test_it_resumes_after_an_interruption(tmp_path, monkeypatch):
         sweep.main([])
     assert "| `toy` | ● | ✗ |\n" in sweep.PAGE.read_text()
     assert sweep.main(["--resume"]) == 0
-    assert asked == [*releases, "0.31.0", "0.32.0", "--slow"] and "| ● | ● | ● |" in sweep.PAGE.read_text()
+    assert asked == [*releases, "0.31.0", "0.32.0", "--full"] and "| ● | ● | ● |" in sweep.PAGE.read_text()

@@ -10,8 +10,8 @@ from vllm_overlay import __version__, runtime
 from vllm_overlay.advisories import findings, record, vex
 from vllm_overlay.advisories.findings import OPEN, STATUSES, Finding, Obstacle
 from vllm_overlay.cli import output
+from vllm_overlay.cli.importing import settled_statuses
 from vllm_overlay.cli.refusal import Refusal
-from vllm_overlay.cli.settling import settled_statuses
 from vllm_overlay.cli.shipped import shipped
 from vllm_overlay.cli.upgrade import Upgrade
 from vllm_overlay.errors import CONTAINED, describe

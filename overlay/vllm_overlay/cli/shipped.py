@@ -3,10 +3,10 @@
 import contextlib
 from collections.abc import Callable
 from importlib import resources
+from importlib.metadata import entry_points
 from typing import TypeVar
 
 from vllm_overlay.discovery import GROUP
-from vllm_overlay.entry_points import entry_points
 from vllm_overlay.errors import CONTAINED
 
 _Content = TypeVar("_Content")
@@ -15,7 +15,7 @@ _Content = TypeVar("_Content")
 def shipped(file: str, parse: Callable[[bytes], _Content]) -> list[_Content]:
     """Of each package that has the file, and can be read."""
     found = []
-    for package in sorted({entry.module.partition(".")[0] for entry in entry_points(GROUP)}):
+    for package in sorted({entry.module.partition(".")[0] for entry in entry_points(group=GROUP)}):
         with contextlib.suppress(*CONTAINED):
             found.append(parse((resources.files(package) / file).read_bytes()))
     return found

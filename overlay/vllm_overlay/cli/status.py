@@ -10,9 +10,9 @@ import vllm_overlay_watcher as watcher
 from vllm_overlay import __version__, runtime
 from vllm_overlay.cli import output, status_of_a_server
 from vllm_overlay.cli.configuration import Configuration
+from vllm_overlay.cli.importing import settled_statuses
+from vllm_overlay.cli.patch_states import PatchStates
 from vllm_overlay.cli.refusal import Refusal
-from vllm_overlay.cli.settling import settled_statuses
-from vllm_overlay.cli.standings import Standings
 from vllm_overlay.cli.upgrade import Upgrade
 from vllm_overlay.errors import CONTAINED, describe
 from vllm_overlay.settings import MASTER, read_settings
@@ -55,12 +55,12 @@ def _of_this_environment(serve: Sequence[str], upgrade: Upgrade | None, as_json:
     except CONTAINED as error:
         _print_without_vllm(f"vLLM is installed but cannot be imported: {describe(error)}", as_json)
         return 1
-    standings = Standings(statuses, vllm_version(), has, upgrade)
+    states = PatchStates(statuses, vllm_version(), has, upgrade)
     if as_json:
-        output.print_json(_environment() | standings.as_json())
+        output.print_json(_environment() | states.as_json())
     else:
         _print_heading()
-        standings.print()
+        states.print()
     return int(check and (not _active() or any(status.broken for status in statuses)))
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from vllm_overlay.cli import output, running
-from vllm_overlay.cli.standings import Standings
+from vllm_overlay.cli.patch_states import PatchStates
 from vllm_overlay.cli.upgrade import Upgrade
 from vllm_overlay.state import PatchStatus, State
 
@@ -14,9 +14,9 @@ _SILENT = "publishes no patch: it runs no overlay or one before 0.6.0, or patch-
 def run(url: str, target: Upgrade | None, as_json: bool, check: bool) -> int:
     server = running.read(url)
     statuses = [_with_its_processes(each, server) for each in server.statuses]
-    standings, is_active = Standings(statuses, server.vllm or "unknown", target=target), bool(statuses)
+    states, is_active = PatchStates(statuses, server.vllm or "unknown", target=target), bool(statuses)
     if as_json:
-        report: dict[str, Any] = standings.as_json()
+        report: dict[str, Any] = states.as_json()
         for patch in report["patches"]:
             patch["processes"] = server.processes[patch["name"]]
         found = {"url": server.url, "overlay": server.overlay, "vllm": server.vllm, "active": is_active}
@@ -24,7 +24,7 @@ def run(url: str, target: Upgrade | None, as_json: bool, check: bool) -> int:
     elif is_active:
         print(output.printable(f"vllm-overlay {server.overlay} on vLLM {server.vllm}, from {server.url}"))
         print("An engine is stuck, and /health fails.\n" * server.is_stuck)
-        standings.print()
+        states.print()
         counts = [f"  {series} {count}" for series, count in server.counts.items() if count]
         print("\nSince it started:", *map(output.printable, counts or ["  every counter is 0"]), sep="\n")
     else:

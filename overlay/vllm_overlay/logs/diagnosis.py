@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from importlib.metadata import entry_points
 from itertools import pairwise
 
-from vllm_overlay.entry_points import entry_points
 from vllm_overlay.errors import CONTAINED, describe
 from vllm_overlay.logs.scan import Findings, Sighting
 from vllm_overlay.logs.tracebacks import Quote
@@ -40,7 +40,7 @@ class Diagnosis:
 
 def foreign_faults() -> list[ForeignFault]:
     faults: list[ForeignFault] = []
-    for entry in entry_points(GROUP):
+    for entry in entry_points(group=GROUP):
         try:
             faults += entry.load()
         except CONTAINED as error:

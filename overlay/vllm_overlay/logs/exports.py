@@ -11,14 +11,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from vllm_overlay.logs import signs
+from vllm_overlay.logs import patterns
 
 CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d+)?"
 PROCESS = r"\((?=[^()]{0,200}\bpid=\d)[^()]{0,300}\) |\[rank\d+\]: ?"
 LOGGER = rf"(?:DEBUG|INFO|WARNING|ERROR|CRITICAL) [\d-]+ {CLOCK} \[[^\]]{{0,300}}\] ?"
 OWN_START = re.compile(rf"{PROCESS}|{LOGGER}|(?:Exception Group )?Traceback \(most recent call last\)")
 
-_CLIENTS_TEXT = re.compile(signs.A_CLIENTS_TEXT)
+_CLIENTS_TEXT = re.compile(patterns.A_CLIENTS_TEXT)
 _STRING = re.compile(r'"([^"\\]*(?:\\.[^"\\]*)*)"?')
 _NAME_OF_A_FIELD = re.compile(r'([\w.@-]+)"?\s*[:=]\s*$')
 _BEFORE_A_JSON_VALUE = re.compile(r'(?:"\s*:|=|\[\s*(?:"[^"]*"\s*,|\d+\s*,)?|^)\s*$')

@@ -42,10 +42,6 @@ class Block:
     data: bytes
 
 
-def line_ends(data: bytes) -> int:
-    return len(data) - len(data.replace(b"\n", b""))  # several times as fast as count
-
-
 class LogReader:
     def __init__(self, stream: io.BufferedIOBase) -> None:
         self._stream = stream
@@ -68,7 +64,7 @@ class LogReader:
                 data = bytes(pending[:end] if end else pending)
                 del pending[: end or -_OVERLAP_BYTES]
                 yield Block(line, data)
-                line += line_ends(data)
+                line += data.count(b"\n")
         yield Block(line, bytes(pending))
 
     def _decompressed(self) -> Iterator[bytes]:
@@ -105,19 +101,8 @@ def _as_utf8(pieces: Iterator[bytes]) -> Iterable[bytes]:
     head = b""
     while len(head) < _HEAD_BYTES and (piece := next(pieces, None)):
         head += piece
-    encoding = _encoding(head[:_HEAD_BYTES])
-    if encoding is None:
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if head.startswith(mark)), None)
+    if encoding is None:  # UTF-8 or a code page, in all of which a symptom has the same bytes
         return chain([head], pieces)
     decoder = codecs.getincrementaldecoder(encoding)("replace")
     return (decoder.decode(piece).encode() for piece in chain([head], pieces))
-
-
-def _encoding(head: bytes) -> str | None:
-    """None for UTF-8, and for code pages, in which every symptom has the same bytes."""
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if abs(even - odd) > len(head) // 4:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None

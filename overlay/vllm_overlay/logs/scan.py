@@ -1,6 +1,6 @@
 """One pass over a log: where each symptom is, and which vLLM wrote it.
 
-Only blocks that pass the sieve are searched, and only lines that match are taken apart. That makes it fast.
+Only blocks that pass the prefilter are searched, and only lines that match are taken apart. That makes it fast.
 """
 
 import re
@@ -8,12 +8,12 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from itertools import chain
 
-from vllm_overlay.logs import causes, reports, signs
+from vllm_overlay.logs import causes, patterns, reports
 from vllm_overlay.logs.causes import Cause
 from vllm_overlay.logs.lines import as_in_the_file, spelt_out, unwrap, without_colour
-from vllm_overlay.logs.reading import Block, UnreadableLog, line_ends
+from vllm_overlay.logs.prefilter import Prefilter
+from vllm_overlay.logs.reading import Block, UnreadableLog
 from vllm_overlay.logs.setups import Setup
-from vllm_overlay.logs.sieve import Sieve
 from vllm_overlay.logs.tracebacks import HEADER, MARKS, ErrorFinder, Quote, innermost_of
 
 _VERSION = rb"(\d+\.\d+(?:[\w.+-]*\w)?)"
@@ -26,7 +26,7 @@ _VERSION_LEADS = {
     b"u2588  version ": b"",  # the same logo, in JSON
     b"vLLM Version": rb" *: *",  # collect_env
 }
-_CLIENTS_TEXT = re.compile(rf"(?:{signs.A_CLIENTS_TEXT})[^\r\n]*".encode())
+_CLIENTS_TEXT = re.compile(rf"(?:{patterns.A_CLIENTS_TEXT})[^\r\n]*".encode())
 _VERSIONS = {lead: re.compile(re.escape(lead) + gap + _VERSION) for lead, gap in _VERSION_LEADS.items()}
 
 
@@ -76,9 +76,9 @@ def _of_a_report(report: reports.Report, symptoms: Collection[str]) -> Findings:
 def _of_a_log(blocks: Iterable[Block], symptoms: Collection[str]) -> Findings:
     findings, errors = Findings(), ErrorFinder()
     needles = {symptom: _searchable(symptom.encode()) for symptom in symptoms if symptom.strip()}
-    sieve = Sieve([*needles.values(), *_VERSIONS, HEADER, *MARKS])
+    prefilter = Prefilter([*needles.values(), *_VERSIONS, HEADER, *MARKS])
     for block in blocks:
-        possible = sieve.possible_in(spelt_out(block.data))
+        possible = prefilter.possible_in(spelt_out(block.data))
         errors.add(block, has_traceback=HEADER in possible, marks=possible)
         sought = {symptom: needle for symptom, needle in needles.items() if needle in possible}
         leads = possible & _VERSIONS.keys()
@@ -86,13 +86,13 @@ def _of_a_log(blocks: Iterable[Block], symptoms: Collection[str]) -> Findings:
             _search(block, sought, leads, findings)
         elif sought:
             _search(_from_last_sightings(block, sought.values()), sought, leads, findings)
-    narrator = errors.narrated()
-    findings.innermost_error, findings.first_cause = innermost_of(narrator), narrator.first_cause()
-    findings.contained, findings.has_served = list(narrator.story.contained), narrator.story.has_served
+    parser = errors.parsed()
+    findings.innermost_error, findings.first_cause = innermost_of(parser), parser.first_cause()
+    findings.contained, findings.has_served = list(parser.timeline.contained), parser.timeline.has_served
     for cause in filter(None, [findings.first_cause, *findings.contained]):
         cause.number_as_in_the_file()
     findings.innermost_error = as_in_the_file(findings.innermost_error)
-    findings.setups, findings.not_understood = list(narrator.setups), narrator.not_understood()
+    findings.setups, findings.not_understood = list(parser.setups), parser.not_understood()
     return findings
 
 
@@ -102,7 +102,7 @@ def _from_last_sightings(block: Block, needles: Iterable[bytes]) -> Block:
     start = block.data.rfind(b"\n", 0, earliest) + 1
     if _CLIENTS_TEXT.search(block.data, start):  # then the last may not count
         return block
-    return Block(block.first_line + line_ends(block.data[:start]), block.data[start:])
+    return Block(block.first_line + block.data.count(b"\n", 0, start), block.data[start:])
 
 
 def _search(saved: Block, needles: dict[str, bytes], leads: set[bytes], findings: Findings) -> None:

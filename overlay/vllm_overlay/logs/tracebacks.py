@@ -1,17 +1,17 @@
-"""Keeps the few blocks of a log that tell its story, so that only those are read line by line."""
+"""Keeps the few blocks of a log that tell its timeline, so that only those are read line by line."""
 
 import operator
 from collections import deque
 from collections.abc import Collection
 
-from vllm_overlay.logs import signs
+from vllm_overlay.logs import patterns
+from vllm_overlay.logs.event_parser import EventParser
 from vllm_overlay.logs.lines import Line, unwrap
 from vllm_overlay.logs.lines import Quote as Quote
-from vllm_overlay.logs.narrator import Narrator
 from vllm_overlay.logs.reading import Block
 
 HEADER = b"Traceback (most recent call last)"
-MARKS = signs.MARKS_OF_AN_END | signs.MARKS_OF_A_START | signs.MARKS_OF_WORK
+MARKS = patterns.MARKS_OF_AN_END | patterns.MARKS_OF_A_START | patterns.MARKS_OF_WORK
 
 
 class _Shelf:
@@ -32,9 +32,9 @@ class ErrorFinder:
     def __init__(self) -> None:
         self._shelves = (
             _Shelf([HEADER], 6),
-            _Shelf(signs.MARKS_OF_AN_END, 3),
-            _Shelf(signs.MARKS_OF_A_START, 2),
-            _Shelf(signs.MARKS_OF_WORK, 2),
+            _Shelf(patterns.MARKS_OF_AN_END, 3),
+            _Shelf(patterns.MARKS_OF_A_START, 2),
+            _Shelf(patterns.MARKS_OF_WORK, 2),
         )
         self._last: deque[tuple[int, Block]] = deque(maxlen=2)
         self._count = 0
@@ -45,8 +45,8 @@ class ErrorFinder:
         for shelf in self._shelves:
             shelf.offer(self._count, block, [*marks, *[HEADER] * has_traceback])
 
-    def narrated(self) -> Narrator:
-        narrator = Narrator()
+    def parsed(self) -> EventParser:
+        parser = EventParser()
         kept = dict([*self._last, *(each for shelf in self._shelves for each in shelf.blocks)])
         lines = unwrap(
             each
@@ -55,12 +55,12 @@ class ErrorFinder:
         )
         if not _is_newest_first(lines):
             for number, line in lines:
-                narrator.read(number, line)
-            return narrator
-        # A record of several lines keeps its order. Negative numbers grow with time, as the story needs.
+                parser.read(number, line)
+            return parser
+        # A record of several lines keeps its order. Negative numbers grow with time, as the timeline needs.
         for number, line in sorted(lines, key=lambda each: -each[0]):
-            narrator.read(-number, line)
-        return narrator
+            parser.read(-number, line)
+        return parser
 
 
 def _is_newest_first(lines: list[tuple[int, Line]]) -> bool:
@@ -70,7 +70,7 @@ def _is_newest_first(lines: list[tuple[int, Line]]) -> bool:
     return bool(backward > 2 * forward)
 
 
-def innermost_of(narrator: Narrator) -> Quote | None:
+def innermost_of(parser: EventParser) -> Quote | None:
     """The first cause, or else the last error that was survived."""
-    cause = narrator.first_cause() or next(reversed(narrator.story.contained), None)
+    cause = parser.first_cause() or next(reversed(parser.timeline.contained), None)
     return cause.quote if cause else None

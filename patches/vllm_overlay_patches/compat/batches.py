@@ -1,23 +1,14 @@
 """What a `scheduler_output` says of the requests in its batch. It is the same for both model runners."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+
+from vllm_overlay_patches.compat.scheduler import SchedulerOutput
 
 BlockIds = Sequence[Sequence[int]]
 """A request's block ids, for each KV cache group."""
 
 
-class ScheduledBatch(Protocol):
-    """vLLM's SchedulerOutput, as a worker reads it."""
-
-    num_scheduled_tokens: dict[str, int]
-    total_num_scheduled_tokens: int
-    scheduled_spec_decode_tokens: dict[str, list[int]]
-    scheduled_new_reqs: list[Any]
-    scheduled_cached_reqs: Any
-
-
-def first_chunks(batch: ScheduledBatch) -> Iterator[tuple[str, BlockIds]]:
+def first_chunks(batch: SchedulerOutput) -> Iterator[tuple[str, BlockIds]]:
     """The requests that start from their first token, with the blocks that they are given in this step."""
     for new in batch.scheduled_new_reqs:
         if not new.num_computed_tokens:
@@ -31,7 +22,7 @@ def first_chunks(batch: ScheduledBatch) -> Iterator[tuple[str, BlockIds]]:
                 yield req_id, block_ids or ()
 
 
-def prefills(batch: ScheduledBatch) -> set[str]:
+def prefills(batch: SchedulerOutput) -> set[str]:
     """The requests that cannot run as a decode, which is one token and any drafts after an existing state."""
     found = {req_id for req_id, _ in first_chunks(batch)}
     scheduled, drafts = batch.num_scheduled_tokens, batch.scheduled_spec_decode_tokens

@@ -7,6 +7,7 @@ class ModelConfig(Protocol):
     max_model_len: int
     hf_text_config: object
     quantization: str | None
+    runner_type: str
     is_hybrid: bool
     is_multimodal_model: bool
     use_mla: bool
@@ -32,6 +33,7 @@ class ParallelConfig(Protocol):
 class SchedulerConfig(Protocol):
     max_num_batched_tokens: int
     long_prefill_token_threshold: int
+    disable_chunked_mm_input: bool
 
 
 class Config(Protocol):
@@ -42,7 +44,8 @@ class Config(Protocol):
     compilation_config: Any
     structured_outputs_config: Any
     speculative_config: object
-    kv_transfer_config: object
+    kv_transfer_config: Any
+    load_config: Any
 
 
 class Configured(Protocol):

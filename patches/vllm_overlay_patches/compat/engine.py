@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Protocol
 
+from vllm_overlay_patches.compat.code import names_used_by
 from vllm_overlay_patches.compat.config import Configured
 from vllm_overlay_patches.compat.scheduler import ByClient
 
@@ -23,10 +24,10 @@ class Engine(Configured, Protocol):
     def post_step(self, model_executed: bool) -> None: ...
 
 
-def plans_in_flight(engine: Engine) -> list[Any]:
+def steps_in_flight(engine: Engine) -> list[Any]:
     """Those that the workers have been given, and whose output the scheduler has not read."""
     deferred = getattr(engine, "deferred_step", None)
-    return [*(plan for _, plan, _ in engine.batch_queue or ()), *(deferred or ())[:1]]
+    return [*(scheduler_output for _, scheduler_output, _ in engine.batch_queue or ()), *(deferred or ())[:1]]
 
 
 def take_futures(engine: Engine) -> list[Future[Any]]:
@@ -44,3 +45,8 @@ def take_futures(engine: Engine) -> list[Future[Any]]:
 def has_its_own_process(engine: object) -> bool:
     """If so, it also has an `input_queue` and an `output_queue`, each served by a thread."""
     return hasattr(engine, "input_queue")
+
+
+def keeps_exact_streaming_input(scheduler: Any) -> bool:
+    """Older releases keep as much of a chunk's output as was computed, which drafts and async steps change."""
+    return "num_stale_output_tokens" in names_used_by(type(scheduler)._handle_stopped_request)

@@ -1,8 +1,12 @@
 """Admission and the output processor. Each attribute here is on every release."""
 
+import functools
+import importlib
 from collections.abc import Sized
+from types import SimpleNamespace
 from typing import Any, Protocol
 
+from vllm_overlay_patches.compat.code import source_of
 from vllm_overlay_patches.compat.config import Configured
 
 
@@ -17,6 +21,7 @@ class Params(Protocol):
     presence_penalty: float
     frequency_penalty: float
     logprobs: int | None
+    prompt_logprobs: int | None
     logit_bias: dict[int, float] | None
     allowed_token_ids: list[int] | None
     stop_token_ids: list[int] | None
@@ -41,8 +46,21 @@ class InputProcessor(Configured, Protocol):
     tokenizer: Any
 
 
+class Output(Protocol):
+    """vLLM's `EngineCoreOutput`."""
+
+    request_id: str
+    new_token_ids: list[int]
+    new_logprobs: Any
+    finished: bool
+    finish_reason: object
+    stop_reason: object
+    trace_headers: dict[str, str] | None
+
+
 class OutputProcessor(Protocol):
     request_states: dict[str, Any]
+    external_req_ids: dict[str, list[str]]
     tokenizer: Any
 
     def abort_requests(self, request_ids: list[str], internal: bool) -> list[str]: ...
@@ -51,3 +69,22 @@ class OutputProcessor(Protocol):
 def prompt_length(request: AdmittedRequest) -> int:
     prompt = request.prompt_embeds if request.prompt_token_ids is None else request.prompt_token_ids
     return 0 if prompt is None else len(prompt)
+
+
+def reads_as_an_object(extra_arg: str) -> bool:
+    return f"{extra_arg}.get(" in source_of("vllm.v1.engine.output_processor")
+
+
+@functools.cache
+def waits_beyond_the_context() -> bool:
+    """Whether this vLLM keeps a request whose context is full, for tokens that it can never get."""
+    full = SimpleNamespace(
+        sampling_params=importlib.import_module("vllm").SamplingParams(min_tokens=2, max_tokens=2),
+        pooling_params=None,
+        eos_token_id=None,
+        output_token_ids=[1],
+        num_output_tokens=1,
+        num_tokens=8,
+        max_tokens=2,
+    )
+    return not importlib.import_module("vllm.v1.core.sched.utils").check_stop(full, full.num_tokens)

@@ -1,17 +1,12 @@
 """Grammars, their manager and its reasoning parser."""
 
 import contextlib
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
+from vllm_overlay_patches.compat.code import takes
 from vllm_overlay_patches.compat.scheduler import GrammarManager, Request, Scheduler
-
-HAS_REASONER = (
-    "(getattr(manager := scheduler.structured_output_manager, 'reasoner_cls', None)"
-    " or getattr(manager, 'reasoner', None))"
-)
-HAS_UNCOMPILED = "getattr(scheduler, 'grammar_compile_error_reqs', None)"
-"""`has_reasoner` and `uncompiled`, for a step's condition."""
 
 
 class Grammar(Protocol):
@@ -41,6 +36,10 @@ def has_reasoner(manager: GrammarManager) -> bool:
 
 def reasoner_for(manager: Any, request: Request) -> Any:
     return manager._get_reasoner(request) if hasattr(manager, "_get_reasoner") else manager.reasoner
+
+
+def validation_takes_the_model_config(validate: Callable[..., object]) -> bool:
+    return takes(validate, "model_config")
 
 
 def compiling_status(statuses: Any) -> int:

@@ -83,10 +83,16 @@ def layout_of(cache: Any) -> object:
     return cache.get_resolved_kv_cache_layout() if getattr(cache, "kv_cache_layout", None) else None
 
 
-def tracks_states_within_blocks() -> bool:
-    """Whether vLLM knows which recurrent states were saved short of their block's end."""
-    managers = importlib.import_module("vllm.v1.core.single_type_kv_cache_manager")
-    return "_mid_block_states" in names_used_by(managers.MambaManager.__init__)
+def limits_state_blocks_to_a_step(config: object) -> bool:
+    """A scheduler that cannot fill a Mamba block over several steps refuses a block longer than a step."""
+    return "max_num_batched_tokens" in names_used_by(getattr(type(config), "validate_block_size", None))
+
+
+def needs_one_block_table(drafter: object) -> bool:
+    """Some drafters replace one of these two methods, and then accept any number of KV cache groups."""
+    check = "validate_same_kv_cache_group"
+    is_called = check in names_used_by(getattr(drafter, "initialize_attn_backend", None))
+    return is_called and bool(getattr(drafter, check).__qualname__.startswith("SpecDecodeBaseProposer."))
 
 
 def states_of(layer: Any) -> list[Any]:

@@ -3,15 +3,10 @@
 import time
 from typing import Any
 
-from vllm_overlay import NotFound, Target
 from vllm_overlay_patches.compat.code import source_of
+from vllm_overlay_patches.compat.scheduler import Request, Scheduler
 
 _QUEUES = ("kv_holding_waiting", "skipped_waiting", "async_kv_waiting", "waiting")
-
-
-def require_known(target: Target) -> None:
-    if "scheduler_reserve_full_isl" not in source_of("vllm.v1.core.sched.scheduler"):
-        raise NotFound("the scheduler is older than any on which this has been tried")
 
 
 def hybrids_take_loads() -> bool:
@@ -19,48 +14,48 @@ def hybrids_take_loads() -> bool:
     return "is not verified yet" not in source_of("vllm.v1.core.sched.scheduler")
 
 
-def waiting(scheduler: Any) -> list[Any]:
+def waiting(scheduler: Scheduler) -> list[Any]:
     return [request for queue in _QUEUES for request in getattr(scheduler, queue, ())]
 
 
-def waiting_with_blocks(scheduler: Any) -> list[Any]:
+def waiting_with_blocks(scheduler: Scheduler) -> list[Any]:
     return [each for each in waiting(scheduler) if each.num_computed_tokens or _was_given_a_load(each)]
 
 
-def is_any_loading(scheduler: Any) -> bool:
+def is_any_loading(scheduler: Scheduler) -> bool:
     loaders = filter(_was_given_a_load, waiting(scheduler))
     return any(each.request_id not in scheduler.finished_recving_kv_req_ids for each in loaders)
 
 
-def is_any_moving(scheduler: Any) -> bool:
+def is_any_moving(scheduler: Scheduler) -> bool:
     """Whether a connector is loading blocks, or still has those of a request that has ended."""
     return is_any_loading(scheduler) or any(each.is_finished() for each in scheduler.requests.values())
 
 
-def _was_given_a_load(request: Any) -> bool:
+def _was_given_a_load(request: Request) -> bool:
     return bool(request.status.name == "WAITING_FOR_REMOTE_KVS")
 
 
-def is_for_another_node(scheduler: Any, request: Any) -> bool:
+def is_for_another_node(scheduler: Scheduler, request: Request) -> bool:
     """Whether a connector may keep its blocks once it has ended, for a decode node to read."""
     if scheduler.connector is None or not request.kv_transfer_params:
         return False
     return bool(scheduler.vllm_config.kv_transfer_config.is_kv_producer)
 
 
-def take_out(scheduler: Any, request: Any) -> None:
+def take_out(scheduler: Scheduler, request: Request) -> None:
     for queue in filter(None, (getattr(scheduler, name, None) for name in _QUEUES)):
         queue.remove_requests([request])
     getattr(scheduler, "deferred_waiting", set()).discard(request)
 
 
-def requeue(scheduler: Any, request: Any) -> None:
+def requeue(scheduler: Scheduler, request: Request) -> None:
     """In the one queue that fits its state."""
     take_out(scheduler, request)
     scheduler._enqueue_waiting_request(request)
 
 
-def preempt(scheduler: Any, request: Any) -> None:
+def preempt(scheduler: Scheduler, request: Request) -> None:
     scheduler.running.remove(request)
     scheduler._preempt_request(request, time.monotonic())
     # It may resume at once.
@@ -72,7 +67,7 @@ def hold_until_this_step_returns(scheduler: Any, request: Any) -> None:
     request.next_decode_eligible_step = scheduler.current_step + steps
 
 
-def set_seats(scheduler: Any, count: int) -> int:
+def set_max_num_running_reqs(scheduler: Scheduler, count: int) -> int:
     """How many requests may run at once. Returns how many could."""
     name = "max_num_active_reqs" if hasattr(scheduler, "max_num_active_reqs") else "max_num_running_reqs"
     before: int = getattr(scheduler, name)
@@ -80,29 +75,29 @@ def set_seats(scheduler: Any, count: int) -> int:
     return before
 
 
-def free_blocks(scheduler: Any, request: Any) -> None:
+def free_blocks(scheduler: Scheduler, request: Request) -> None:
     """Of a request that is not running. What is in the prefix cache stays there."""
     getattr(scheduler, "_free_request_blocks", scheduler.kv_cache_manager.free)(request)
     scheduler.encoder_cache_manager.free(request)
     getattr(scheduler, "_inflight_prefills", set()).discard(request)
-    if hasattr(scheduler, "_unreserve_parked"):
-        scheduler._unreserve_parked(request)
+    if unreserve := getattr(scheduler, "_unreserve_parked", None):
+        unreserve(request)
     request.num_computed_tokens = 0
 
 
-def release_stale_promises(scheduler: Any) -> None:
+def release_stale_reservations(scheduler: Any) -> None:
     """Blocks stay set aside for the rest of a prompt, even once its load has failed and left it none."""
-    promised: set[Any] = getattr(scheduler, "_inflight_prefills", set())
+    reserved: set[Any] = getattr(scheduler, "_inflight_prefills", set())
     parked = getattr(scheduler, "_parked_reservations", ())  # where later releases keep those of loads
     stale = {
-        each for each in (*promised, *parked) if not (each.num_computed_tokens or _was_given_a_load(each))
+        each for each in (*reserved, *parked) if not (each.num_computed_tokens or _was_given_a_load(each))
     }
-    promised -= stale
+    reserved -= stale
     for request in stale.intersection(parked):
         scheduler._unreserve_parked(request)
 
 
-def keep_only_the_image_at(scheduler: Any, request: Any, position: int) -> None:
+def keep_only_the_encoder_input_at(scheduler: Scheduler, request: Request, position: int) -> None:
     cache = scheduler.encoder_cache_manager
     for index in list(cache.get_cached_input_ids(request)):
         place = request.mm_features[index].mm_position
@@ -110,13 +105,13 @@ def keep_only_the_image_at(scheduler: Any, request: Any, position: int) -> None:
             cache.free_encoder_input(request, index)
 
 
-def blocks_of(scheduler: Any, request: Any) -> list[tuple[int, list[Any]]]:
+def blocks_of(scheduler: Scheduler, request: Request) -> list[tuple[int, list[Any]]]:
     """Each group's block size, and the request's blocks in it."""
     managers = scheduler.kv_cache_manager.coordinator.single_type_managers
     return [(each.block_size, each.req_to_blocks.get(request.request_id, [])) for each in managers]
 
 
-def hash_block_size(scheduler: Any) -> int:
+def hash_block_size(scheduler: Scheduler) -> int:
     return int(scheduler.kv_cache_manager.block_pool.hash_block_size)
 
 

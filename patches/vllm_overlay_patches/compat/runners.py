@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from vllm_overlay import attached
 from vllm_overlay.modules import locate
 from vllm_overlay_patches.compat import kv
-from vllm_overlay_patches.compat.code import source_of
+from vllm_overlay_patches.compat.code import names_used_by, source_matches, source_of
 
 V1_MODULE, V2_MODULE = "vllm.v1.worker.gpu_model_runner", "vllm.v1.worker.gpu.model_runner"
 
@@ -25,6 +25,8 @@ class V1Runner(Protocol):
     num_decode_draft_tokens: Any
     num_prompt_logprobs: dict[str, int]
     execute_model_state: Any
+    input_ids: Any
+    encoder_cache: Any
 
 
 class MambaGroups(dict[int, Any]):
@@ -59,3 +61,14 @@ def uses_v2(config: object, platform: Any) -> bool:
         return False
     by_default = getattr(importlib.import_module("vllm.envs"), "VLLM_USE_V2_MODEL_RUNNER", False)
     return bool(getattr(config, "use_v2_model_runner", by_default))
+
+
+def keeps_accepted_counts_on_the_device(runner: object) -> bool:
+    """vLLM 0.19 and later correct the device's counts in place. Before that, only the host's are current."""
+    base = next(each for each in reversed(type(runner).__mro__) if "_prepare_inputs" in vars(each))
+    return "num_accepted_tokens" in names_used_by(vars(base)["_prepare_inputs"])
+
+
+def bans_bad_words_by_a_slice() -> bool:
+    """A slice is empty past the last logit, where an index would raise."""
+    return source_matches("vllm.v1.sample.ops.bad_words", r"\w+ ?: ?\w+ \+ 1\]")

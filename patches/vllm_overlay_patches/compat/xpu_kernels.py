@@ -6,6 +6,7 @@ import sys
 
 from packaging.version import InvalidVersion, Version
 
+from vllm_overlay import Target
 from vllm_overlay.versions import parse_release, vllm_version
 from vllm_overlay_patches.compat.code import mentions
 
@@ -25,6 +26,19 @@ def is_intels_backport() -> bool:
     """Intel's builds add speculative decoding to a kernel whose version is from before it."""
     is_early = (parse_release(vllm_version()) or (0, 23)) < (0, 23)
     return is_early and is_given_drafts() and _installed() < _FIRST_WITH_DRAFTS
+
+
+def llm_scaler_layers_in(target: Target) -> list[str]:
+    """Names the module's GDN layers whose `forward_xpu` refuses drafts, as in Intel's llm-scaler 0.14."""
+
+    def refuses_drafts(layer: type) -> bool:
+        if not (forward := vars(layer).get("forward_xpu")) or layer.__module__ != target.module.__name__:
+            return False
+        looks_for_drafts = mentions(forward, "gdn_attention") and mentions(forward, "spec_sequence_masks")
+        return looks_for_drafts and not mentions(forward, "num_accepted_tokens")
+
+    layers = filter(target.has, ("Qwen3NextGatedDeltaNet", "Qwen3_5GatedDeltaNet"))
+    return [name for name in layers if refuses_drafts(target.get(name))]
 
 
 def refuses_ragged_drafts() -> bool:

@@ -9,23 +9,21 @@ __all__ = ["SCRATCH_BYTES", "Layer", "Plan", "UnknownLayout", "copy_output_gate"
 
 SCRATCH_BYTES = 256 << 20
 """The most recurrent state that torch holds in fp32 at once. A larger batch is done in parts."""
-_STATE_WORTH_A_COMPILE = 1 << 16
 
 
-def step(
-    layer: Layer, plan: Plan, qkvz: Tensor, ba: Tensor, out: Tensor, in_place: bool | None = None
-) -> None:
+def step(layer: Layer, plan: Plan, qkvz: Tensor, ba: Tensor, out: Tensor, plain: bool = False) -> None:
     """Advances both caches, and fills the speculative tokens' rows of `out`: [tokens, value heads, V].
 
-    `in_place` asks for a compiled kernel, which copies no state. Only a tiny layer on a CPU does not ask
-    by default.
+    On an accelerator it uses the Triton kernels, which copy no state, unless `plain` is set.
     """
     check(layer, plan, qkvz, ba)
-    if in_place is None:
-        in_place = not qkvz.is_cpu or layer.recurrent_state[0].numel() >= _STATE_WORTH_A_COMPILE
-    compiled = _in_numba if qkvz.is_cpu else _in_triton
-    trusted = in_place and trial.passes(compiled, _in_torch, layer, plan, qkvz, ba, out)
-    (compiled if trusted else _in_torch)(layer, plan, qkvz, ba, out)
+    tensors = layer, plan, qkvz, ba, out
+    is_trusted = not plain and has_triton(qkvz) and trial.passes(_in_triton, _in_torch, *tensors)
+    (_in_triton if is_trusted else _in_torch)(*tensors)
+
+
+def has_triton(tensor: Tensor) -> bool:
+    return not tensor.is_cpu
 
 
 def copy_output_gate(layer: Layer, qkvz: Tensor, z: Tensor) -> None:
@@ -43,9 +41,3 @@ def _in_triton(layer: Layer, plan: Plan, qkvz: Tensor, ba: Tensor, out: Tensor) 
     from vllm_overlay_patches.gdn import in_triton
 
     in_triton.step(layer, plan, qkvz, ba, out)
-
-
-def _in_numba(layer: Layer, plan: Plan, qkvz: Tensor, ba: Tensor, out: Tensor) -> None:
-    from vllm_overlay_patches.gdn import in_numba
-
-    (in_numba.step if in_numba.takes(layer, qkvz) else _in_torch)(layer, plan, qkvz, ba, out)

@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 
 from vllm_overlay import Function, Proceed, Target
-from vllm_overlay_patches.compat.code import mentions
 from vllm_overlay_patches.gdn import xpu_batches
-from vllm_overlay_patches.seams.model_step import XPU_GDN
+from vllm_overlay_patches.hook_points.model_step import XPU_GDN
 
 _OP = "gdn_attention_core_xpu"
 (_BODY,) = XPU_GDN.paths
@@ -19,13 +18,9 @@ _OP = "gdn_attention_core_xpu"
 _libraries: dict[ModuleType, object] = {}
 
 
-def passes_drafts_to_the_kernel(target: Target) -> bool:
-    return mentions(target.find(_BODY), "num_accepted_tokens")
-
-
-def join(target: Target, stage: str, step: Function) -> None:
+def join(target: Target, callback: Function) -> None:
     """The op keeps the function that it was registered with, so it is made to look the function up."""
-    XPU_GDN.around(target, stage, step)
+    XPU_GDN.around(target, callback)
     module = target.module
     if module not in _libraries:
         library = torch.library.Library("vllm", "IMPL")

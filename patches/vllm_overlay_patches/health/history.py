@@ -10,9 +10,11 @@ import time
 from collections import deque
 from typing import Any
 
-from vllm_overlay import describe, warn_once, warning_instead
+from vllm_overlay import Target, describe, warn_once, warning_instead
 from vllm_overlay_patches.compat.engine import Engine, has_its_own_process
+from vllm_overlay_patches.compat.scheduler import SchedulerOutput
 from vllm_overlay_patches.health import shared_files
+from vllm_overlay_patches.hook_points import InstanceHookPoint
 
 PURPOSE = "history"
 STEPS_KEPT, REQUESTS_KEPT = 32, 64
@@ -33,41 +35,46 @@ _NEUTRAL: dict[str, tuple[object, ...]] = {
     "top_k": (None, 0, -1),
 }
 _UNSET: tuple[object, ...] = (None, 0, [], {})
+_EXECUTE_MODEL = InstanceHookPoint("Executor.execute_model")
 
 
 class History:
     def __init__(self, engine: Engine) -> None:
-        self.plans = 0
+        self.calls = 0
         """Those given to the workers, even empty ones. It stays 0 in an engine that steps in its own way."""
         self.steps = 0
         self.tokens = 0
         """In the last step."""
         self._in_flight = deque[int](maxlen=getattr(engine, "batch_queue_size", None) or 1)
         self.records = _memory(engine)
-        self._shapes, self._requests, self._executor = 0, 0, engine.model_executor
-        # On the instance, which costs a step one frame, whatever the executor's class.
-        vars(self._executor)["execute_model"] = self._execute_model
+        self._shapes = self._requests = 0
 
     def tokens_in_flight(self) -> int:
         """With async scheduling or a pipeline, the step that the engine waits for is not its last."""
         return sum(self._in_flight)
 
-    def _execute_model(self, plan: Any, /, *args: Any, **kwargs: Any) -> object:
+    def record(self, scheduler_output: SchedulerOutput) -> None:
         try:
-            if tokens := plan.total_num_scheduled_tokens:
+            if tokens := scheduler_output.total_num_scheduled_tokens:
                 self.steps += 1
                 self._in_flight.append(tokens)
                 # Most steps are like the last. Leaving those out is cheaper, and reaches further back.
-                if tokens != self.tokens or plan.scheduled_new_reqs or plan.finished_req_ids:
-                    self._note_step(plan)
-            self.plans += 1
+                if (
+                    tokens != self.tokens
+                    or scheduler_output.scheduled_new_reqs
+                    or scheduler_output.finished_req_ids
+                ):
+                    self._note_step(scheduler_output)
+            self.calls += 1
         except Exception as error:
             warn_once(f"the shape of a step could not be noted: {describe(error)}")
-        return type(self._executor).execute_model(self._executor, plan, *args, **kwargs)
 
-    def _note_step(self, plan: Any) -> None:
+    def _note_step(self, scheduler_output: SchedulerOutput) -> None:
         self._shapes += 1
-        self.tokens, sizes = plan.total_num_scheduled_tokens, plan.num_scheduled_tokens
+        self.tokens, sizes = (
+            scheduler_output.total_num_scheduled_tokens,
+            scheduler_output.num_scheduled_tokens,
+        )
         _STEP.pack_into(
             self.records,
             self._shapes % STEPS_KEPT * _STEP.size,
@@ -76,12 +83,12 @@ class History:
             len(sizes),
             self.tokens,
             max(sizes.values()),
-            len(plan.scheduled_new_reqs),
-            len(plan.scheduled_spec_decode_tokens),
-            len(plan.scheduled_encoder_inputs),
-            len(plan.finished_req_ids),
+            len(scheduler_output.scheduled_new_reqs),
+            len(scheduler_output.scheduled_spec_decode_tokens),
+            len(scheduler_output.scheduled_encoder_inputs),
+            len(scheduler_output.finished_req_ids),
         )
-        for request in plan.scheduled_new_reqs[-REQUESTS_KEPT:]:
+        for request in scheduler_output.scheduled_new_reqs[-REQUESTS_KEPT:]:
             self._note(request)
 
     def _note(self, request: Any) -> None:
@@ -104,11 +111,20 @@ class History:
         )
 
 
-def keep(_: None, engine: Engine) -> None:
-    """A step after `EngineCore.__init__`."""
+def keep(target: Target) -> None:
+    """Gives each engine a history. `target` is `vllm.v1.engine.core`."""
+    target.after("EngineCore.__init__", _start)
+    _EXECUTE_MODEL.before(target, _record)
+
+
+def _start(_: None, engine: Engine) -> None:
     with warning_instead("this engine's last steps will not be known"):
-        if "execute_model" not in vars(engine.model_executor):  # or a plugin's would be lost
-            vars(engine)["_overlay_history"] = History(engine)
+        vars(engine)["_overlay_history"] = engine.model_executor._overlay_history = History(engine)
+        _EXECUTE_MODEL.attach(engine.model_executor)
+
+
+def _record(executor: Any, scheduler_output: SchedulerOutput) -> None:
+    executor._overlay_history.record(scheduler_output)
 
 
 def of(engine: object) -> History | None:

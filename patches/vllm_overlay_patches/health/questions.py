@@ -9,33 +9,40 @@ import importlib
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from vllm_overlay import attached, describe
+from vllm_overlay import Proceed, Target, attached, describe
+from vllm_overlay_patches.hook_points import InstanceHookPoint
+
+_ENQUEUE = InstanceHookPoint("Queue.put_nowait")
 
 
-class _Answers:
-    def __init__(self, engine: Any) -> None:
-        self.to: dict[str, Callable[[], object]] = {}
-        self._pass_on, self._output_queue = engine.input_queue.put_nowait, engine.output_queue
-        engine.input_queue.put_nowait = self._take
-
-    def _take(self, message: tuple[Any, Any]) -> None:
-        kind, request = message
-        if getattr(kind, "name", None) != "UTILITY" or request[2] not in self.to:
-            self._pass_on(message)
-            return
-        client, call, question = request[:3]
-        messages = importlib.import_module("vllm.v1.engine")
-        reply = messages.UtilityOutput(call)
-        try:
-            reply.result = messages.UtilityResult(self.to[question]())
-        except Exception as error:
-            reply.failure_message = describe(error)
-        self._output_queue.put_nowait((client, messages.EngineCoreOutputs(utility_output=reply)))
+class _Answers(dict[str, Callable[[], object]]):
+    output_queue: Any
 
 
-def answer(engine: object, question: str, how: Callable[[], object]) -> None:
-    """`how` returns plain data."""
-    attached(engine, _Answers, engine).to[question] = how
+def allow(target: Target) -> None:
+    """A fix calls this before any engine uses `answer`."""
+    _ENQUEUE.around(target.at("queue"), _answer_at_once)
+
+
+def answer(engine: Any, question: str, how: Callable[[], object]) -> None:
+    """`how` must return plain data."""
+    answers = attached(engine.input_queue, _Answers)
+    answers[question], answers.output_queue = how, engine.output_queue
+    _ENQUEUE.attach(engine.input_queue)
+
+
+def _answer_at_once(enqueue: Proceed[None], input_queue: object, item: tuple[Any, Any]) -> None:
+    (kind, request), answers = item, attached(input_queue, _Answers)
+    if getattr(kind, "name", None) != "UTILITY" or request[2] not in answers:
+        return enqueue()
+    client, call, question = request[:3]
+    messages = importlib.import_module("vllm.v1.engine")
+    reply = messages.UtilityOutput(call)
+    try:
+        reply.result = messages.UtilityResult(answers[question]())
+    except Exception as error:
+        reply.failure_message = describe(error)
+    answers.output_queue.put_nowait((client, messages.EngineCoreOutputs(utility_output=reply)))
 
 
 def ask(client: Any, engine: bytes, question: str) -> asyncio.Task[Any]:

@@ -7,7 +7,6 @@ from collections import defaultdict
 from typing import Any
 
 from vllm_overlay_patches.compat import kv
-from vllm_overlay_patches.compat.code import names_used_by
 from vllm_overlay_patches.compat.config import Config
 from vllm_overlay_patches.kv_cache import notes
 from vllm_overlay_patches.kv_cache.planning.geometry import Geometry, Kernel, Kind, Padding
@@ -169,7 +168,7 @@ def _checkpoint_step(config: Config, entry: Any) -> int:
 def _longest_state_block(config: Config) -> int | None:
     """Releases whose scheduler cannot fill a recurrent block over several steps refuse a longer one."""
     scheduler = config.scheduler_config
-    if "max_num_batched_tokens" not in names_used_by(getattr(type(config), "validate_block_size", None)):
+    if not kv.limits_state_blocks_to_a_step(config):
         return None
     if getattr(config.cache_config, "mamba_cache_mode", None) != "align":
         return None

@@ -8,10 +8,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from vllm_overlay import NotFound, Proceed, Target, warn_once, warning_instead
+from vllm_overlay import Proceed, Target, warn_once, warning_instead
 from vllm_overlay.errors import describe as describe_error
 from vllm_overlay_patches.compat import kv
 from vllm_overlay_patches.compat.config import Config
+from vllm_overlay_patches.compat.probes import kv_cache as probes
+from vllm_overlay_patches.hook_points.kv_cache_config import MAKE_GROUPS
 from vllm_overlay_patches.kv_cache import notes, reports
 from vllm_overlay_patches.kv_cache.description import describe, resized
 from vllm_overlay_patches.kv_cache.groups import build_groups, read_plan
@@ -19,7 +21,6 @@ from vllm_overlay_patches.kv_cache.planning.checker import first_problem
 from vllm_overlay_patches.kv_cache.planning.geometry import Geometry, Plan
 from vllm_overlay_patches.kv_cache.planning.packing import roomiest_plans, with_the_drafter_whole
 from vllm_overlay_patches.kv_cache.planning.sizes import uniform_sizes
-from vllm_overlay_patches.seams.kv_plan import PLAN
 
 FOR_CAPACITY = "_overlay_plans_for_capacity"
 _UNIFY = "unify_kv_cache_spec_page_size"
@@ -28,10 +29,9 @@ _PLANS_CHECKED = 32
 
 
 def wrap_planner(target: Target) -> None:
-    if target.find(*PLAN.paths).__module__ != target.module.__name__:
-        raise NotFound(f"{target.module.__name__} does not plan groups")
+    probes.makes_the_groups_here.require(target)
     target.get(_UNIFY)
-    PLAN.around(target, "replan", _replan)
+    MAKE_GROUPS.around(target, _replan)
 
 
 def _replan(proceed: Proceed[list[Any]], config: Config, entries: kv.Layers, /) -> list[Any]:

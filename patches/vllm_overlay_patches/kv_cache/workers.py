@@ -6,20 +6,18 @@ from typing import Any
 
 from vllm_overlay import Target
 from vllm_overlay_patches.compat import kv
-from vllm_overlay_patches.compat.code import names_used_by
 from vllm_overlay_patches.compat.config import CacheConfig, Config
+from vllm_overlay_patches.hook_points import kv_cache_config
 from vllm_overlay_patches.kv_cache import notes
 from vllm_overlay_patches.kv_cache.planning.geometry import Kernel
-from vllm_overlay_patches.seams import kv_plan
 
 _REPORT = "GPUModelRunner.get_kv_cache_spec"
-_ONE_TABLE = "validate_same_kv_cache_group"
 
 
 def take_part(target: Target) -> None:
     # The wrapper stands in front of every platform's worker.
-    kv_plan.ASK_WORKER.after(target, "note kernels", _noting_reports)
-    kv_plan.ADOPT.before(target, "take blocks", _take_blocks)
+    kv_cache_config.ASK_WORKER.after(target, _noting_reports)
+    kv_cache_config.INITIALIZE_WORKER.before(target, _take_blocks)
 
 
 def name_the_drafter(target: Target) -> None:
@@ -30,16 +28,14 @@ def name_the_drafter(target: Target) -> None:
 
 def _note_a_drafter_with_one_table(entries: kv.Layers, runner: Any, /) -> None:
     drafter = getattr(runner, "drafter", None)
-    # Some drafters replace one of these methods, and then take any number of groups.
-    checks = _ONE_TABLE in names_used_by(getattr(drafter, "initialize_attn_backend", None))
-    if checks and getattr(drafter, _ONE_TABLE).__qualname__.startswith("SpecDecodeBaseProposer."):
+    if kv.needs_one_block_table(drafter):
         for layer in entries.keys() & getattr(drafter, "_draft_attn_layer_names", ()):
             notes.note_drafter(kv.spec_of(entries[layer]))
 
 
 def listen_for_silence(target: Target) -> None:
-    seam = kv_plan.COLLECT_LAYERS if target.has(*kv_plan.COLLECT_LAYERS.paths) else kv_plan.COLLECT_SPECS
-    seam.after(target, "note silence", notes.note_silence)
+    by_layer, by_spec = kv_cache_config.COLLECT_LAYERS, kv_cache_config.COLLECT_SPECS
+    (by_layer if target.has(*by_layer.paths) else by_spec).after(target, notes.note_silence)
 
 
 def kernel_of(config: Config, layer: str, spec: kv.Spec) -> Kernel | None:

@@ -8,9 +8,10 @@ from types import ModuleType
 from starlette.datastructures import Headers
 from starlette.routing import get_route_path  # type: ignore[attr-defined,unused-ignore]
 
-from vllm_overlay import Target, Unrecognised
+from vllm_overlay import Target
 from vllm_overlay_patches.compat import authentication
-from vllm_overlay_patches.seams import web
+from vllm_overlay_patches.compat.probes import front_end as probes
+from vllm_overlay_patches.hook_points import web
 
 _SURELY_GUARDED = {"path": "/v1", "root_path": "", "headers": [], "method": "GET"}
 IsGuarded = Callable[[str, ModuleType], bool]
@@ -19,9 +20,8 @@ IsGuarded = Callable[[str, ModuleType], bool]
 
 def demand(target: Target, is_guarded: IsGuarded) -> None:
     """A layer of the application, since under `python -m` vLLM's middleware may be out of a hook's reach."""
-    if "def verify_token(" not in authentication.source():
-        raise Unrecognised(f"vLLM has no {authentication.MIDDLEWARE} with a verify_token")
-    web.middleware("key", partial(_KeyCheck, is_guarded))(target)
+    probes.has_api_key_middleware.require(target)
+    web.middleware(partial(_KeyCheck, is_guarded))(target)
 
 
 class _KeyCheck:

@@ -1,7 +1,6 @@
 """Runs vLLM's code as it is, except that chosen import statements in it import nothing."""
 
 import builtins
-import dis
 import functools
 import importlib
 import inspect
@@ -38,11 +37,6 @@ class Deferred(type):
 
 def deferred(module: str, name: str, **known_attributes: object) -> Deferred:
     return Deferred(name, (), {"origin": (module, name), **known_attributes})
-
-
-def modules_imported_by(function: Function) -> set[str]:
-    instructions = dis.get_instructions(inspect.unwrap(function))
-    return {each.argval for each in instructions if each.opname == "IMPORT_NAME"}
 
 
 def with_substitutes(function: Function, substitute: Substitute) -> Function:

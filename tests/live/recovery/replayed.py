@@ -14,7 +14,7 @@ from tests.live.recovery.in_process import core_of
 from tests.recovery.lines import Injected, Tracer
 from vllm_overlay_patches.engine.recovery import budget, ranks, replay
 from vllm_overlay_patches.engine.recovery.journal import copy_of
-from vllm_overlay_patches.stand_ins.engine import admit
+from vllm_overlay_patches.fakes.engine import admit
 
 TOKENS = 7
 PREAMBLE = "A preamble that is long enough to fill a block of the cache. "
@@ -120,7 +120,7 @@ class Trial:
                 self._engine.abort_request(["aborted"])
             if not (self._core.scheduler.has_requests() or self._core.batch_queue):
                 assert not self._engine.has_unfinished_requests()
-                assert not list(self._supervisor.roster.journal) and not self._core.scheduler.requests
+                assert not list(self._supervisor.replay_queue.journal) and not self._core.scheduler.requests
                 assert self._core.scheduler.kv_cache_manager.usage == 0
                 self._core.step_fn = self._supervisor.step
                 return answers

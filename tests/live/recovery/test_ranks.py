@@ -88,9 +88,9 @@ def reason_for_stopping(llm, **fault):
 
 
 @pytest.mark.parametrize("runner", RUNNERS)
-@pytest.mark.parametrize("overlapped", [False, True], ids=["sync", "async"])
-def test_tensor_parallel_ranks_that_fail_together(tiny_models, runner, overlapped):
-    llm, trial = trial_on(tiny_models, runner, async_scheduling=overlapped, **TENSORS)
+@pytest.mark.parametrize("async_scheduling", [False, True], ids=["sync", "async"])
+def test_tensor_parallel_ranks_that_fail_together(tiny_models, runner, async_scheduling):
+    llm, trial = trial_on(tiny_models, runner, async_scheduling=async_scheduling, **TENSORS)
     trial.with_faults_in_steps(2)
     survives(llm, trial, "between layers")
     survives(llm, trial, "sampling")
@@ -98,9 +98,9 @@ def test_tensor_parallel_ranks_that_fail_together(tiny_models, runner, overlappe
 
 
 @pytest.mark.parametrize("runner", RUNNERS)
-@pytest.mark.parametrize("overlapped", [False, True], ids=["sync", "async"])
-def test_pipeline_stages_that_fail_together(tiny_models, runner, overlapped):
-    llm, trial = trial_on(tiny_models, runner, async_scheduling=overlapped, **PIPELINE)
+@pytest.mark.parametrize("async_scheduling", [False, True], ids=["sync", "async"])
+def test_pipeline_stages_that_fail_together(tiny_models, runner, async_scheduling):
+    llm, trial = trial_on(tiny_models, runner, async_scheduling=async_scheduling, **PIPELINE)
     trial.with_faults_in_steps(3)
     survives(llm, trial, "before the step")
     ends_only_the_culprit(llm)

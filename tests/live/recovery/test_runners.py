@@ -13,7 +13,7 @@ pytestmark = pytest.mark.with_cpu_shim
 LINES = int(os.environ.get("OVERLAY_TEST_LINES", "0"))
 """How many lines each test also raises at. The V2 runner's interpreted kernels make each take seconds."""
 on_each_runner = pytest.mark.parametrize("runner", RUNNERS)
-with_and_without_overlap = pytest.mark.parametrize("overlapped", [False, True], ids=["sync", "async"])
+with_and_without_overlap = pytest.mark.parametrize("async_scheduling", [False, True], ids=["sync", "async"])
 
 
 def disturb(llm, requests, steps=(2, 5), lines=LINES, **options):
@@ -32,12 +32,12 @@ def tokens(answer):
 
 @on_each_runner
 @with_and_without_overlap
-def test_sampling_grammars_adapters_and_turns(tiny_models, runner, overlapped):
+def test_sampling_grammars_adapters_and_turns(tiny_models, runner, async_scheduling):
     from tests.live.recovery.replayed import sampling_requests, text_requests
 
     # vLLM's CPU code gives the last slot's adapter to requests that have none, and fails on prompt logprobs.
     options = {"enable_lora": True, "max_loras": 2, "max_lora_rank": 8, "scheduling_policy": "priority"}
-    llm = start(tiny_models / "llama", runner, async_scheduling=overlapped, **options)
+    llm = start(tiny_models / "llama", runner, async_scheduling=async_scheduling, **options)
     calm = disturb(
         llm, text_requests(prompt_logprobs=None) | sampling_requests(tiny_models / "adapter"), turns=True
     )
@@ -53,8 +53,10 @@ def drafters():
         yield from [("V2", "ngram", True), ("V2", "draft_model", True)]
 
 
-@pytest.mark.parametrize("runner, method, overlapped", [each for each in drafters() if each[0] in RUNNERS])
-def test_drafts(tiny_models, runner, method, overlapped):
+@pytest.mark.parametrize(
+    "runner, method, async_scheduling", [each for each in drafters() if each[0] in RUNNERS]
+)
+def test_drafts(tiny_models, runner, method, async_scheduling):
     from tests.live.recovery.replayed import text_requests
 
     drafter = {
@@ -62,7 +64,11 @@ def test_drafts(tiny_models, runner, method, overlapped):
         "draft_model": {"model": str(tiny_models / "llama")},
     }.get(method, {"model": str(tiny_models / method)})
     drafts = {"method": method, "num_speculative_tokens": 2, **drafter}
-    options = {"speculative_config": drafts, "async_scheduling": overlapped, "max_num_batched_tokens": 96}
+    options = {
+        "speculative_config": drafts,
+        "async_scheduling": async_scheduling,
+        "max_num_batched_tokens": 96,
+    }
     llm = start(tiny_models / "llama", runner, **options)
     disturb(llm, text_requests(), steps=(2, 4), turns=True)
     assert any(each.value for each in llm.get_metrics() if each.name == "vllm:spec_decode_num_drafts")
@@ -83,24 +89,24 @@ def test_images(tiny_models, runner):
 
 @on_each_runner
 @with_and_without_overlap
-def test_pooling(tiny_models, runner, overlapped):
+def test_pooling(tiny_models, runner, async_scheduling):
     from tests.live.recovery.replayed import pooling_requests
 
     options = {"runner": "pooling", "convert": "embed", "max_num_batched_tokens": 64}
-    llm = start(tiny_models / "llama", runner, async_scheduling=overlapped, **options)
+    llm = start(tiny_models / "llama", runner, async_scheduling=async_scheduling, **options)
     disturb(llm, pooling_requests(), steps=(1, 6))
 
 
 @pytest.mark.releases("0.26-")
 @on_each_runner
 @with_and_without_overlap
-def test_a_hybrid_with_mtp(tiny_models, runner, overlapped):
+def test_a_hybrid_with_mtp(tiny_models, runner, async_scheduling):
     from tests.live.recovery.replayed import text_requests
 
     options = {
         "dtype": "bfloat16",
         "language_model_only": True,
-        "async_scheduling": overlapped,
+        "async_scheduling": async_scheduling,
         "speculative_config": {"method": "mtp", "num_speculative_tokens": 1},
     }
     llm = start(tiny_models / "hybrid", runner, **options)
@@ -109,11 +115,11 @@ def test_a_hybrid_with_mtp(tiny_models, runner, overlapped):
 
 @pytest.mark.releases("-0.20")
 @with_and_without_overlap
-def test_a_hybrid_with_convolutions(tiny_models, overlapped):
+def test_a_hybrid_with_convolutions(tiny_models, async_scheduling):
     """These releases cannot run a Gated DeltaNet on a CPU."""
     from tests.live.recovery.replayed import text_requests
 
-    llm = start(tiny_models / "hybrid", "V1", async_scheduling=overlapped, mamba_cache_mode="align")
+    llm = start(tiny_models / "hybrid", "V1", async_scheduling=async_scheduling, mamba_cache_mode="align")
     disturb(llm, text_requests(length=2), steps=(3, 6))
 
 

@@ -6,13 +6,13 @@ import pytest
 
 from tests.support.recovery import alone, break_allocation, is_bad, params, recoveries, rig
 
-pytestmark = pytest.mark.with_stand_ins
+pytestmark = pytest.mark.with_fakes
 
 
-@pytest.mark.parametrize("overlapped", [False, True])
+@pytest.mark.parametrize("async_scheduling", [False, True])
 @pytest.mark.parametrize("place", [0, 21, 63])
-def test_a_culprit_among_64_is_found_in_a_logarithmic_number_of_replays(place, overlapped):
-    client, messages = rig(batch_size=64, blocks=300, overlapped=overlapped)
+def test_a_culprit_among_64_is_found_in_a_logarithmic_number_of_replays(place, async_scheduling):
+    client, messages = rig(batch_size=64, blocks=300, async_scheduling=async_scheduling)
     calm = [alone(client, f"Prompt {index}", 40) for index in range(64)]
     break_allocation(lambda request: is_bad(request) and request.num_output_tokens >= 3)
     names = [f"{'bad' if index == place else 'good'} {index}" for index in range(64)]
@@ -96,7 +96,7 @@ def test_aborts_during_a_search(aborted):
     client.run()
     expected = [[] if index in aborted else ["length" if index < 3 else "error"] for index in range(4)]
     assert [client.endings(name) for name in (*names, newcomer)] == [*expected, ["length"]]
-    assert not list(client.core.scheduler._overlay_supervisor.roster.journal)
+    assert not list(client.core.scheduler._overlay_supervisor.replay_queue.journal)
 
 
 def test_a_pause_during_a_search_aborts_those_that_wait_too():

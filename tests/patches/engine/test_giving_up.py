@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.recovery import alone, break_allocation, is_bad, params, recoveries, rig
 
-pytestmark = pytest.mark.with_stand_ins
+pytestmark = pytest.mark.with_fakes
 
 
 def stops(client, messages):

@@ -2,7 +2,7 @@
 
 import pytest
 
-pytestmark = pytest.mark.with_stand_ins
+pytestmark = pytest.mark.with_fakes
 
 
 @pytest.mark.parametrize("engine", range(4))

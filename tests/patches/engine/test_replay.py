@@ -8,13 +8,13 @@ import pytest
 
 from tests.support.recovery import alone, break_allocation, params, recoveries, rig
 
-pytestmark = pytest.mark.with_stand_ins
+pytestmark = pytest.mark.with_fakes
 
 
 def test_requests_that_wait_for_a_reason_are_no_stall():
     from vllm.v1.core.sched.interface import PauseState
 
-    from vllm_overlay_patches.stand_ins.answers import asking_for
+    from vllm_overlay_patches.fakes.answers import asking_for
 
     def idle():
         for _ in range(300):
@@ -69,7 +69,7 @@ def test_priorities_hold_after_a_recovery():
 
 @pytest.mark.parametrize("backend", ["xgrammar", "guidance", "outlines"])
 def test_a_grammar_resumes_on_each_backend(backend):
-    from vllm_overlay_patches.stand_ins.answers import asking_for
+    from vllm_overlay_patches.fakes.answers import asking_for
 
     def answer():
         name = client.add("Answer:", asking_for(regex="[a-d]{2} [0-3]{3} (high|low)"))
@@ -86,9 +86,9 @@ def test_a_grammar_that_always_raises_gets_one_more_try_and_disturbs_nobody():
     from vllm.v1.structured_output.backend_xgrammar import XgrammarGrammar
 
     from vllm_overlay_patches.engine.recovery.reproduction import raise_after
-    from vllm_overlay_patches.stand_ins.answers import asking_for
+    from vllm_overlay_patches.fakes.answers import asking_for
 
-    client, messages = rig(overlapped=True)
+    client, messages = rig(async_scheduling=True)
     calm = alone(client, "Good", 40)
     raise_after(XgrammarGrammar, "fill_bitmask", lambda *_: True)
     bad, good = client.add("Answer:", asking_for()), client.add("Good", params(40))
@@ -112,7 +112,7 @@ def test_a_grammar_that_does_not_compile_is_not_compiled_again():
     from vllm.v1.structured_output.backend_xgrammar import XgrammarBackend
 
     from vllm_overlay_patches.engine.recovery.reproduction import raise_after
-    from vllm_overlay_patches.stand_ins.answers import asking_for
+    from vllm_overlay_patches.fakes.answers import asking_for
 
     client, _ = rig()
     compiled = []

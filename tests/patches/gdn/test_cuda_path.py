@@ -13,8 +13,8 @@ AFFECTED = pytest.mark.releases("-0.26")
 
 
 def new_rig():
+    from vllm_overlay_patches.fakes.gdn import Rig
     from vllm_overlay_patches.gdn.gate_order.reproduction import leave_out_prefill_kernels
-    from vllm_overlay_patches.stand_ins.gdn import Rig
 
     rig = Rig(value_size=16)
     leave_out_prefill_kernels(rig)
@@ -24,7 +24,7 @@ def new_rig():
 def test_drafts_get_the_same_output_and_state_wherever_they_sit():
     import torch
 
-    from vllm_overlay_patches.stand_ins.gdn import Row
+    from vllm_overlay_patches.fakes.gdn import Row
 
     rig = new_rig()
     rows = [Row(0, 3, 9, 2, accepted=2), Row(1, 2), Row(2, 2, 9, 1, accepted=3)]
@@ -47,7 +47,7 @@ def state_of(rig, request, accepted=1):
 @AFFECTED
 @pytest.mark.parametrize("others", ["alone", "beside drafts", "beside a prefill"])
 def test_a_row_without_drafts_starts_from_its_accepted_token(others):
-    from vllm_overlay_patches.stand_ins.gdn import Row
+    from vllm_overlay_patches.fakes.gdn import Row
 
     rig = new_rig()
     beside = {"alone": [], "beside drafts": [Row(1, 3, 9, 2, accepted=3)], "beside a prefill": [Row(1, 5)]}[
@@ -65,7 +65,7 @@ def test_a_row_without_drafts_starts_from_its_accepted_token(others):
 def test_with_prefix_caching_the_slots_are_those_of_the_current_block():
     import torch
 
-    from vllm_overlay_patches.stand_ins.gdn import Row
+    from vllm_overlay_patches.fakes.gdn import Row
 
     rig = new_rig()
     rig.config.cache_config.mamba_cache_mode = "align"
@@ -79,7 +79,7 @@ def test_with_prefix_caching_the_slots_are_those_of_the_current_block():
 def test_a_window_with_channels_first():
     from vllm.model_executor.layers.mamba import mamba_utils
 
-    from vllm_overlay_patches.stand_ins.gdn import Row
+    from vllm_overlay_patches.fakes.gdn import Row
 
     os.environ["VLLM_SSM_CONV_STATE_LAYOUT"] = "DS"
     mamba_utils.get_conv_state_layout.cache_clear()
@@ -96,7 +96,7 @@ def test_the_v1_runner_gives_its_counts_for_a_real_step_only(real):
     import torch
     from vllm.v1.worker.gpu_model_runner import GPUModelRunner
 
-    from vllm_overlay_patches.stand_ins.gdn import Row
+    from vllm_overlay_patches.fakes.gdn import Row
 
     rig = new_rig()
 
@@ -122,7 +122,7 @@ def test_the_v1_runner_gives_its_counts_for_a_real_step_only(real):
 def test_a_server_that_has_stopped_drafting_stops_looking():
     import torch
 
-    from vllm_overlay_patches.stand_ins.gdn import Row
+    from vllm_overlay_patches.fakes.gdn import Row
 
     rig = new_rig()
     batch, unreadable = rig.batch([Row(0, 1, 9)]), torch.ones(1, device="meta")
@@ -143,7 +143,7 @@ def with_the_kernel(rig):
 def test_on_an_accelerator_no_count_or_length_is_read_back():
     import torch
 
-    from vllm_overlay_patches.stand_ins.gdn import Row
+    from vllm_overlay_patches.fakes.gdn import Row
 
     class OnDevice(torch.Tensor):
         def tolist(self):
@@ -185,7 +185,7 @@ def test_the_kernel_moves_what_torch_does_in_every_layer(channels_first, shifted
 
 @AFFECTED
 def test_a_batch_that_stock_gets_right_is_bit_for_bit_the_same():
-    from vllm_overlay_patches.stand_ins.gdn import Row
+    from vllm_overlay_patches.fakes.gdn import Row
 
     rig, results = new_rig(), []
     before, projections = rig.pages.clone(), rig.random_projections(4)

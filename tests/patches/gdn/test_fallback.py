@@ -1,4 +1,4 @@
-"""The fallback against a loop over requests and tokens, in torch, in numba and in Triton's interpreter."""
+"""The fallback against a loop over requests and tokens, in torch and in Triton's interpreter."""
 
 import dataclasses
 import random
@@ -11,7 +11,7 @@ from tests.support.installs import run
 pytestmark = [pytest.mark.before_vllm, pytest.mark.releases("0.20, newest")]
 # As shares of the largest value. A half type is allowed about two of its rounding steps.
 TOLERANCE = {"float32": 1e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
-WAYS = {"torch": 40, "numba": 40, "triton": 8}
+WAYS = {"torch": 40, "triton": 8}
 """And how many seeds each takes."""
 TYPES = [
     ("float32", "float32", "float32"),
@@ -21,8 +21,8 @@ TYPES = [
     ("float16", "float16", "float16"),
     ("float16", "float32", "float16"),
 ]
-HALF_TYPE = {"numba": "bfloat16", "triton": "float16"}
-"""numba has no fp16, and Triton's interpreter no bf16."""
+HALF_TYPE = {"triton": "float16"}
+"""Triton's interpreter has no bf16."""
 
 
 def random_step(seed, **fixed):
@@ -89,7 +89,7 @@ def test_nothing_else_is_written_and_a_poisoned_request_harms_no_other(way):
         assert step.out.isnan().flatten(1).any(1).nonzero().flatten().equal(poisoned)
 
 
-@pytest.mark.parametrize("way", ["numba", "triton"])
+@pytest.mark.parametrize("way", WAYS)
 def test_heads_that_take_several_tiles_and_do_not_fill_the_last(way):
     from tests.support.gdn import Step, always_run, largest_differences
 
@@ -104,7 +104,7 @@ def test_a_batch_beyond_the_scratch_is_done_in_parts():
 
     step = Step([3, 1, 0, 2, 3, 3, 2], 3)
     fallback.SCRATCH_BYTES = 2 * step.layer.recurrent_state[0].nbytes
-    assert max(largest_differences(step, in_place=False)) < TOLERANCE["float32"]
+    assert max(largest_differences(step, plain=True)) < TOLERANCE["float32"]
 
 
 @pytest.mark.parametrize("state", ["float32", "bfloat16"])

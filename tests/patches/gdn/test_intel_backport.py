@@ -35,8 +35,8 @@ def vendors_op(core_attn_out, z, projected_states_qkvz, projected_states_ba, lay
 
 
 def vendor_rig():
-    from vllm_overlay_patches.stand_ins import xpu
-    from vllm_overlay_patches.stand_ins.gdn import Rig
+    from vllm_overlay_patches.fakes import xpu
+    from vllm_overlay_patches.fakes.gdn import Rig
 
     xpu.install()  # the overlay makes the registered op look its body up in the module
     with settings(VLLM_OVERLAY="0"):
@@ -46,8 +46,8 @@ def vendor_rig():
 
 def test_the_native_kernel_runs_every_draft_and_the_answers_are_right():
     from vllm_overlay_patches.compat.xpu_kernels import RAN_FALLBACK
-    from vllm_overlay_patches.stand_ins import xpu
-    from vllm_overlay_patches.stand_ins.drafting import largest_error
+    from vllm_overlay_patches.fakes import xpu
+    from vllm_overlay_patches.fakes.drafting import largest_error
 
     rig = vendor_rig()
     assert max(largest_error(rig, random_script(seed, 2)) for seed in range(5)) < 1e-4
@@ -55,15 +55,15 @@ def test_the_native_kernel_runs_every_draft_and_the_answers_are_right():
 
 
 def test_a_step_without_drafts_finds_the_window_in_the_accepted_slot():
-    from vllm_overlay_patches.stand_ins.drafting import Turn, largest_error
+    from vllm_overlay_patches.fakes.drafting import Turn, largest_error
 
     steps = [[Turn(0, 5)], [Turn(0, 3, kept=3)], [Turn(0, 1)], [Turn(0, 3, kept=2)], [Turn(0, 1)]]
     assert largest_error(vendor_rig(), steps) < 1e-4
 
 
 def test_unpatched_the_kernel_misreads_a_shorter_draft():
-    from vllm_overlay_patches.stand_ins import xpu
-    from vllm_overlay_patches.stand_ins.drafting import Turn, largest_error
+    from vllm_overlay_patches.fakes import xpu
+    from vllm_overlay_patches.fakes.drafting import Turn, largest_error
 
     rig = vendor_rig()
     with settings(VLLM_OVERLAY="0"), pytest.raises(RuntimeError, match=xpu.MISREAD):

@@ -12,7 +12,7 @@ VENDOR_MODULE = """
 import torch
 from vllm.forward_context import get_forward_context
 
-from vllm_overlay_patches.stand_ins.gdn import layer_class
+from vllm_overlay_patches.fakes.gdn import layer_class
 
 ROWS = ("num_prefills", "num_decodes", "has_initial_state", "non_spec_query_start_loc",
         "non_spec_state_indices_tensor", "num_actual_tokens")
@@ -55,7 +55,7 @@ def vendor_rig(folder, patched=True):
     import vllm.model_executor.models as models
 
     from vllm_overlay import runtime
-    from vllm_overlay_patches.stand_ins.gdn import Rig
+    from vllm_overlay_patches.fakes.gdn import Rig
 
     name = "qwen3_5" if patched else "unwatched"
     write_modules(folder, **{name: VENDOR_MODULE})
@@ -66,7 +66,7 @@ def vendor_rig(folder, patched=True):
 
 
 def test_unpatched_it_refuses(tmp_path):
-    from vllm_overlay_patches.stand_ins.drafting import Turn, largest_error
+    from vllm_overlay_patches.fakes.drafting import Turn, largest_error
 
     with pytest.raises(NotImplementedError, match="no drafts here"):
         largest_error(vendor_rig(tmp_path, patched=False), [[Turn(0, 4)], [Turn(0, 3, kept=2)]])
@@ -75,8 +75,8 @@ def test_unpatched_it_refuses(tmp_path):
 def test_drafts_are_served(tmp_path):
     import torch
 
-    from vllm_overlay_patches.stand_ins import xpu
-    from vllm_overlay_patches.stand_ins.drafting import largest_error
+    from vllm_overlay_patches.fakes import xpu
+    from vllm_overlay_patches.fakes.drafting import largest_error
 
     rig = vendor_rig(tmp_path)
     assert max(largest_error(rig, random_script(seed, 2)) for seed in range(5)) < 1e-4
@@ -88,7 +88,7 @@ def test_drafts_are_served_under_torch_compile(tmp_path):
     from vllm import envs
 
     from vllm_overlay.vllm_envs import TRACED_FACTOR
-    from vllm_overlay_patches.stand_ins.drafting import largest_error
+    from vllm_overlay_patches.fakes.drafting import largest_error
 
     assert TRACED_FACTOR not in envs.compile_factors()
     rig = vendor_rig(tmp_path)
@@ -98,7 +98,7 @@ def test_drafts_are_served_under_torch_compile(tmp_path):
 
 
 def test_a_path_that_avoids_the_kernel_is_an_error(tmp_path):
-    from vllm_overlay_patches.stand_ins.drafting import Turn, largest_error
+    from vllm_overlay_patches.fakes.drafting import Turn, largest_error
 
     rig = vendor_rig(tmp_path)
     rig.module.takes_a_shortcut = True

@@ -13,7 +13,7 @@ def on_an_accelerator():
     """Sends CPU tensors to the Triton kernels. Returns the warnings."""
     from vllm_overlay_patches.gdn import fallback
 
-    fallback._in_numba, fallback._STATE_WORTH_A_COMPILE = fallback._in_triton, 0
+    fallback.has_triton = lambda _: True
     warnings = []
     logging.getLogger("vllm_overlay").addFilter(lambda record: warnings.append(record.getMessage()))
     return warnings
@@ -21,7 +21,7 @@ def on_an_accelerator():
 
 def interpreted(spoil=lambda layer, out: None):
     """Returns the batch of each call to the kernels. The trial's is 3."""
-    from vllm_overlay_patches.stand_ins import interpreter
+    from vllm_overlay_patches.fakes import interpreter
 
     interpreter.switch_on()
     from vllm_overlay_patches.gdn import in_triton
@@ -97,9 +97,9 @@ def test_the_kernels_compile_for_a_gpu_once_for_all_batches(state, interleaved):
     import triton
 
     from tests.support.gdn import QWEN_9B, Step
+    from vllm_overlay_patches.fakes import kernels
+    from vllm_overlay_patches.fakes.worker import Inert
     from vllm_overlay_patches.gdn import in_triton
-    from vllm_overlay_patches.stand_ins import kernels
-    from vllm_overlay_patches.stand_ins.worker import Inert
 
     kernels.use_an_empty_cache()
     triton.runtime.driver.set_active(

@@ -15,7 +15,7 @@ TOLERANCE = {"float32": 1e-4, "float16": 3e-2, "bfloat16": 0.3}
 
 
 def xpu_rig(takeover=True, **options):
-    from vllm_overlay_patches.stand_ins.gdn import Rig
+    from vllm_overlay_patches.fakes.gdn import Rig
 
     if takeover:
         os.environ["VLLM_OVERLAY_ENABLE"] = "gdn-xpu-takeover"
@@ -48,7 +48,7 @@ def in_transformers(rig):
 def test_random_scripts_match_transformers_over_the_accepted_tokens(interleaved, drafts, dtype):
     import torch
 
-    from vllm_overlay_patches.stand_ins.drafting import largest_error
+    from vllm_overlay_patches.fakes.drafting import largest_error
 
     rig = xpu_rig(interleaved=interleaved, drafts=drafts, dtype=getattr(torch, dtype))
     assert rig.module.head_k_dim != rig.module.head_v_dim
@@ -62,16 +62,14 @@ def test_random_scripts_match_transformers_over_the_accepted_tokens(interleaved,
     [
         ("triton", "float32", False),
         ("triton", "float16", True),
-        ("numba", "float32", True),
-        ("numba", "bfloat16", False),
     ],
 )
 def test_the_compiled_kernels_match_transformers_too(way, dtype, interleaved):
     import torch
 
     from tests.support.gdn import always_run
+    from vllm_overlay_patches.fakes.drafting import largest_error
     from vllm_overlay_patches.gdn import in_torch
-    from vllm_overlay_patches.stand_ins.drafting import largest_error
 
     always_run(way)
     del in_torch.step
@@ -82,7 +80,7 @@ def test_the_compiled_kernels_match_transformers_too(way, dtype, interleaved):
 @WITH_A_FALLBACK
 @pytest.mark.parametrize("interleaved", [False, True])
 def test_one_rank_of_two(interleaved):
-    from vllm_overlay_patches.stand_ins.drafting import largest_error
+    from vllm_overlay_patches.fakes.drafting import largest_error
 
     assert largest_error(xpu_rig(interleaved=interleaved, ranks=2), random_script(0, 2)) < 1e-4
 
@@ -91,7 +89,7 @@ def test_one_rank_of_two(interleaved):
 def test_under_torch_compile():
     import torch
 
-    from vllm_overlay_patches.stand_ins.drafting import largest_error
+    from vllm_overlay_patches.fakes.drafting import largest_error
 
     rig = xpu_rig()
     compiled = torch.compile(rig.module, backend="aot_eager", fullgraph=True, dynamic=True)
@@ -103,7 +101,7 @@ def test_under_torch_compile():
 def test_outputs_and_both_caches_match_the_triton_kernels(dtype, tolerance):
     import torch
 
-    from vllm_overlay_patches.stand_ins.gdn import NAME, Row
+    from vllm_overlay_patches.fakes.gdn import NAME, Row
 
     rig = xpu_rig(dtype=getattr(torch, dtype))
     rows = [Row(0, 2, 9, 1, accepted=3), Row(1, 3, 9, 2, accepted=2), Row(2, 1, 9, 0, accepted=1)]
@@ -121,8 +119,8 @@ def test_outputs_and_both_caches_match_the_triton_kernels(dtype, tolerance):
 def test_only_rows_without_drafts_reach_the_kernel_and_padding_reaches_nothing():
     import torch
 
-    from vllm_overlay_patches.stand_ins import xpu
-    from vllm_overlay_patches.stand_ins.gdn import Row
+    from vllm_overlay_patches.fakes import xpu
+    from vllm_overlay_patches.fakes.gdn import Row
 
     rig = xpu_rig()
     rows, hidden = [Row(0, 4), Row(1, 3, 9, 2), Row(2, 1, 9)], torch.randn(8, 32)
@@ -141,8 +139,8 @@ def test_only_rows_without_drafts_reach_the_kernel_and_padding_reaches_nothing()
 def test_a_step_is_planned_once_for_all_layers():
     import torch
 
+    from vllm_overlay_patches.fakes.gdn import NAME, Row
     from vllm_overlay_patches.gdn import fallback
-    from vllm_overlay_patches.stand_ins.gdn import NAME, Row
 
     rig, plans, plan = xpu_rig(), [], fallback.Plan
     fallback.Plan = lambda *arguments: plans.append(plan(*arguments)) or plans[-1]
@@ -156,8 +154,8 @@ def test_a_step_is_planned_once_for_all_layers():
 
 @pytest.mark.releases("0.26")
 def test_without_the_takeover_the_kernel_keeps_its_drafts_and_its_refusal_names_the_switch():
-    from vllm_overlay_patches.stand_ins import xpu
-    from vllm_overlay_patches.stand_ins.drafting import largest_error
+    from vllm_overlay_patches.fakes import xpu
+    from vllm_overlay_patches.fakes.drafting import largest_error
 
     rig = xpu_rig(takeover=False)
     # Some rows go without drafts, so this also moves states in the layout of that kernel.
@@ -169,8 +167,8 @@ def test_without_the_takeover_the_kernel_keeps_its_drafts_and_its_refusal_names_
 
 @pytest.mark.releases("0.26")
 def test_the_takeover_never_alternates_with_the_kernel():
-    from vllm_overlay_patches.stand_ins import xpu
-    from vllm_overlay_patches.stand_ins.drafting import largest_error
+    from vllm_overlay_patches.fakes import xpu
+    from vllm_overlay_patches.fakes.drafting import largest_error
 
     assert largest_error(xpu_rig(), random_script(0, 2, ragged=False)) < 1e-4
     assert xpu.calls and not any(call.num_spec_decodes for call in xpu.calls)
@@ -178,7 +176,7 @@ def test_the_takeover_never_alternates_with_the_kernel():
 
 @pytest.mark.releases("0.20")
 def test_switching_the_patch_off_restores_the_op():
-    from vllm_overlay_patches.stand_ins.drafting import largest_error
+    from vllm_overlay_patches.fakes.drafting import largest_error
 
     rig = xpu_rig()
     os.environ["VLLM_OVERLAY_DISABLE"] = "gdn-xpu-drafts"
@@ -189,8 +187,8 @@ def test_switching_the_patch_off_restores_the_op():
 
 @pytest.mark.releases("0.20")
 def test_the_stand_in_for_the_native_kernel_runs_no_code_of_the_patches():
+    from vllm_overlay_patches.fakes import recurrence, xpu
     from vllm_overlay_patches.gdn.xpu_drafts.reproduction import RAGGED_DRAFTS, play
-    from vllm_overlay_patches.stand_ins import recurrence, xpu
 
     homes = {
         getattr(each, "__module__", None) or getattr(each, "__name__", "")

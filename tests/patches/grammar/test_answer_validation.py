@@ -7,17 +7,17 @@ import pytest
 
 from tests.support.packages import logged
 
-pytestmark = pytest.mark.with_stand_ins
+pytestmark = pytest.mark.with_fakes
 NEWEST = pytest.mark.releases("newest")
 SLUG = {"type": "string", "pattern": "^[a-z]+$", "maxLength": 3}
 CALL = {"type": "object", "properties": {"slug": SLUG, "n": {"type": "number", "multipleOf": 0.5}}}
 
 
 def reply(wish, engine=None, **constraint):
-    from vllm_overlay_patches.stand_ins.answers import asking_for
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-    from vllm_overlay_patches.stand_ins.front_end import reply_to
-    from vllm_overlay_patches.stand_ins.model import STOP, encode
+    from vllm_overlay_patches.fakes.answers import asking_for
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
+    from vllm_overlay_patches.fakes.front_end import reply_to
+    from vllm_overlay_patches.fakes.model import STOP, encode
 
     params = asking_for(**{"max_tokens": 400, **constraint})
     return reply_to(engine or ScriptedEngine(backend="auto"), params, [*encode(wish), STOP])
@@ -48,10 +48,10 @@ def test_each_call_in_a_tag_is_validated_and_prose_is_not():
 
 
 def test_an_answer_that_the_client_cuts_short_is_not_judged():
-    from vllm_overlay_patches.stand_ins.answers import asking_for
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-    from vllm_overlay_patches.stand_ins.front_end import reply_to
-    from vllm_overlay_patches.stand_ins.model import encode
+    from vllm_overlay_patches.fakes.answers import asking_for
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
+    from vllm_overlay_patches.fakes.front_end import reply_to
+    from vllm_overlay_patches.fakes.model import encode
 
     assert reply('"abcdef"', json={"type": "string"}, max_tokens=3).finish_reason == "length"
     params = asking_for(json={"type": "object", "properties": {"a": {"type": "null"}}, "required": ["a"]})
@@ -65,7 +65,7 @@ def test_a_pattern_that_lets_a_quote_through_does_not_pass_for_json():
 
 
 def test_only_what_follows_the_reasoning_is_validated():
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
 
     engine, tag = ScriptedEngine(parser="deepseek_r1"), calls_of(CALL)
     thought = 'Perhaps <call>{"slug": "abcd"}</call>?'
@@ -84,7 +84,7 @@ def test_only_what_follows_the_reasoning_is_validated():
 
 @pytest.mark.releases("-0.26")
 def test_a_schema_that_stock_serves_is_not_refused_for_a_list_of_types():
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
 
     schema = {"type": ["array", "null"], "items": {"type": "integer"}, "uniqueItems": True}
     for backend in ("auto", "xgrammar"):

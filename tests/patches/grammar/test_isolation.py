@@ -17,7 +17,7 @@ import pytest
 
 from tests.support.packages import logged
 
-pytestmark = [pytest.mark.with_stand_ins, pytest.mark.releases("newest")]
+pytestmark = [pytest.mark.with_fakes, pytest.mark.releases("newest")]
 SLOW = "root ::= " + " ".join(f"[^{at % 10}]?" for at in range(3000))
 
 
@@ -37,7 +37,7 @@ def with_every_trial_failing(is_promoting=False):
 
 
 def grammar_of(engine, **constraint):
-    from vllm_overlay_patches.stand_ins.answers import asking_for
+    from vllm_overlay_patches.fakes.answers import asking_for
 
     request = engine.add(asking_for(**constraint), [])
     while (grammar := request.structured_output_request.grammar) is None:
@@ -52,8 +52,8 @@ def forked_helpers():
 def test_a_grammar_in_a_helper_has_the_masks_of_one_in_the_engine():
     import xgrammar
 
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
     from vllm_overlay_patches.grammar.isolation.heavy import Matcher
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 
     schema = {
         "type": "object",
@@ -78,7 +78,7 @@ def test_a_grammar_in_a_helper_has_the_masks_of_one_in_the_engine():
 
 
 def test_it_is_compiled_once_until_its_helper_dies():
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
 
     with_every_trial_failing()
     engine, schema = ScriptedEngine(), {"enum": [f"word {at}" for at in range(2000)]}
@@ -94,9 +94,9 @@ def test_it_is_compiled_once_until_its_helper_dies():
 def test_slow_grammars_move_to_the_engines_cache_and_their_helpers_end():
     import xgrammar
 
+    from vllm_overlay_patches.fakes.answers import asking_for
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
     from vllm_overlay_patches.grammar.isolation import jobs
-    from vllm_overlay_patches.stand_ins.answers import asking_for
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 
     with_every_trial_failing(is_promoting=True)
     engine, patterns = ScriptedEngine(), [f"a{at}+" for at in range(12)]
@@ -112,8 +112,8 @@ def test_slow_grammars_move_to_the_engines_cache_and_their_helpers_end():
 
 
 def test_only_so_many_helpers_hold_a_grammar():
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
     from vllm_overlay_patches.grammar.isolation.heavy import MOST_HELD, Matcher
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 
     with_every_trial_failing()
     engine = ScriptedEngine()
@@ -140,7 +140,7 @@ def test_requests_with_one_grammar_share_a_thread_and_the_threads_have_a_bound()
 def test_an_ordinary_grammar_stays_in_the_engine():
     import xgrammar
 
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
 
     as_an_engines_process(quick_seconds=5)
     assert isinstance(grammar_of(ScriptedEngine(), regex="a+b").matcher, xgrammar.GrammarMatcher)
@@ -168,7 +168,7 @@ def test_a_grammar_that_is_quick_only_on_a_sample_leaves_the_engine():
 
 
 def test_without_helpers_grammars_run_as_on_stock():
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
 
     as_an_engines_process(quick_seconds=1e-4)
     engine, sys.executable = ScriptedEngine(), "/bin/false"
@@ -180,7 +180,7 @@ def test_without_helpers_grammars_run_as_on_stock():
 def while_serving(scenario):
     from vllm.sampling_params import StructuredOutputsParams
 
-    from vllm_overlay_patches.stand_ins import served
+    from vllm_overlay_patches.fakes import served
 
     async def serve():
         def ask(**constraint):

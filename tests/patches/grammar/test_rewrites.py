@@ -7,7 +7,7 @@ import re
 
 import pytest
 
-pytestmark = pytest.mark.with_stand_ins
+pytestmark = pytest.mark.with_fakes
 PLANES = ((0x20, 0x7E), (0x7F, 0xFF), (0x100, 0xD7FF), (0xE000, 0xFFFF), (0x10000, 0x10FFFF))
 SYNTAX = '^-]["\\/{}()|.*'
 

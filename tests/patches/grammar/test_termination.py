@@ -8,7 +8,7 @@ import random
 
 import pytest
 
-pytestmark = pytest.mark.with_stand_ins
+pytestmark = pytest.mark.with_fakes
 AFFECTED = pytest.mark.releases("-0.26")
 
 GRAMMARS = [
@@ -43,7 +43,7 @@ class Model:
     """The accepted tokens. Every question is answered by a new matcher that replays them."""
 
     def __init__(self, compiled, padded):
-        from vllm_overlay_patches.stand_ins.model import STOP
+        from vllm_overlay_patches.fakes.model import STOP
 
         self.compiled, self.padded, self.stop, self.history = compiled, padded, STOP, []
 
@@ -78,8 +78,8 @@ class Model:
 def assert_same_mask(grammar, model):
     import xgrammar
 
-    from vllm_overlay_patches.stand_ins.engine import allows
-    from vllm_overlay_patches.stand_ins.model import VOCABULARY_SIZE
+    from vllm_overlay_patches.fakes.engine import allows
+    from vllm_overlay_patches.fakes.model import VOCABULARY_SIZE
 
     masks = xgrammar.allocate_token_bitmask(2, VOCABULARY_SIZE)
     matcher, _ = model.replay()
@@ -95,8 +95,8 @@ def assert_same_mask(grammar, model):
 @pytest.mark.parametrize("ignore_eos", [False, pytest.param(True, marks=AFFECTED)])
 def test_any_sequence_of_calls_agrees_with_a_freshly_replayed_matcher(ignore_eos):
     from tests.support.packages import status_of
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-    from vllm_overlay_patches.stand_ins.model import STOP, encode
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
+    from vllm_overlay_patches.fakes.model import STOP, encode
 
     engine, alphabet, steps_when_finished = ScriptedEngine(drafts=8), [STOP, *encode(LETTERS)], 0
     patched = status_of("grammar-termination").state == "applied"
@@ -131,8 +131,8 @@ def test_any_sequence_of_calls_agrees_with_a_freshly_replayed_matcher(ignore_eos
 @AFFECTED
 @pytest.mark.parametrize("drafts", [0, 1, 3, 6])
 def test_a_batch_that_mixes_ignore_eos_with_ordinary_requests(drafts):
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-    from vllm_overlay_patches.stand_ins.model import STOP, decode, encode
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
+    from vllm_overlay_patches.fakes.model import STOP, decode, encode
 
     engine, answer = ScriptedEngine(drafts), encode("[1,22]")
     schema = {"json": {"type": "array", "items": {"type": "integer"}}}
@@ -152,8 +152,8 @@ def test_a_batch_that_mixes_ignore_eos_with_ordinary_requests(drafts):
 @AFFECTED
 @pytest.mark.parametrize("drafts", [0, 3])
 def test_a_request_that_does_not_end_on_the_matchers_stop_token_stays_guarded(drafts):
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-    from vllm_overlay_patches.stand_ins.model import STOP, encode
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
+    from vllm_overlay_patches.fakes.model import STOP, encode
 
     engine, script = ScriptedEngine(drafts), [*encode("abc"), STOP, *encode("more")]
     request = engine.add(params({"regex": "abc"}, max_tokens=len(script)), script)
@@ -167,8 +167,8 @@ def test_a_request_that_does_not_end_on_the_matchers_stop_token_stays_guarded(dr
 def test_a_vendors_grammar_keeps_what_is_in_its_slots(monkeypatch):
     from vllm.v1.structured_output import backend_xgrammar
 
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-    from vllm_overlay_patches.stand_ins.model import STOP, encode
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
+    from vllm_overlay_patches.fakes.model import STOP, encode
 
     class Slotted(backend_xgrammar.XgrammarGrammar):
         __slots__ = ("matcher",)
@@ -182,8 +182,8 @@ def test_a_vendors_grammar_keeps_what_is_in_its_slots(monkeypatch):
 
 @AFFECTED
 def test_a_streamed_turn_is_never_let_through_unconstrained():
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-    from vllm_overlay_patches.stand_ins.model import STOP, encode
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
+    from vllm_overlay_patches.fakes.model import STOP, encode
 
     grammar = ScriptedEngine().compile_grammar(params({"regex": "a"}), resumable=True)
     assert grammar.accept_tokens("r", [*encode("a"), STOP])
@@ -213,8 +213,8 @@ def test_a_method_that_someone_else_has_extended_is_never_bypassed(method):
     from vllm.v1.structured_output.backend_xgrammar import XgrammarGrammar
 
     from vllm_overlay import runtime
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-    from vllm_overlay_patches.stand_ins.model import VOCABULARY_SIZE, encode
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
+    from vllm_overlay_patches.fakes.model import VOCABULARY_SIZE, encode
 
     os.environ["VLLM_OVERLAY"] = "0"
     runtime.load_as_plugin()
@@ -238,8 +238,8 @@ def test_a_method_that_someone_else_has_extended_is_never_bypassed(method):
 @pytest.mark.parametrize("drafts", [0, 2, 8])
 def test_a_healthy_request_with_min_tokens_comes_out_as_on_stock(drafts):
     from vllm_overlay import runtime
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-    from vllm_overlay_patches.stand_ins.model import STOP, encode
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
+    from vllm_overlay_patches.fakes.model import STOP, encode
 
     answer = [*encode("abcab"), STOP]
     for overlay, grammar_class in (("0", "XgrammarGrammar"), ("1", "StopPadded")):

@@ -10,28 +10,28 @@ import pytest
 
 from vllm_overlay import runtime
 
-pytestmark = pytest.mark.with_stand_ins
+pytestmark = pytest.mark.with_fakes
 BACKENDS = pytest.mark.parametrize("backend", ["xgrammar", "guidance", "outlines"])
 
 
 def noisy(rng, tokens):
-    from vllm_overlay_patches.stand_ins.answers import CHATTER
-    from vllm_overlay_patches.stand_ins.model import END_OF_THOUGHT, OTHER_STOP, STOP
+    from vllm_overlay_patches.fakes.answers import CHATTER
+    from vllm_overlay_patches.fakes.model import END_OF_THOUGHT, OTHER_STOP, STOP
 
     noise = [*CHATTER, STOP, OTHER_STOP, END_OF_THOUGHT]
     return [rng.choice(noise) if rng.random() < 0.15 else token for token in tokens]
 
 
 @BACKENDS
-@pytest.mark.parametrize("overlapped", [False, True])
+@pytest.mark.parametrize("async_scheduling", [False, True])
 @pytest.mark.parametrize("drafts", [0, 2, 5])
-def test_with_reasoning_noisy_drafts_and_padding(backend, overlapped, drafts):
-    from vllm_overlay_patches.stand_ins.answers import ANSWER, asking_for, require_a_tide, require_stop
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-    from vllm_overlay_patches.stand_ins.model import END_OF_THOUGHT, OTHER_STOP, STOP, encode
+def test_with_reasoning_noisy_drafts_and_padding(backend, async_scheduling, drafts):
+    from vllm_overlay_patches.fakes.answers import ANSWER, asking_for, require_a_tide, require_stop
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
+    from vllm_overlay_patches.fakes.model import END_OF_THOUGHT, OTHER_STOP, STOP, encode
 
     rng = random.Random(drafts)
-    engine = ScriptedEngine(drafts, overlapped=overlapped, backend=backend, parser="deepseek_r1")
+    engine = ScriptedEngine(drafts, async_scheduling=async_scheduling, backend=backend, parser="deepseek_r1")
     engine.processor.generation_config_fields = {"eos_token_id": [STOP, OTHER_STOP]}
     engine.alter_draft = lambda draft: [*noisy(rng, draft)[: rng.randint(1, 8)], *[-1] * drafts][:drafts]
     scripts = (
@@ -46,9 +46,9 @@ def test_with_reasoning_noisy_drafts_and_padding(backend, overlapped, drafts):
 
 @pytest.mark.releases("-0.26")
 def test_a_mask_that_is_trimmed_still_covers_the_answer_after_reasoning():
-    from vllm_overlay_patches.stand_ins.answers import ANSWER, CHATTER, asking_for
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine, allows
-    from vllm_overlay_patches.stand_ins.model import END_OF_THOUGHT, VOCABULARY_SIZE, encode
+    from vllm_overlay_patches.fakes.answers import ANSWER, CHATTER, asking_for
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine, allows
+    from vllm_overlay_patches.fakes.model import END_OF_THOUGHT, VOCABULARY_SIZE, encode
 
     engine = ScriptedEngine(4, backend="guidance", parser="deepseek_r1")
     engine.scheduler.vllm_config.model_config.get_vocab_size = lambda: VOCABULARY_SIZE - 64
@@ -61,9 +61,9 @@ def test_a_mask_that_is_trimmed_still_covers_the_answer_after_reasoning():
 
 @pytest.mark.parametrize("drafts", [0, 3])
 def test_valid_wishes_are_written_as_on_stock(drafts):
-    from vllm_overlay_patches.stand_ins.answers import asking_for
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-    from vllm_overlay_patches.stand_ins.model import STOP, encode
+    from vllm_overlay_patches.fakes.answers import asking_for
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
+    from vllm_overlay_patches.fakes.model import STOP, encode
 
     short = {"type": "string", "minLength": 1, "maxLength": 6}
     schema = {"type": "object", "properties": {"a": short, "b": {"type": "array", "items": short}}}
@@ -78,9 +78,9 @@ def test_valid_wishes_are_written_as_on_stock(drafts):
 
 
 def test_a_string_keeps_its_limit_and_takes_no_control_character():
-    from vllm_overlay_patches.stand_ins.answers import asking_for
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-    from vllm_overlay_patches.stand_ins.model import encode
+    from vllm_overlay_patches.fakes.answers import asking_for
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
+    from vllm_overlay_patches.fakes.model import encode
 
     grammar = ScriptedEngine().compile_grammar(asking_for(json={"type": "string", "maxLength": 3}))
     assert grammar.validate_tokens(encode('"abcd"')) == encode('"abc')
@@ -89,9 +89,9 @@ def test_a_string_keeps_its_limit_and_takes_no_control_character():
 
 @pytest.mark.releases("-0.26")
 def test_a_stop_token_that_is_text_still_stops_where_the_client_wants():
-    from vllm_overlay_patches.stand_ins.answers import ANSWER, asking_for, require_stop
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-    from vllm_overlay_patches.stand_ins.model import encode
+    from vllm_overlay_patches.fakes.answers import ANSWER, asking_for, require_stop
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
+    from vllm_overlay_patches.fakes.model import encode
 
     params = asking_for()
     params.stop_token_ids = encode(":")
@@ -105,9 +105,9 @@ def test_a_stop_token_that_is_text_still_stops_where_the_client_wants():
 def test_two_backends_serve_one_batch(first, missing_embeddings):
     from vllm.config import ModelConfig
 
-    from vllm_overlay_patches.stand_ins.answers import asking_for, require_stop
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-    from vllm_overlay_patches.stand_ins.model import STOP, VOCABULARY_SIZE, encode
+    from vllm_overlay_patches.fakes.answers import asking_for, require_stop
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
+    from vllm_overlay_patches.fakes.model import STOP, VOCABULARY_SIZE, encode
 
     ModelConfig.get_vocab_size = lambda _: VOCABULARY_SIZE - missing_embeddings
     schemas = [{"type": "integer"}, {"type": "integer", "multipleOf": 5, "minimum": 70, "maximum": 74}]
@@ -123,9 +123,9 @@ def test_two_backends_serve_one_batch(first, missing_embeddings):
 def test_each_turn_of_a_streaming_input_has_its_own_constraint(backend):
     from vllm.sampling_params import SamplingParams
 
-    from vllm_overlay_patches.stand_ins.answers import answer_in, asking_for
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-    from vllm_overlay_patches.stand_ins.model import STOP, encode
+    from vllm_overlay_patches.fakes.answers import answer_in, asking_for
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
+    from vllm_overlay_patches.fakes.model import STOP, encode
 
     engine, answers = ScriptedEngine(backend=backend), []
     for params in (asking_for(regex="a"), SamplingParams(max_tokens=9), asking_for(regex="[0-9]{2}")):
@@ -142,8 +142,8 @@ def test_each_turn_of_a_streaming_input_has_its_own_constraint(backend):
 def test_a_schema_with_a_length_is_compiled_once(schema):
     import xgrammar
 
-    from vllm_overlay_patches.stand_ins.answers import asking_for
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+    from vllm_overlay_patches.fakes.answers import asking_for
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
 
     compiles = []
 
@@ -160,9 +160,9 @@ def test_a_slow_grammar_of_a_later_turn_holds_up_neither_admission_nor_other_req
     from vllm.v1.request import Request
     from vllm.v1.structured_output.backend_xgrammar import XgrammarBackend
 
-    from vllm_overlay_patches.stand_ins.answers import CHATTER, answer_in, asking_for
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine, admit
-    from vllm_overlay_patches.stand_ins.model import STOP, encode
+    from vllm_overlay_patches.fakes.answers import CHATTER, answer_in, asking_for
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine, admit
+    from vllm_overlay_patches.fakes.model import STOP, encode
 
     engine, gate = ScriptedEngine(), threading.Event()
     engine.add(asking_for(regex="a"), [*encode("x"), STOP], "session")

@@ -9,11 +9,11 @@ import pytest
 
 from tests.support.health import engine_process, executor, reports_in, rig
 
-pytestmark = [pytest.mark.with_stand_ins, pytest.mark.releases("0.19, 0.26-")]
+pytestmark = [pytest.mark.with_fakes, pytest.mark.releases("0.19, 0.26-")]
 
 
 def exit_status(scenario, **options):
-    from vllm_overlay_patches.stand_ins import launched
+    from vllm_overlay_patches.fakes import launched
 
     return launched.exit_status(scenario, **options)
 
@@ -72,11 +72,11 @@ def test_an_idle_engine_that_is_ended_alone_fails_the_server(sent, tmp_path):
 
 @pytest.mark.parametrize("oom_kills", [3, 4])
 def test_the_oom_killer_is_named_only_if_the_cgroup_has_counted_a_kill(oom_kills, tmp_path):
-    from vllm_overlay_patches.seams import memory
+    from vllm_overlay_patches.common import cgroup
 
     _, log = rig(reports=tmp_path)
-    memory.MOUNT, memory.MEMBERSHIP = tmp_path, tmp_path / "cgroup"
-    memory.MEMBERSHIP.write_text("0::/\n")
+    cgroup.MOUNT, cgroup.MEMBERSHIP = tmp_path, tmp_path / "cgroup"
+    cgroup.MEMBERSHIP.write_text("0::/\n")
     (tmp_path / "memory.max").write_text(f"{8 << 30}\n")
     (tmp_path / "memory.events").write_text("oom 3\noom_kill 3\n")
 

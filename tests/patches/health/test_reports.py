@@ -14,7 +14,7 @@ from tests.support.logs import explain
 from tests.support.packages import logged
 from tests.support.recovery import break_allocation
 
-pytestmark = pytest.mark.with_stand_ins
+pytestmark = pytest.mark.with_fakes
 
 SECRET = "swordfish"
 

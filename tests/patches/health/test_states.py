@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.health import executor, in_a_loop, rig, sample, until
 
-pytestmark = pytest.mark.with_stand_ins
+pytestmark = pytest.mark.with_fakes
 
 
 @in_a_loop

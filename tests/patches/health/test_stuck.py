@@ -13,7 +13,7 @@ import pytest
 
 from tests.support.health import engine_process, executor, in_a_loop, reports_in, rig, sample, until
 
-pytestmark = [pytest.mark.with_stand_ins, pytest.mark.releases("0.19, 0.26-")]
+pytestmark = [pytest.mark.with_fakes, pytest.mark.releases("0.19, 0.26-")]
 
 PAST_THE_LIMIT = 2.5
 

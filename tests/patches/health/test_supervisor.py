@@ -13,7 +13,7 @@ import pytest
 
 from tests.support.switches import stock
 
-pytestmark = [pytest.mark.with_stand_ins, pytest.mark.releases("0.26-")]
+pytestmark = [pytest.mark.with_fakes, pytest.mark.releases("0.26-")]
 
 
 class Rank(http.server.BaseHTTPRequestHandler):
@@ -29,7 +29,7 @@ class Rank(http.server.BaseHTTPRequestHandler):
 
 def supervise(trouble):
     """The exit status. `trouble` gets the ranks' processes and switches once all are ready."""
-    from vllm_overlay_patches.stand_ins import web
+    from vllm_overlay_patches.fakes import web
 
     homes = ("entrypoints.launchers.dp_supervisor", "entrypoints.openai.dp_supervisor")
     run, supervisor = (web.found_in(name, *homes) for name in ("run_dp_supervisor", "DPSupervisor"))

@@ -11,12 +11,12 @@ import pytest
 from tests.support.packages import logged
 from tests.support.switches import stock
 
-pytestmark = pytest.mark.with_stand_ins
+pytestmark = pytest.mark.with_fakes
 BIASES = {"logit_bias": dict.fromkeys(range(1025), 1.0)}
 
 
 def new_processor():
-    from vllm_overlay_patches.stand_ins import engine
+    from vllm_overlay_patches.fakes import engine
 
     os.environ.update(VLLM_USE_V2_MODEL_RUNNER="1", VLLM_ENABLE_V1_MULTIPROCESSING="0")
     return engine.input_processor(engine.engine_config())

@@ -5,13 +5,13 @@ import os
 
 import pytest
 
-pytestmark = pytest.mark.with_stand_ins
+pytestmark = pytest.mark.with_fakes
 
 
 def admit(prompt=(5,), remote=True, **options):
     from vllm.sampling_params import SamplingParams
 
-    from vllm_overlay_patches.stand_ins import engine
+    from vllm_overlay_patches.fakes import engine
 
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = str(int(remote))
     processor = engine.ScriptedEngine().processor
@@ -89,8 +89,8 @@ def test_a_null_pattern_goes_to_guidance_or_is_refused_and_counted():
     from vllm.exceptions import VLLMValidationError
     from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 
-    from vllm_overlay_patches.seams import tally
-    from vllm_overlay_patches.stand_ins import engine
+    from vllm_overlay_patches.common import counters
+    from vllm_overlay_patches.fakes import engine
 
     def served_by(backend):
         params = SamplingParams(structured_outputs=StructuredOutputsParams(regex="\0"))
@@ -98,7 +98,7 @@ def test_a_null_pattern_goes_to_guidance_or_is_refused_and_counted():
         return request.sampling_params.structured_outputs._backend
 
     counted = []
-    tally.count = lambda patch, outcome, *_: counted.append((patch, outcome))
+    counters.count = lambda patch, outcome, *_: counted.append((patch, outcome))
     assert served_by("auto") == "guidance" and not counted
     with pytest.raises(VLLMValidationError, match="null character") as refusal:
         served_by("xgrammar")

@@ -6,13 +6,13 @@ import pytest
 
 from tests.support.packages import logged
 
-pytestmark = pytest.mark.with_stand_ins
+pytestmark = pytest.mark.with_fakes
 
 
 def batch(size=3, **options):
+    from vllm_overlay_patches.fakes.answers import asking_for
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
     from vllm_overlay_patches.requests.containment.reproduction import SCRIPT
-    from vllm_overlay_patches.stand_ins.answers import asking_for
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 
     engine = ScriptedEngine(batch_size=size + 1, **options)
     requests = [engine.add(asking_for(), SCRIPT) for _ in range(size)]
@@ -25,11 +25,11 @@ def reason_given(engine, request):
 
 
 @pytest.mark.parametrize("method", ["fill_next_token_bitmask", "accept_token"])
-@pytest.mark.parametrize(("drafts", "overlapped"), [(0, False), (0, True), (3, False), (3, True)])
-def test_a_broken_matcher_ends_its_request_alone(method, drafts, overlapped):
+@pytest.mark.parametrize(("drafts", "async_scheduling"), [(0, False), (0, True), (3, False), (3, True)])
+def test_a_broken_matcher_ends_its_request_alone(method, drafts, async_scheduling):
     from vllm_overlay_patches.requests.containment import reproduction
 
-    engine, (first, victim, last) = batch(drafts=drafts, overlapped=overlapped)
+    engine, (first, victim, last) = batch(drafts=drafts, async_scheduling=async_scheduling)
     reproduction.break_matcher(victim, method, reproduction.Injected("a detail of the server"))
     with logged("vllm.overlay") as lines:
         reproduction.ends_alone(engine, victim, [first, last])
@@ -90,10 +90,10 @@ def test_an_error_that_belongs_to_no_request_is_raised():
 def test_a_broken_reasoning_parser_ends_its_request_alone(drafts):
     from vllm.reasoning.deepseek_r1_reasoning_parser import DeepSeekR1ReasoningParser as Parser
 
+    from vllm_overlay_patches.fakes.answers import asking_for
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
+    from vllm_overlay_patches.fakes.model import END_OF_THOUGHT, encode
     from vllm_overlay_patches.requests.containment import reproduction
-    from vllm_overlay_patches.stand_ins.answers import asking_for
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-    from vllm_overlay_patches.stand_ins.model import END_OF_THOUGHT, encode
 
     (poison,) = encode("#")
 
@@ -119,9 +119,9 @@ def test_a_broken_reasoning_parser_ends_its_request_alone(drafts):
 @pytest.mark.parametrize(("options", "reason"), [({}, "contained"), ({"allowed_token_ids": [9]}, "refused")])
 def test_a_token_outside_the_grammar_ends_the_request(backend, options, reason):
     """A sampler that is left with no token returns one all the same."""
-    from vllm_overlay_patches.stand_ins.answers import asking_for
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-    from vllm_overlay_patches.stand_ins.model import encode
+    from vllm_overlay_patches.fakes.answers import asking_for
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
+    from vllm_overlay_patches.fakes.model import encode
 
     engine, params = ScriptedEngine(backend=backend), asking_for(regex="[0-9]+")
     for name, value in options.items():
@@ -135,9 +135,9 @@ def test_a_token_outside_the_grammar_ends_the_request(backend, options, reason):
 
 def test_a_stop_token_outside_the_grammar_is_no_answer():
     """Older releases let go of the request before they advance its grammar."""
-    from vllm_overlay_patches.stand_ins.answers import asking_for
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-    from vllm_overlay_patches.stand_ins.model import STOP
+    from vllm_overlay_patches.fakes.answers import asking_for
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
+    from vllm_overlay_patches.fakes.model import STOP
 
     engine = ScriptedEngine()
     sample = engine.sample
@@ -150,8 +150,8 @@ def test_a_client_that_waits_is_given_the_error_and_the_engine_is_told():
     from vllm.sampling_params import SamplingParams
     from vllm.v1.engine.output_processor import RequestOutputCollector
 
-    from vllm_overlay_patches.stand_ins import front_end
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+    from vllm_overlay_patches.fakes import front_end
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
 
     engine, params = ScriptedEngine(), SamplingParams(logprobs=1)
     processor = front_end.output_processor(engine)
@@ -165,11 +165,11 @@ def test_a_client_that_waits_is_given_the_error_and_the_engine_is_told():
 
 
 def test_a_load_alone_still_frees_its_blocks_when_it_ends():
+    from vllm_overlay_patches.common import counters
     from vllm_overlay_patches.requests.kv_abort_race import reproduction
-    from vllm_overlay_patches.seams import tally
 
     counted = []
-    tally.count = lambda patch, outcome, _: counted.append((patch, outcome))
+    counters.count = lambda patch, outcome, _: counted.append((patch, outcome))
     reproduction.abort_then((reproduction.LOAD,), (reproduction.SAVE,))
     reproduction.SlowConnector.saves = False
     reproduction.abort_then((), (reproduction.LOAD,))
@@ -177,15 +177,15 @@ def test_a_load_alone_still_frees_its_blocks_when_it_ends():
 
 
 @pytest.mark.parametrize("parser", ["", "deepseek_r1"])
-@pytest.mark.parametrize("overlapped", [False, True])
-def test_a_request_whose_grammar_did_not_compile_never_reaches_the_model(parser, overlapped):
+@pytest.mark.parametrize("async_scheduling", [False, True])
+def test_a_request_whose_grammar_did_not_compile_never_reaches_the_model(parser, async_scheduling):
     from vllm.v1.structured_output.backend_xgrammar import XgrammarGrammar
 
+    from vllm_overlay_patches.fakes.answers import CHATTER, asking_for
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
     from vllm_overlay_patches.requests.containment.outputs import reason_in
-    from vllm_overlay_patches.stand_ins.answers import CHATTER, asking_for
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 
-    engine = ScriptedEngine(parser=parser, overlapped=overlapped)
+    engine = ScriptedEngine(parser=parser, async_scheduling=async_scheduling)
     XgrammarGrammar.__init__ = lambda *_, **__: 1 / 0
     request = engine.generate(asking_for(max_tokens=3), CHATTER)
     (output,) = (each for each in engine.outputs if each.request_id == request.request_id)
@@ -217,9 +217,9 @@ def test_two_engines_in_one_process_each_end_their_own_request():
 
 
 def test_two_engines_with_the_same_request_ids_share_no_failure_and_no_count():
+    from vllm_overlay_patches.fakes.answers import asking_for
+    from vllm_overlay_patches.fakes.engine import ScriptedEngine
     from vllm_overlay_patches.requests.containment import reproduction
-    from vllm_overlay_patches.stand_ins.answers import asking_for
-    from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
 
     engine, neighbour = ScriptedEngine(), ScriptedEngine()
     victim, namesake = (each.add(asking_for(), reproduction.SCRIPT) for each in (engine, neighbour))

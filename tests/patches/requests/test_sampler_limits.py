@@ -11,7 +11,7 @@ from tests.support import RELEASE
 from tests.support.packages import logged
 from vllm_overlay.versions import among
 
-pytestmark = pytest.mark.with_stand_ins
+pytestmark = pytest.mark.with_fakes
 HAS_V1_RUNNER = pytest.mark.releases("-0.26")
 BIASES = {"logit_bias": dict.fromkeys(range(1025), 1.0)}
 
@@ -19,7 +19,7 @@ BIASES = {"logit_bias": dict.fromkeys(range(1025), 1.0)}
 def processor_for(runner):
     from vllm.v1.engine.input_processor import InputProcessor
 
-    from vllm_overlay_patches.stand_ins.engine import engine_config
+    from vllm_overlay_patches.fakes.engine import engine_config
 
     os.environ["VLLM_USE_V2_MODEL_RUNNER"] = str(int(runner == "V2"))
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # sending a request has limits of its own
@@ -30,7 +30,7 @@ def refusal(processor, **options):
     from vllm.exceptions import VLLMValidationError
     from vllm.sampling_params import SamplingParams
 
-    from vllm_overlay_patches.stand_ins.engine import admit
+    from vllm_overlay_patches.fakes.engine import admit
 
     try:
         admit(processor, SamplingParams(**options))
@@ -150,7 +150,7 @@ def test_the_engine_core_refuses_a_request_that_was_built_elsewhere():
     from vllm.sampling_params import SamplingParams
     from vllm.v1.engine.core import EngineCore
 
-    from vllm_overlay_patches.stand_ins.engine import admit
+    from vllm_overlay_patches.fakes.engine import admit
 
     processor = processor_for("V2")
     request = admit(processor, SamplingParams())

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-pytestmark = [pytest.mark.with_stand_ins, pytest.mark.releases("-0.26")]
+pytestmark = [pytest.mark.with_fakes, pytest.mark.releases("-0.26")]
 
 
 def test_each_row_is_its_own_requests_after_any_moves():

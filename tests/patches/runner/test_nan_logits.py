@@ -5,7 +5,7 @@ import os
 import pytest
 
 from vllm_overlay import attached, runtime
-from vllm_overlay_patches.seams import tally
+from vllm_overlay_patches.common import counters
 
 pytestmark = pytest.mark.with_fake_gpu
 BAD_TOKEN = 260
@@ -14,7 +14,7 @@ BAD_TOKEN = 260
 def start(*arguments, **options):
     os.environ["VLLM_OVERLAY_DISABLE"] = "engine-recovery"  # which replays a request before its error is sent
     runtime.load_as_plugin()
-    engines = importlib.import_module("vllm_overlay_patches.stand_ins.fake_gpu.engine")
+    engines = importlib.import_module("vllm_overlay_patches.fakes.fake_gpu.engine")
     return engines.Engine(*arguments, **options), engines
 
 
@@ -25,7 +25,7 @@ def embedding_of(engine):
 
 def counted(engine):
     """The events stay with the scheduler, since no step takes them away."""
-    events = attached(engine.core.scheduler, tally.Unsent).events = _Kept()
+    events = attached(engine.core.scheduler, counters.Unsent).events = _Kept()
     return events.kept
 
 

@@ -4,12 +4,12 @@ import pytest
 
 from tests.support.simulated import run
 
-pytestmark = pytest.mark.with_stand_ins
+pytestmark = pytest.mark.with_fakes
 
 
 @pytest.mark.releases("0.19, 0.26")
 def test_a_request_that_never_fits_is_told_why():
-    from vllm_overlay_patches.stand_ins.simulation.history import Arrival, Setup, Text
+    from vllm_overlay_patches.fakes.simulation.history import Arrival, Setup, Text
 
     played = run(Setup(spare_blocks=0), Arrival("long", (Text(125),)), 20)
     assert played.errors["long"].endswith(
@@ -18,7 +18,7 @@ def test_a_request_that_never_fits_is_told_why():
 
 
 def test_a_slow_load_keeps_its_blocks():
-    from vllm_overlay_patches.stand_ins.simulation.history import Arrival, Load, Setup, Text
+    from vllm_overlay_patches.fakes.simulation.history import Arrival, Load, Setup, Text
 
     loader = Arrival("loader", (Text(100),), load=Load(96, steps=300))
     played = run(
@@ -29,7 +29,7 @@ def test_a_slow_load_keeps_its_blocks():
 
 
 def test_two_images_do_not_wait_for_the_engine_to_be_idle():
-    from vllm_overlay_patches.stand_ins.simulation.history import HYBRID, Arrival, Image, Setup, Text
+    from vllm_overlay_patches.fakes.simulation.history import HYBRID, Arrival, Image, Setup, Text
 
     images = Arrival("images", (Text(2), Image(34, "a"), Text(2), Image(30, "b"), Text(20)), max_tokens=1)
     played = run(Setup(HYBRID, encoder_room=40), Arrival("busy", (Text(5),), max_tokens=100), images, 12)
@@ -49,7 +49,7 @@ def encoder_steps(played, *arrivals):
 
 @pytest.mark.releases("0.19, 0.26")
 def test_an_image_that_is_dropped_before_its_second_place_is_only_encoded_again():
-    from vllm_overlay_patches.stand_ins.simulation.history import Arrival, Image, Setup, Text
+    from vllm_overlay_patches.fakes.simulation.history import Arrival, Image, Setup, Text
 
     steps = encoder_steps(
         run(Setup(encoder_room=40, longest_chunk=32)),
@@ -61,7 +61,7 @@ def test_an_image_that_is_dropped_before_its_second_place_is_only_encoded_again(
 
 @pytest.mark.releases("0.19, 0.26")
 def test_an_image_that_one_step_drops_and_needs_is_only_encoded_again():
-    from vllm_overlay_patches.stand_ins.simulation.history import Arrival, Image, Setup, Text
+    from vllm_overlay_patches.fakes.simulation.history import Arrival, Image, Setup, Text
 
     a, b, c = (Arrival(name, (Image(20, name), Text(1))) for name in "abc")
     played = run(Setup(encoder_room=40, caching=False), a, 9, b, 9)

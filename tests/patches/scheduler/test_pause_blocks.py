@@ -6,15 +6,15 @@ import pytest
 
 from tests.support.simulated import run
 
-pytestmark = pytest.mark.with_stand_ins
+pytestmark = pytest.mark.with_fakes
 
 
 def test_a_server_pauses_between_turns_and_gives_the_same_answer():
     from vllm.engine.protocol import StreamingInput
     from vllm.sampling_params import RequestOutputKind, SamplingParams
 
-    from vllm_overlay_patches.stand_ins import served
-    from vllm_overlay_patches.stand_ins.engine import PROMPT
+    from vllm_overlay_patches.fakes import served
+    from vllm_overlay_patches.fakes.engine import PROMPT
 
     async def session(server, name, pauses):
         answered, tokens = asyncio.Event(), []
@@ -43,7 +43,7 @@ def test_a_server_pauses_between_turns_and_gives_the_same_answer():
 
 
 def test_a_pause_that_keeps_the_cache_neither_waits_for_a_load_nor_drops_it():
-    from vllm_overlay_patches.stand_ins.simulation.history import Arrival, Load, Setup, Text
+    from vllm_overlay_patches.fakes.simulation.history import Arrival, Load, Setup, Text
 
     played = run(Setup(connector="fail"), Arrival("loading", (Text(50),), load=Load(48, steps=30)), 3)
     server = played.as_a_server()
@@ -56,7 +56,7 @@ def test_a_pause_that_keeps_the_cache_neither_waits_for_a_load_nor_drops_it():
 
 
 def test_a_second_pause_waits_for_a_request_beside_a_session_that_has_lost_its_blocks():
-    from vllm_overlay_patches.stand_ins.simulation.history import Arrival, Pause, Setup, Text
+    from vllm_overlay_patches.fakes.simulation.history import Arrival, Pause, Setup, Text
 
     turn, running = (
         Arrival("session", (Text(20),), is_turn=True),
@@ -68,8 +68,8 @@ def test_a_second_pause_waits_for_a_request_beside_a_session_that_has_lost_its_b
 
 @pytest.mark.releases("newest")
 def test_a_pause_does_not_wait_for_blocks_that_an_idle_session_has():
-    from vllm_overlay_patches.stand_ins.simulation.history import Arrival, Pause, Setup, Text
-    from vllm_overlay_patches.stand_ins.simulation.playing import play
+    from vllm_overlay_patches.fakes.simulation.history import Arrival, Pause, Setup, Text
+    from vllm_overlay_patches.fakes.simulation.playing import play
 
     idle, first, second = (
         Arrival(name, (Text(length, topic),), max_tokens=1, is_turn=True)

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-pytestmark = pytest.mark.with_stand_ins
+pytestmark = pytest.mark.with_fakes
 OURS_FOR_VLLMS = {
     "VLLM_MAX_N_SEQUENCES": ("sequences", 1),
     "VLLM_MAX_COMPLETION_PROMPTS": ("sequences", 1),
@@ -23,7 +23,7 @@ OURS_FOR_VLLMS = {
 def test_no_limit_is_below_vllms_own():
     from vllm import envs
 
-    from vllm_overlay_patches.seams.limits import DEFAULTS
+    from vllm_overlay_patches.common.limits import DEFAULTS
 
     vllms = {name: getattr(envs, name) * unit for name, (_, unit) in OURS_FOR_VLLMS.items()}
     assert [name for name, (ours, _) in OURS_FOR_VLLMS.items() if DEFAULTS[ours] < vllms[name]] == []
@@ -40,7 +40,7 @@ def test_no_limit_is_below_vllms_own():
     ],
 )
 def test_no_limit_is_below_an_sdks_documented_maximum(module, words, limit):
-    from vllm_overlay_patches.seams.limits import DEFAULTS
+    from vllm_overlay_patches.common.limits import DEFAULTS
 
     documented = re.findall(words, inspect.getsource(__import__(module, fromlist=["_"])))
     assert DEFAULTS[limit] >= max(int(each.replace(",", "")) for each in documented)
@@ -51,9 +51,9 @@ def test_no_limit_is_below_an_sdks_documented_maximum(module, words, limit):
 def test_the_most_frames_that_qwens_sampler_takes_fit(gibibytes, height):
     import importlib
 
-    from vllm_overlay_patches.seams import limits, memory
+    from vllm_overlay_patches.common import cgroup, limits
 
-    memory.usable_bytes = lambda: gibibytes << 30
+    cgroup.usable_bytes = lambda: gibibytes << 30
     assert importlib.reload(limits).DEFAULTS["decoded_bytes"] >= 768 * height * (height * 16 // 9) * 3
 
 
@@ -87,7 +87,7 @@ CLIP = {"size": {"shortest_edge": 336}}
     ids=lambda each: str(each)[:40],
 )
 def test_the_sizes_that_a_request_may_ask_of_a_processor(options, model, is_served):
-    from vllm_overlay_patches.seams.limits import DEFAULTS
+    from vllm_overlay_patches.common.limits import DEFAULTS
     from vllm_overlay_patches.security.media_options.sizes import asked_for
 
     assert all(each.amount <= DEFAULTS[each.limit] for each in asked_for(options, {}, model)) == is_served

@@ -11,7 +11,7 @@ from tests.support.switches import stock
 from vllm_overlay.settings import LIMITS
 from vllm_overlay.versions import among
 
-pytestmark = [pytest.mark.releases("0.19, 0.26"), pytest.mark.with_stand_ins]
+pytestmark = [pytest.mark.releases("0.19, 0.26"), pytest.mark.with_fakes]
 DECODERS = [{}, {"backend": "pyav"}] if among(RELEASE, "0.26") else [{}]
 
 
@@ -26,7 +26,7 @@ def test_ordinary_media_decode_as_on_stock():
     import soundfile
     from PIL import Image
 
-    from vllm_overlay_patches.stand_ins import media
+    from vllm_overlay_patches.fakes import media
 
     def decoded():
         images = [connector().fetch_image(media.as_url("image/png", each)) for each in pictures]
@@ -49,7 +49,7 @@ def test_ordinary_media_decode_as_on_stock():
 
 @pytest.mark.parametrize("decoder", DECODERS, ids=str)
 def test_a_refusal_names_its_setting(decoder):
-    from vllm_overlay_patches.stand_ins import media
+    from vllm_overlay_patches.fakes import media
 
     os.environ[LIMITS] = "decoded_bytes=100kB"
     with pytest.raises(ValueError, match="VLLM_OVERLAY_LIMITS=decoded_bytes"):
@@ -62,7 +62,7 @@ def test_a_refusal_names_its_setting(decoder):
 def test_a_download_is_counted_once_it_is_decompressed(method):
     from http.server import BaseHTTPRequestHandler
 
-    from vllm_overlay_patches.stand_ins import media, web
+    from vllm_overlay_patches.fakes import media, web
 
     def as_compressed(handler):
         handler.send_header("Content-Encoding", "gzip")

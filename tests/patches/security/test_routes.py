@@ -12,7 +12,7 @@ LOADS_CODE = {"mm_processor_kwargs": {"code_revision": "other"}}
 
 
 def replies(*requests, flags=()):
-    from vllm_overlay_patches.stand_ins import web
+    from vllm_overlay_patches.fakes import web
 
     async def ask(http):
         for route, fields, *headers in requests:
@@ -29,7 +29,7 @@ def replies(*requests, flags=()):
 
 
 @pytest.mark.releases("0.19, 0.26")
-@pytest.mark.with_stand_ins
+@pytest.mark.with_fakes
 @pytest.mark.parametrize("disabled", ["", "request-limits"])
 def test_no_route_or_spelling_gets_an_option_by(disabled):
     as_a_form = ("content-type", "multipart/form-data")
@@ -41,7 +41,7 @@ def test_no_route_or_spelling_gets_an_option_by(disabled):
 
 
 @pytest.mark.releases("0.26")
-@pytest.mark.with_stand_ins
+@pytest.mark.with_fakes
 def test_usual_options_and_the_servers_own_are_served():
     usual = {
         "mm_processor_kwargs": {"max_pixels": 10**6},
@@ -55,7 +55,7 @@ def test_usual_options_and_the_servers_own_are_served():
 
 
 @pytest.mark.releases("0.26")
-@pytest.mark.with_stand_ins
+@pytest.mark.with_fakes
 def test_a_realtime_error_loses_its_address_and_keeps_a_clients_text():
     from vllm.entrypoints.speech_to_text.realtime.protocol import ErrorEvent
 
@@ -76,7 +76,7 @@ def test_the_host_header_under_the_starlette_of_that_releases_day(tmp_path):
 
 
 @pytest.mark.releases("0.19")
-@pytest.mark.with_stand_ins
+@pytest.mark.with_fakes
 def test_the_key_is_asked_for_when_vllms_middleware_is_in_the_main_module():
     """As in 0.14 under `python -m vllm.entrypoints.openai.api_server`, which is how Intel starts it."""
     from vllm.entrypoints.openai.server_utils import AuthenticationMiddleware
@@ -88,10 +88,10 @@ def test_the_key_is_asked_for_when_vllms_middleware_is_in_the_main_module():
 
 
 @pytest.mark.releases("0.26")
-@pytest.mark.with_stand_ins
+@pytest.mark.with_fakes
 def test_a_cache_hit_finds_its_own_tensors_unless_others_have_come_under_that_hash():
+    from vllm_overlay_patches.fakes import web
     from vllm_overlay_patches.security.media_features.reproduction import _cache_keys
-    from vllm_overlay_patches.stand_ins import web
 
     async def ask(http):
         assert await _cache_keys(http, (1, None)) == ["a photo"]  # as the chat route has cached it
@@ -103,7 +103,7 @@ def test_a_cache_hit_finds_its_own_tensors_unless_others_have_come_under_that_ha
 
 
 @pytest.mark.releases("0.26-")
-@pytest.mark.with_stand_ins
+@pytest.mark.with_fakes
 def test_a_connector_is_not_told_of_a_refused_request_whose_parameters_are_malformed():
     import asyncio
     from unittest import mock

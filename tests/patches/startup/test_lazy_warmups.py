@@ -19,7 +19,7 @@ MINIMAX_LAYERS = "vllm.models.minimax_m3.nvidia.model"
 
 
 def llama_worker(**models):
-    from vllm_overlay_patches.stand_ins.worker import llama_config, make_worker
+    from vllm_overlay_patches.fakes.worker import llama_config, make_worker
 
     return make_worker(llama_config(), **models)
 
@@ -27,7 +27,7 @@ def llama_worker(**models):
 def warm_up(worker):
     import torch
 
-    from vllm_overlay_patches.stand_ins.worker import join_ranks
+    from vllm_overlay_patches.fakes.worker import join_ranks
     from vllm_overlay_patches.startup.lazy_warmups import reproduction
 
     if not torch.distributed.is_initialized():
@@ -47,7 +47,7 @@ def bare(layer_class):
 def on_a_card(major):
     from vllm.model_executor.warmup import kernel_warmup
 
-    from vllm_overlay_patches.stand_ins import cuda
+    from vllm_overlay_patches.fakes import cuda
 
     cuda.set_capability(major, 0)
     kernel_warmup.is_deep_gemm_supported = lambda: False
@@ -73,7 +73,7 @@ def test_a_llama_starts_with_every_other_model_unimportable(tmp_path):
     from vllm.model_executor.model_loader.utils import initialize_model
     from vllm.model_executor.models import ModelRegistry, llama
 
-    from vllm_overlay_patches.stand_ins.worker import join_ranks, make_worker
+    from vllm_overlay_patches.fakes.worker import join_ranks, make_worker
     from vllm_overlay_patches.startup.lazy_warmups.reproduction import autotune
 
     assert not block_foreign_models()
@@ -161,7 +161,7 @@ def run_rank(rank, situation, meeting_place, sums):
     import torch
     from vllm.distributed import get_tp_group
 
-    from vllm_overlay_patches.stand_ins.worker import Inert, join_ranks, llama_config
+    from vllm_overlay_patches.fakes.worker import Inert, join_ranks, llama_config
 
     def forward_pass(*_, **__):
         total = torch.tensor([rank + 1])
@@ -207,7 +207,7 @@ def test_every_method_and_checkpoint_is_identified_as_on_stock():
     from vllm.model_executor.models import ModelRegistry
 
     from vllm_overlay.proof.forking import run_forked
-    from vllm_overlay_patches.stand_ins.worker import llama_config
+    from vllm_overlay_patches.fakes.worker import llama_config
 
     names = [("llama", "LlamaForCausalLM"), ("deepseek_v3", "DeepseekV3ForCausalLM")]
     names += [(kind, "Other") for kind in ("deepseek_v4", "deepseek_v41_text")]

@@ -45,7 +45,7 @@ def rotary_layer(compiled_encoder=False, **options):
     from vllm.config import set_current_vllm_config
     from vllm.model_executor.layers.rotary_embedding.common import ApplyRotaryEmb
 
-    from vllm_overlay_patches.stand_ins.worker import llama_config
+    from vllm_overlay_patches.fakes.worker import llama_config
 
     llama_config().compilation_config.compile_mm_encoder = compiled_encoder
     with set_current_vllm_config(llama_config()):
@@ -56,8 +56,8 @@ def make_llvm_crash(folder):
     """Triton really compiles for a pretend device, and its code generator segfaults on every kernel."""
     import triton
 
-    from vllm_overlay_patches.stand_ins import kernels
-    from vllm_overlay_patches.stand_ins.worker import Inert
+    from vllm_overlay_patches.fakes import kernels
+    from vllm_overlay_patches.fakes.worker import Inert
     from vllm_overlay_patches.startup.triton_crash import generator
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

@@ -27,7 +27,7 @@ class Cache:
     def __init__(self):
         import triton
 
-        from vllm_overlay_patches.stand_ins import kernels
+        from vllm_overlay_patches.fakes import kernels
 
         self.folder = kernels.use_an_empty_cache()
         self.compile = lambda: kernels.compile_kernel().kernel
@@ -89,7 +89,7 @@ def test_a_group_file_of_the_wrong_shape(content):
 def test_a_cut_at_any_byte_is_seen(tmp_path):
     from triton.backends.compiler import GPUTarget
 
-    from vllm_overlay_patches.stand_ins import kernels
+    from vllm_overlay_patches.fakes import kernels
     from vllm_overlay_patches.startup.triton_cache.damage import in_file
 
     targets = {"cubin": kernels.ADA, "hsaco": GPUTarget("hip", "gfx942", 64)}
@@ -160,8 +160,8 @@ def test_a_cache_that_was_moved_misses_quietly_as_on_stock():
 def test_damaged_autotuning_results_are_measured_again():
     import triton
 
-    from vllm_overlay_patches.stand_ins import kernels
-    from vllm_overlay_patches.stand_ins.worker import Inert
+    from vllm_overlay_patches.fakes import kernels
+    from vllm_overlay_patches.fakes.worker import Inert
 
     cache = Cache()
     triton.runtime.driver.set_active(Inert(get_current_target=lambda: kernels.ADA))

@@ -30,7 +30,7 @@ def slow(values):
 
 
 def fresh_start():
-    from vllm_overlay_patches.stand_ins import kernels
+    from vllm_overlay_patches.fakes import kernels
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     kernels.use_an_empty_cache()
@@ -53,7 +53,7 @@ def in_place(function):
     """What stock Triton gives."""
     from triton._C.libtriton import llvm
 
-    from vllm_overlay_patches.stand_ins import kernels
+    from vllm_overlay_patches.fakes import kernels
 
     patched = llvm.translate_to_asm
     llvm.translate_to_asm = patched.__wrapped__

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="error-replies",
     summary="a request that the engine ends in an error gets an error on every route, and no empty success",
     hooks=[

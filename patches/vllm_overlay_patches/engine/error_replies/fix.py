@@ -6,16 +6,16 @@ from typing import Any
 import torch
 
 from vllm_overlay import Target
+from vllm_overlay_patches.common import failures
+from vllm_overlay_patches.common.failures import RequestFailed
 from vllm_overlay_patches.compat.front_end import OutputProcessor
-from vllm_overlay_patches.seams import failures
-from vllm_overlay_patches.seams.failures import RequestFailed
-from vllm_overlay_patches.seams.outputs import PROCESS
+from vllm_overlay_patches.hook_points.outputs import PROCESS_OUTPUTS
 
 _NO_REASON = "the engine ended this request in an error"
 
 
 def raise_errors(target: Target) -> None:
-    PROCESS.before(target, "raise errors", _raise_errors)
+    PROCESS_OUTPUTS.before(target, _raise_errors)
     target.at("vllm.v1.engine.exceptions").after("EngineGenerateError.__init__", _keep_the_reason)
 
 

@@ -5,15 +5,14 @@ import json
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any
 
-from vllm_overlay import NotNeeded, Proceed, Target
+from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.compat.probes import front_end as probes
 
 _CONVERTER = "AnthropicServingMessages.message_stream_converter"
 
 
 def keep_the_message(target: Target) -> None:
-    if target.has("_StreamError"):
-        raise NotNeeded("this release passes a stream's error on")
-    target.find(_CONVERTER)
+    probes.garbles_anthropic_stream_errors.require(target)
     target.around(_CONVERTER, _convert, watch=False)
 
 

@@ -8,8 +8,8 @@ from vllm.v1.engine import EngineCoreOutput, FinishReason
 from vllm.v1.engine.output_processor import RequestOutputCollector
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL, front_end
-from vllm_overlay_patches.stand_ins.engine import ScriptedEngine, admit
+from vllm_overlay_patches.fakes import SCRIPTED_MODEL, front_end
+from vllm_overlay_patches.fakes.engine import ScriptedEngine, admit
 
 
 def _reply(tokens: list[int], ending: FinishReason, pooling: bool = False) -> Any:

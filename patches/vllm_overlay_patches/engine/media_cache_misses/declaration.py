@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="media-cache-misses",
     summary="a request for an image that the multimodal cache lacks does not make its eviction loop for ever",
     issues=[43941],

@@ -2,15 +2,12 @@
 
 from typing import Any
 
-from vllm_overlay import NotNeeded, Proceed, Target
+from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.compat.probes import front_end as probes
 
 
 def touch_only_what_is_there(target: Target) -> None:
-    target.find("LRUCache.touch")
-    cache = target.get("LRUCache")(1)
-    cache.touch("absent")
-    if not cache.order:
-        raise NotNeeded("touching an absent key leaves the cache as it was")
+    probes.touch_inserts_absent_keys.require(target)
     target.around("LRUCache.touch", _pass_over_absent_keys, watch=False)
 
 

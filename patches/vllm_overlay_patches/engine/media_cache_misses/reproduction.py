@@ -11,8 +11,8 @@ from vllm.config import MultiModalConfig
 from vllm.multimodal import inputs
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import require
-from vllm_overlay_patches.stand_ins.engine import call_with_known
+from vllm_overlay_patches.fakes import require
+from vllm_overlay_patches.fakes.engine import call_with_known
 
 _IMAGE_BYTES, _CAPACITY = 1024, 3
 

@@ -44,14 +44,14 @@ _DEGREES = {
 }
 
 
-def is_shown_here(releases: str = RELEASES) -> bool:
+def is_validated_release(releases: str = RELEASES) -> bool:
     return among(vllm_version(), releases)
 
 
-def unshown_in(engine: Engine) -> Iterator[str]:
+def unsupported_features(engine: Engine) -> Iterator[str]:
     """What the engine has, of the things that replay has not been shown with."""
     config = engine.vllm_config
-    if not is_shown_here():
+    if not is_validated_release():
         yield f"vLLM {vllm_version()}"
     for part, known in ((engine.scheduler, _SCHEDULERS), (engine.model_executor, _EXECUTORS)):
         if class_name(part) not in known:

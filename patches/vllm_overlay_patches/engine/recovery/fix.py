@@ -6,20 +6,24 @@ from functools import partial
 from typing import Any
 
 from vllm_overlay import Proceed, Target, warning_instead
-from vllm_overlay.steps import arguments_of
+from vllm_overlay.callbacks import arguments_of
 from vllm_overlay_patches.compat.engine import Engine
-from vllm_overlay_patches.engine.recovery import journal, rows
-from vllm_overlay_patches.seams import admission
-from vllm_overlay_patches.seams.scheduler import ADD
+from vllm_overlay_patches.engine.recovery import hook_points, journal, rows
+from vllm_overlay_patches.hook_points import admission
+from vllm_overlay_patches.hook_points.scheduler import ADD_REQUEST
 
 
 def supervise_engines(target: Target) -> None:
     target.after("EngineCore.__init__", _supervise)
-    admission.ENGINE_CORE.after(target, "journal", _keep_arrival)
+    hook_points.STEP.around(target, lambda step, engine: engine.scheduler._overlay_supervisor.step(step))
+    hook_points.POST_STEP.around(
+        target, lambda go, engine: engine.scheduler._overlay_supervisor.post_step(go)
+    )
+    admission.ENGINE_CORE.after(target, _keep_arrival)
     scheduling = target.at("vllm.v1.core.sched.scheduler")
     scheduling.around("Scheduler.__init__", _keep_arguments)
     # Not watched: an engine with a scheduler of its own gets no supervisor, and says so.
-    ADD.around(scheduling, "journal", _add, watch=False)
+    ADD_REQUEST.around(scheduling, _add, watch=False)
     scheduling.around("Scheduler.finish_requests", _finish, watch=False)
     target.at("vllm.v1.core.sched.output").after("NewRequestData.from_request", rows.send_along, watch=False)
 

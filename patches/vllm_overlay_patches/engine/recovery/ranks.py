@@ -3,18 +3,17 @@
 The engine calls these through `collective_rpc`. They never raise, since that would leave replies unread.
 """
 
+import importlib
 import sys
 import traceback
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from vllm.v1.core.sched.output import SchedulerOutput
 
-from vllm_overlay import attached, describe
+from vllm_overlay import Proceed, Target, attached, describe, patch_statuses
+from vllm_overlay_patches.common import failures
 from vllm_overlay_patches.compat.runners import V1_MODULE, V2_MODULE
-from vllm_overlay_patches.engine.recovery import coverage, rows
-from vllm_overlay_patches.seams import failures
+from vllm_overlay_patches.engine.recovery import coverage, hook_points
 
 _STEP_METHODS = ("execute_model", "sample_tokens", "_update_states", "add_requests", "finish_requests")
 # These move requests in and out of rows. The rows cannot be made anew, since captured graphs point at them.
@@ -53,15 +52,13 @@ class _Calls:
         self.failure: Failure | None = None
         self.doubt: str | None = None
 
-    def make(self, wrapper: Any, method: str, /, *args: Any, **kwargs: Any) -> object:
+    def make(self, proceed: Proceed[object]) -> object:
         """Steps that were queued behind a failed one must not touch its leftovers, nor start a collective."""
         if self.failure and not self.doubt:
             raise RuntimeError(f"an earlier step has failed with {self.failure.kind}")
         self.count += 1
         try:
-            if own := getattr(type(wrapper), method, None):
-                return own(wrapper, *args, **kwargs)
-            return getattr(wrapper.worker, method)(*args, **kwargs)
+            return proceed()
         except BaseException as error:
             frames = traceback.walk_tb(error.__traceback__)
             places = [(frame.f_code.co_filename, line) for frame, line in frames]
@@ -70,20 +67,27 @@ class _Calls:
             raise
 
 
-def unshown_runner(wrapper: Any) -> str | None:
+def follow_worker_calls(target: Target) -> None:
+    for call in hook_points.WORKER_CALLS:
+        call.around(target, lambda proceed, wrapper: attached(wrapper, _Calls).make(proceed))
+
+
+def unsupported_runner(wrapper: Any) -> str | None:
+    if not any(each.name == "engine-recovery" and each.state == "applied" for each in patch_statuses()):
+        return "a worker in which the patch is not applied"
     runner = getattr(wrapper.worker, "model_runner", None)
     if hasattr(runner, "overlay_forget_requests") or _is_vllms(runner, V1_MODULE):
         return None
-    if _is_vllms(runner, V2_MODULE) and coverage.is_shown_here(coverage.V2_RUNNER):
+    if _is_vllms(runner, V2_MODULE) and coverage.is_validated_release(coverage.V2_RUNNER):
         return None
     return coverage.class_name(runner)
 
 
 def watch(wrapper: Any) -> None:
-    for method in ("execute_model", "sample_tokens"):
-        setattr(wrapper, method, partial(attached(wrapper, _Calls).make, wrapper, method))
+    for call in hook_points.WORKER_CALLS:
+        call.attach(wrapper)
     if _is_vllms(wrapper.worker.model_runner, V1_MODULE):
-        rows.receive_in(wrapper.worker.model_runner)
+        hook_points.UPDATE_STATES.attach(wrapper.worker.model_runner)
 
 
 def report(wrapper: Any) -> Report:
@@ -114,9 +118,9 @@ def _empty(worker: Any, runner: Any) -> None:
         runner.overlay_forget_requests()
         return
     runner.execute_model_state = None  # a forward pass that will not be sampled
-    plan = SchedulerOutput.make_empty()
-    plan.finished_req_ids = _requests_in(runner)
-    worker.execute_model(plan)
+    scheduler_output = importlib.import_module("vllm.v1.core.sched.output").SchedulerOutput.make_empty()
+    scheduler_output.finished_req_ids = _requests_in(runner)
+    worker.execute_model(scheduler_output)
     runner.reset_encoder_cache()
     if left := _requests_in(runner):
         raise RuntimeError(f"{len(left)} requests are left")

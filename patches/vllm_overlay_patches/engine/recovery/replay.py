@@ -7,8 +7,7 @@ from typing import Any
 
 from vllm.v1.request import Request, StreamingUpdate
 
-from vllm_overlay_patches.compat.code import names_used_by
-from vllm_overlay_patches.compat.engine import Engine
+from vllm_overlay_patches.compat.engine import Engine, keeps_exact_streaming_input
 from vllm_overlay_patches.engine.recovery import grammars, rows
 from vllm_overlay_patches.engine.recovery.journal import Entry, copy_of
 
@@ -75,8 +74,7 @@ def _before_this_turns_tokens(engine: Engine, entry: Entry, hasher: object) -> A
 
 
 def _keeps_all_but_the_last_token(engine: Engine) -> bool:
-    """Older releases keep what the model has read of a turn, which drafts and steps in flight can change."""
-    is_exact = "num_stale_output_tokens" in names_used_by(type(engine.scheduler)._handle_stopped_request)
+    is_exact = keeps_exact_streaming_input(engine.scheduler)
     return is_exact or (engine.batch_queue is None and engine.vllm_config.speculative_config is None)
 
 

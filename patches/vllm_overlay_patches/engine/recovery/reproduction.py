@@ -11,9 +11,9 @@ from vllm.v1.request import Request
 from vllm_overlay import Cases, Fault
 from vllm_overlay.versions import vllm_version
 from vllm_overlay_patches.engine.recovery import coverage
-from vllm_overlay_patches.stand_ins import PAGED_MODEL, require
-from vllm_overlay_patches.stand_ins.answers import asking_for
-from vllm_overlay_patches.stand_ins.core import Client, NeverEnds, core_config
+from vllm_overlay_patches.fakes import PAGED_MODEL, require
+from vllm_overlay_patches.fakes.answers import asking_for
+from vllm_overlay_patches.fakes.core import Client, NeverEnds, core_config
 
 SUSPECT = "suspect"
 PROMPTS = {"plain": "A first prompt, which fills a block", SUSPECT: "A second one", "json": "Answer:"}
@@ -51,7 +51,7 @@ def _serve(client: Client, prompts: dict[str, str] = PROMPTS) -> dict[str, tuple
 
 
 def _client(**options: Any) -> Client:
-    require(coverage.is_shown_here(), f"recovery, which has not been shown on vLLM {vllm_version()}")
+    require(coverage.is_validated_release(), f"recovery, which has not been shown on vLLM {vllm_version()}")
     return Client(core_config(**options))
 
 
@@ -98,7 +98,7 @@ _add(
     Request,
     "append_output_token_ids",
     drafts=2,
-    overlapped=True,
+    async_scheduling=True,
 )
 _add("one request always breaks the worker", _one_request_breaks_the_worker)
 _add("a request can never be scheduled", _one_request_never_fits)

@@ -3,10 +3,13 @@
 So a replayed request's first plan carries its output, and the runner puts that in the request's row.
 """
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+
+from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.compat.scheduler import SchedulerOutput
+from vllm_overlay_patches.engine.recovery import hook_points
 
 _REPLAY = "_overlay_replay"
 
@@ -27,28 +30,31 @@ def send_along(new: object, _: type, request: Any) -> None:
         delattr(request, _REPLAY)
 
 
-def receive_in(runner: Any) -> None:
-    runner._update_states = partial(_update_states, runner)
+def restore_output_tokens(target: Target) -> None:
+    hook_points.UPDATE_STATES.around(target, _update_states)
+    hook_points.ADD_TO_BATCH.before(target, _restore_the_row)
 
 
-def _update_states(runner: Any, plan: Any, *args: Any, **kwargs: Any) -> object:
-    replays = {new.req_id: getattr(new, _REPLAY) for new in plan.scheduled_new_reqs if hasattr(new, _REPLAY)}
-    if not replays:
-        return type(runner)._update_states(runner, plan, *args, **kwargs)
-    runner.input_batch.add_request = partial(_add_row, runner, replays)
+def _update_states(proceed: Proceed[object], runner: Any, scheduler_output: SchedulerOutput) -> object:
+    new_requests, batch = scheduler_output.scheduled_new_reqs, runner.input_batch
+    if not (replays := {new.req_id: getattr(new, _REPLAY) for new in new_requests if hasattr(new, _REPLAY)}):
+        return proceed()
+    batch._overlay_replays = runner, replays
+    hook_points.ADD_TO_BATCH.attach(batch)
     try:
-        return type(runner)._update_states(runner, plan, *args, **kwargs)
+        return proceed()
     finally:
-        del runner.input_batch.add_request
+        hook_points.ADD_TO_BATCH.detach(batch)
+        del batch._overlay_replays
 
 
-def _add_row(runner: Any, replays: dict[str, Replay], row: Any, *args: Any, **kwargs: Any) -> object:
-    if replay := replays.pop(row.req_id, None):
-        row.output_token_ids.extend(replay.output)
-        runner.mamba_state_idx.pop(row.req_id, None)  # a step with no tokens leaves a finished request's
-        if row.generator is not None:
-            _skip_draws(runner, row.generator, replay.draws)
-    return type(runner.input_batch).add_request(runner.input_batch, row, *args, **kwargs)
+def _restore_the_row(batch: Any, request: Any) -> None:
+    runner, replays = batch._overlay_replays
+    if replay := replays.pop(request.req_id, None):
+        request.output_token_ids.extend(replay.output)
+        runner.mamba_state_idx.pop(request.req_id, None)  # an empty step leaves a finished request's entry
+        if request.generator is not None:
+            _skip_draws(runner, request.generator, replay.draws)
 
 
 def _skip_draws(runner: Any, generator: Any, draws: int) -> None:

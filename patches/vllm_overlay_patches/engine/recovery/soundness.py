@@ -5,9 +5,9 @@ from typing import Any
 from vllm import envs
 
 from vllm_overlay import describe
+from vllm_overlay_patches.common import failures
 from vllm_overlay_patches.compat.engine import Engine, take_futures
 from vllm_overlay_patches.engine.recovery import coverage, ranks
-from vllm_overlay_patches.seams import failures
 
 SECONDS_FOR_THE_OTHER_RANKS = 30
 _EXECUTORS = "vllm.v1.executor."
@@ -18,10 +18,11 @@ class Unsound(Exception):
     """The engine must stop, as on stock. The message says why."""
 
 
-def reset_workers(engine: Engine, error: BaseException) -> bool:
+def reset_workers(engine: Engine, error: BaseException, is_journaled: bool) -> bool:
     """Returns whether the fault began in a worker."""
     _require_survivable(error)
-    _require_no_lost_input(error)
+    if not is_journaled:
+        _require_no_lost_input(error)
     executor = engine.model_executor
     is_remote = coverage.class_name(executor) != coverage.IN_THIS_PROCESS
     is_workers = is_remote and _came_from_a_worker(error)
@@ -50,7 +51,7 @@ def _require_survivable(error: BaseException) -> None:
 def _require_no_lost_input(error: BaseException) -> None:
     """Later releases take clients' messages within a step. One that raised early is in no journal."""
     names = {frame.f_code.co_name for frame in failures.frames_inside_out(error)}
-    if "_handle_client_request" in names and "_after_journaling" not in names:
+    if "_handle_client_request" in names:
         raise Unsound("a client's message was lost")
 
 

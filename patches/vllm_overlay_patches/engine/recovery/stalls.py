@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from vllm_overlay_patches.compat.engine import Engine, plans_in_flight
+from vllm_overlay_patches.compat.engine import Engine, steps_in_flight
 from vllm_overlay_patches.engine.recovery import grammars
 
 IDLE_STEPS = 100
@@ -32,7 +32,7 @@ def _has_an_excuse(engine: Engine) -> bool:
         not scheduler.has_unfinished_requests()
         or scheduler.pause_state.name != "UNPAUSED"
         or scheduler.num_waiting_for_streaming_input  # such requests hold a seat and their blocks
-        or any(plan.total_num_scheduled_tokens for plan in plans_in_flight(engine))
+        or any(scheduler_output.total_num_scheduled_tokens for scheduler_output in steps_in_flight(engine))
         or any(map(grammars.is_compiling, scheduler.requests.values()))
     )
 

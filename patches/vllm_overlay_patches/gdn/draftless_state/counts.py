@@ -10,22 +10,19 @@ import torch
 from torch import Tensor
 
 from vllm_overlay import Target
-from vllm_overlay_patches.compat.code import names_used_by
-from vllm_overlay_patches.compat.runners import V1Runner
-from vllm_overlay_patches.seams.model_step import UPDATE_STATES
+from vllm_overlay_patches.compat.runners import V1Runner, keeps_accepted_counts_on_the_device
+from vllm_overlay_patches.hook_points.model_step import UPDATE_STATES
 
 _KEPT, _RETURNING = "_overlay_num_accepted_tokens", "_overlay_returning_requests"
 
 
 def keep_across_skipped_steps(target: Target) -> None:
-    UPDATE_STATES.before(target, "skipped requests", _keep_and_fetch)
+    UPDATE_STATES.before(target, _keep_and_fetch)
     target.after("GPUModelRunner._prepare_inputs", _put_back)
 
 
 def current(runner: V1Runner) -> Tensor:
-    """From 0.19 the device's counts are kept current, and corrected there. Before, only the host's are."""
-    base = next(each for each in reversed(type(runner).__mro__) if "_prepare_inputs" in vars(each))
-    if "num_accepted_tokens" in names_used_by(vars(base)["_prepare_inputs"]):
+    if keeps_accepted_counts_on_the_device(runner):
         return runner.num_accepted_tokens.gpu
     return torch.from_numpy(runner.input_batch.num_accepted_tokens_cpu)
 

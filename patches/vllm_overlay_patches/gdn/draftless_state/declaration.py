@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="gdn-draftless-state",
     summary="a GDN step without drafts resumes from the last accepted token, not from an earlier one",
     fixed_in="0.32.0",
@@ -9,5 +10,5 @@ PATCH = declare(
         Hook("vllm.v1.attention.backends.gdn_attn", ".fix:catch_up_before_plain_steps"),
         Hook("vllm.v1.worker.gpu_model_runner", ".fix:share_accepted_counts", optional=True),
     ),
-    rig="prepare_gdn",
+    fixture="prepare_gdn",
 )

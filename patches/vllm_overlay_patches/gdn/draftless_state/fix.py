@@ -4,35 +4,27 @@ The state is moved there while the step's metadata is built, which is outside an
 then runs on the same kernels as on stock.
 """
 
-import re
 from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from vllm_overlay import NotFound, Proceed, Target, noting
-from vllm_overlay_patches.compat.code import source_of
+from vllm_overlay import Proceed, Target, noting
+from vllm_overlay_patches.compat.probes import runner as probes
 from vllm_overlay_patches.compat.runners import Batch, V1Runner
 from vllm_overlay_patches.gdn.draftless_state import counts
-from vllm_overlay_patches.seams.model_step import METADATA
+from vllm_overlay_patches.hook_points.model_step import ATTENTION_METADATA
 
 _BUILDER = "GDNAttentionMetadataBuilder"
-# A builder that adds up the drafts takes a batch with none for a plain one. Its runners mark rows to match.
-_ADDS_UP_DRAFTS = re.compile(r"num_decode_draft_tokens_cpu\[[^\]]*\]\s*\.sum\(\)")
 _MOVER, _STEP = "_vllm_overlay_mover", "_vllm_overlay_step"
 
 # The V1 runner while it builds metadata, and whether that is for real requests.
 _runner: ContextVar[tuple[V1Runner | None, bool]] = ContextVar("runner", default=(None, True))
 
 
-def _require_the_fault() -> None:
-    if not _ADDS_UP_DRAFTS.search(source_of("vllm.v1.attention.backends.gdn_attn")):
-        raise NotFound("the GDN builder is not found to take a batch without drafts for a plain one")
-
-
 def catch_up_before_plain_steps(target: Target) -> None:
-    _require_the_fault()
+    probes.treats_draftless_gdn_steps_as_plain.require(target)
     builder_class = target.get(_BUILDER)
 
     def note_layers(_: None, builder: Any, kv_cache_spec: Any, layer_names: list[str], device: str) -> None:
@@ -49,8 +41,8 @@ def catch_up_before_plain_steps(target: Target) -> None:
 
 def share_accepted_counts(target: Target) -> None:
     """The V1 runner keeps them from the builder in a step where no request has drafts."""
-    _require_the_fault()
-    METADATA.around(target, "note runner", _note_runner)
+    probes.treats_draftless_gdn_steps_as_plain.require(target)
+    ATTENTION_METADATA.around(target, _note_runner)
     counts.keep_across_skipped_steps(target)
 
 

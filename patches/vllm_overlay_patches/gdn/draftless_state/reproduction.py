@@ -6,8 +6,8 @@ import torch
 from vllm.v1.attention.backends.gdn_attn import GDNAttentionMetadataBuilder
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import INTERPRETER, require, require_triton
-from vllm_overlay_patches.stand_ins.gdn import Rig, Row
+from vllm_overlay_patches.fakes import INTERPRETER, require, require_triton
+from vllm_overlay_patches.fakes.gdn import Rig, Row
 
 
 def _a_step_without_drafts(accepted: int) -> None:

@@ -7,6 +7,7 @@ _HOMES_OF_THE_LAYER = {
 }
 
 PATCH = declare(
+    __name__,
     name="gdn-gate-order",
     summary="in a mixed batch, a drafting request's GDN step uses its own gates, not another request's",
     issues=[51812],
@@ -17,5 +18,5 @@ PATCH = declare(
         Hook(f"vllm.model_executor.{module}", ".fix:gather_gates", optional=True, found_in=releases)
         for module, releases in _HOMES_OF_THE_LAYER.items()
     ],
-    rig="prepare_gdn",
+    fixture="prepare_gdn",
 )

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import INTERPRETER, require_triton
-from vllm_overlay_patches.stand_ins.gdn import Rig, Row
+from vllm_overlay_patches.fakes import INTERPRETER, require_triton
+from vllm_overlay_patches.fakes.gdn import Rig, Row
 
 
 def leave_out_prefill_kernels(rig: Rig) -> None:

@@ -3,6 +3,7 @@ from vllm_overlay_patches import Hook, When, declare
 _LLM_SCALER = ".llm_scaler:serve_drafts"
 
 PATCH = declare(
+    __name__,
     name="gdn-xpu-drafts",
     summary="on an XPU, drafts that GDN cannot take go to a torch fallback, or the refusal names its switch",
     symptoms=(
@@ -15,8 +16,8 @@ PATCH = declare(
     when=When(models="Gated DeltaNet", flags="--speculative-config", devices="XPU"),
     hooks=(
         Hook("vllm._xpu_ops", ".fix:serve_drafts", optional=True, found_in="0.20-0.30"),
-        Hook("vllm.model_executor.models.qwen3_next", _LLM_SCALER, optional=True, traced=True),
-        Hook("vllm.model_executor.models.qwen3_5", _LLM_SCALER, optional=True, traced=True),
+        Hook("vllm.model_executor.models.qwen3_next", _LLM_SCALER, optional=True, traced=True, found_in=""),
+        Hook("vllm.model_executor.models.qwen3_5", _LLM_SCALER, optional=True, traced=True, found_in=""),
     ),
-    rig="prepare_gdn",
+    fixture="prepare_gdn",
 )

@@ -1,22 +1,22 @@
 """Upstream vLLM: serves drafts where the XPU op has no way to, and explains the refusals of later kernels."""
 
-from vllm_overlay import NotNeeded, Proceed, Target
+from vllm_overlay import Proceed, Target
 from vllm_overlay.settings import ENABLE
 from vllm_overlay_patches.compat import xpu_kernels
+from vllm_overlay_patches.compat.probes import runner as probes
 from vllm_overlay_patches.gdn import xpu_op
 from vllm_overlay_patches.gdn.xpu_drafts import padding
 from vllm_overlay_patches.gdn.xpu_takeover.declaration import PATCH as TAKEOVER
 
 
 def serve_drafts(target: Target) -> None:
-    if not xpu_op.passes_drafts_to_the_kernel(target):
-        xpu_op.join(target, "fall back", xpu_op.fall_back)
+    if probes.xpu_op_has_no_drafts.is_faulty(target):
+        xpu_op.join(target, xpu_op.fall_back)
     elif xpu_kernels.is_intels_backport():
-        xpu_op.join(target, "pad", padding.with_whole_drafts)
-    elif xpu_kernels.refuses_ragged_drafts():
-        xpu_op.join(target, "name the switch", _naming_the_switch)
+        xpu_op.join(target, padding.with_whole_drafts)
     else:
-        raise NotNeeded("the XPU kernel takes every batch of drafts")
+        probes.xpu_kernel_refuses_ragged_drafts.require(target)
+        xpu_op.join(target, _naming_the_switch)
 
 
 def _naming_the_switch(proceed: Proceed[None]) -> None:

@@ -12,10 +12,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vllm_overlay import Function, NotNeeded, Target
-from vllm_overlay_patches.compat.code import mentions
+from vllm_overlay import Function, Target
+from vllm_overlay_patches.compat import xpu_kernels
+from vllm_overlay_patches.compat.probes import runner as probes
 
-_CLASSES = ("Qwen3NextGatedDeltaNet", "Qwen3_5GatedDeltaNet")
 _KERNEL = "gdn_attention"
 _ROW_ARGUMENTS = (
     "num_prefills",
@@ -30,19 +30,10 @@ _stock_forwards: dict[int, Function] = {}
 
 
 def serve_drafts(target: Target) -> None:
-    for name in filter(target.has, _CLASSES):
-        layer_class = target.get(name)
-        forward = vars(layer_class).get("forward_xpu")
-        if forward and layer_class.__module__ == target.module.__name__ and _refuses_drafts(forward):
-            _register_op()
-            target.wrap(f"{name}.forward_xpu", _with_drafts, ["self", "hidden_states", "output"])
-    if not target.edits:
-        raise NotNeeded("this is not one of Intel's llm-scaler 0.14 builds")
-
-
-def _refuses_drafts(forward: Function) -> bool:
-    looks_for_drafts = mentions(forward, _KERNEL) and mentions(forward, "spec_sequence_masks")
-    return looks_for_drafts and not mentions(forward, "num_accepted_tokens")
+    probes.is_llm_scaler_without_drafts.require(target)
+    _register_op()
+    for name in xpu_kernels.llm_scaler_layers_in(target):
+        target.wrap(f"{name}.forward_xpu", _with_drafts, ["self", "hidden_states", "output"])
 
 
 def _with_drafts(stock_forward: Function) -> Function:

@@ -4,10 +4,10 @@ import traceback
 
 from vllm_overlay import Cases, ClearerError, Fault
 from vllm_overlay_patches.compat.code import takes
+from vllm_overlay_patches.fakes import TORCH_FOR_SYCL, require, xpu
+from vllm_overlay_patches.fakes.drafting import Turn, largest_error
+from vllm_overlay_patches.fakes.gdn import Rig, layer_class
 from vllm_overlay_patches.gdn.xpu_takeover.declaration import PATCH as TAKEOVER
-from vllm_overlay_patches.stand_ins import TORCH_FOR_SYCL, require, xpu
-from vllm_overlay_patches.stand_ins.drafting import Turn, largest_error
-from vllm_overlay_patches.stand_ins.gdn import Rig, layer_class
 
 _PREFILLS = [Turn(0, 5), Turn(1, 4)]
 _FULL_DRAFTS = [[Turn(0, 5)], [Turn(0, 3, kept=2)], [Turn(0, 3, kept=3)], [Turn(0, 3, kept=1)]]

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="gdn-xpu-takeover",
     summary="on an XPU, every GDN step with drafts runs in torch, so mixed and ragged batches work",
     symptoms=(
@@ -13,5 +14,5 @@ PATCH = declare(
     opt_in=True,
     when=When(models="Gated DeltaNet", flags="--speculative-config", devices="XPU"),
     hooks=(Hook("vllm._xpu_ops", ".fix:take_over_drafts", optional=True),),
-    rig="prepare_gdn",
+    fixture="prepare_gdn",
 )

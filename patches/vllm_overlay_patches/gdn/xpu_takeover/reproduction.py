@@ -2,9 +2,9 @@
 
 from vllm_overlay import Case, Fault
 from vllm_overlay_patches.compat.code import source_of
+from vllm_overlay_patches.fakes import TORCH_FOR_SYCL, require, xpu
 from vllm_overlay_patches.gdn.xpu_drafts.reproduction import RAGGED_DRAFTS, one_prefill, play
 from vllm_overlay_patches.gdn.xpu_takeover.declaration import PATCH
-from vllm_overlay_patches.stand_ins import TORCH_FOR_SYCL, require, xpu
 
 
 def _play_ragged_drafts() -> None:

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="grammar-backends",
     summary="with the backend `auto`, each request is served by the backend that accepted its schema",
     symptoms=(

@@ -3,10 +3,11 @@
 import copy
 from typing import Any
 
-from vllm_overlay import NotNeeded, Proceed, Target, attached
+from vllm_overlay import Proceed, Target, attached
 from vllm_overlay_patches.compat.grammars import Grammar
+from vllm_overlay_patches.compat.probes import grammar as probes
 from vllm_overlay_patches.compat.scheduler import GrammarManager, Request
-from vllm_overlay_patches.seams.grammar import CREATE, START, Proxy
+from vllm_overlay_patches.hook_points.grammar import CREATE_GRAMMAR, GRAMMAR_INIT, Proxy
 
 
 class Refitted(Proxy):
@@ -26,10 +27,9 @@ class _Others(dict[str, GrammarManager]):
 
 
 def serve_each_backend(target: Target) -> None:
-    if target.has("StructuredOutputManager._get_backend"):
-        raise NotNeeded("this release keeps a backend of each kind")
-    START.around(target, "backend", _by_backend)
-    CREATE.after(target, "width", _refit)
+    probes.compiles_with_the_first_backend.require(target)
+    GRAMMAR_INIT.around(target, _by_backend)
+    CREATE_GRAMMAR.after(target, _refit)
     target.after("StructuredOutputManager.clear_backend", _clear_the_others)
 
 

@@ -6,10 +6,10 @@ from typing import Any
 from vllm.exceptions import VLLMValidationError
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
-from vllm_overlay_patches.stand_ins.answers import ANSWER, asking_for, require_stop
-from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-from vllm_overlay_patches.stand_ins.model import STOP, encode
+from vllm_overlay_patches.fakes import SCRIPTED_MODEL
+from vllm_overlay_patches.fakes.answers import ANSWER, asking_for, require_stop
+from vllm_overlay_patches.fakes.engine import ScriptedEngine
+from vllm_overlay_patches.fakes.model import STOP, encode
 
 
 def _second_answer(schema: dict[str, Any], wish: str) -> str:

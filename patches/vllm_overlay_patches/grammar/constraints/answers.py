@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from vllm_overlay import Target, noting, warn_once
+from vllm_overlay_patches.common import counters, failures
 from vllm_overlay_patches.compat import reasoning
 from vllm_overlay_patches.compat.front_end import AdmittedRequest, InputProcessor, OutputProcessor
-from vllm_overlay_patches.seams import admission, failures, tally
-from vllm_overlay_patches.seams.outputs import PROCESS
+from vllm_overlay_patches.hook_points import admission
+from vllm_overlay_patches.hook_points.outputs import PROCESS_OUTPUTS
 
 PATCH = "grammar-constraints"
 # Validation holds up the event loop. Ordinary answers take about a hundredth of this.
@@ -28,12 +29,12 @@ class _Expected:
 
 
 def note_the_reasoning_parser(target: Target) -> None:
-    admission.REQUEST.after(target, "note", _note_the_config)
+    admission.REQUEST.after(target, _note_the_config)
 
 
 def validate_finished_answers(target: Target) -> None:
     target.after("OutputProcessor.add_request", _expect)
-    PROCESS.before(target, "validate", _fail_invalid_answers)
+    PROCESS_OUTPUTS.before(target, _fail_invalid_answers)
 
 
 def _note_the_config(request: AdmittedRequest, processor: InputProcessor) -> None:
@@ -60,7 +61,7 @@ def _fail_invalid_answers(processor: OutputProcessor, engine_core_outputs: list[
             continue
         state = processor.request_states.get(output.request_id)
         if hasattr(state, _EXPECTED) and (violation := _violation_in(processor.tokenizer, state, output)):
-            tally.count(PATCH, tally.CONTAINED)
+            counters.count(PATCH, counters.CONTAINED)
             output.finish_reason = type(output.finish_reason).ERROR
             output.stop_reason = f"{failures.INVALID_ANSWER}{violation}"
 

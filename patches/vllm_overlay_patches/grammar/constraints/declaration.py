@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="grammar-constraints",
     summary="a finished answer that breaks its JSON schema ends in an error, which names the field",
     requires=("error-replies",),

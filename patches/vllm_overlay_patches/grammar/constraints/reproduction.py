@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any
 
 from vllm_overlay import Cases, ClearerError, Fault
-from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
-from vllm_overlay_patches.stand_ins.answers import asking_for
-from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-from vllm_overlay_patches.stand_ins.front_end import reply_to
-from vllm_overlay_patches.stand_ins.model import STOP, encode
+from vllm_overlay_patches.fakes import SCRIPTED_MODEL
+from vllm_overlay_patches.fakes.answers import asking_for
+from vllm_overlay_patches.fakes.engine import ScriptedEngine
+from vllm_overlay_patches.fakes.front_end import reply_to
+from vllm_overlay_patches.fakes.model import STOP, encode
 
 _SHORT = {"type": "string", "pattern": "^[a-z]+$", "maxLength": 3}
 _SEVEN_OR_FOURTEEN = {"allOf": [{"type": "integer"}, {"enum": [7, 14]}]}

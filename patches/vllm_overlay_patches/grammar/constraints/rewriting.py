@@ -8,14 +8,14 @@ from vllm_overlay import Proceed, Target
 from vllm_overlay_patches.compat.front_end import Params
 from vllm_overlay_patches.compat.schemas import subschemas
 from vllm_overlay_patches.grammar.constraints import all_of, escapes, tags
-from vllm_overlay_patches.seams.grammar import XGRAMMAR_CHECK
+from vllm_overlay_patches.hook_points.grammar import XGRAMMAR_CHECK
 
 _MOST_MERGES = 1000  # definitions that refer to each other can be merged for ever
 _SIGNS_OF_WORK = ('"allOf"', r"\\x", r"\\u00")
 
 
 def rewrite_for_xgrammar(target: Target) -> None:
-    XGRAMMAR_CHECK.around(target, "rewrite", _rewrite_if_accepted)
+    XGRAMMAR_CHECK.around(target, _rewrite_if_accepted)
 
 
 def _rewrite_if_accepted(proceed: Proceed[None], params: Params, /) -> None:

@@ -5,47 +5,39 @@ The tokens after the end of reasoning must be checked as drafts, masked, and the
 
 from itertools import takewhile
 
-from vllm_overlay import NotNeeded, Target, attached
-from vllm_overlay.shortcuts import only_if
+from vllm_overlay import Target, attached
 from vllm_overlay_patches.compat import grammars
+from vllm_overlay_patches.compat.probes import grammar as probes
 from vllm_overlay_patches.compat.scheduler import (
-    Drafts,
+    DraftTokenIds,
     GrammarManager,
-    Masks,
+    GrammarOutput,
+    ModelRunnerOutput,
     Request,
-    RunnerOutput,
     Scheduler,
     SchedulerOutput,
 )
-from vllm_overlay_patches.seams.scheduler import DRAFTS, MASKS, UPDATE
+from vllm_overlay_patches.hook_points.scheduler import DRAFT_TOKENS, GRAMMAR_BITMASK, UPDATE_FROM_OUTPUT
 
 _PADDING = -1
-_WAITS = f"{grammars.HAS_REASONER} and not scheduler.structured_output_manager.enable_in_reasoning"
-_MAY_END_REASONING = f"scheduler_output.scheduled_spec_decode_tokens and {_WAITS}"
 
 
 class _Answers(list[tuple[Request, int, list[int]]]):
     """Those that begin in the step being read, each after its request and the length that it will have."""
 
-    _overlay_as = "_overlay_answers"
+
+def constrain_drafts(target: Target) -> None:
+    probes.checks_reasoning_once_a_step.require(target)
+    DRAFT_TOKENS.before(target, _keep_valid_drafts)
+    GRAMMAR_BITMASK.after(target, _mask_the_answer)
+    UPDATE_FROM_OUTPUT.before(target, _find_the_answers)
+    UPDATE_FROM_OUTPUT.after(target, _feed_the_answers)
 
 
-def mend_drafts(target: Target) -> None:
-    if grammars.advances_grammars(target.get("StructuredOutputManager")):
-        raise NotNeeded("this release finds where the grammar starts within a draft")
-    target.find("StructuredOutputManager.should_advance")
-    DRAFTS.before(target, "validate", _keep_valid_drafts)
-    MASKS.after(target, "mask answer", _mask_the_answer)
-    UPDATE.before(target, "find answer", _find_the_answers)
-    UPDATE.after(target, "feed answer", _feed_the_answers)
-
-
-@only_if(
-    "scheduler.structured_output_manager.backend is not None"
-    f" and ({_WAITS} or {_PADDING} in set().union(*draft_token_ids.draft_token_ids))"
-)
-def _keep_valid_drafts(scheduler: Scheduler, draft_token_ids: Drafts) -> None:
+def _keep_valid_drafts(scheduler: Scheduler, draft_token_ids: DraftTokenIds) -> None:
     manager, drafts = scheduler.structured_output_manager, draft_token_ids.draft_token_ids
+    if manager.backend is None or not (_waits_for_reasoning(manager) or _PADDING in set().union(*drafts)):
+        return
     for index, request in enumerate(map(scheduler.requests.get, draft_token_ids.req_ids)):
         if request is not None and (structured := request.structured_output_request) is not None:
             draft = drafts[index] = _unpadded(drafts[index])
@@ -53,8 +45,9 @@ def _keep_valid_drafts(scheduler: Scheduler, draft_token_ids: Drafts) -> None:
                 draft[start:] = structured.grammar.validate_tokens(draft[start:])
 
 
-@only_if(_MAY_END_REASONING)
-def _mask_the_answer(masks: Masks | None, scheduler: Scheduler, scheduler_output: SchedulerOutput) -> None:
+def _mask_the_answer(
+    masks: GrammarOutput | None, scheduler: Scheduler, scheduler_output: SchedulerOutput
+) -> None:
     manager, drafts = scheduler.structured_output_manager, scheduler_output.scheduled_spec_decode_tokens
     if masks is not None and drafts and _waits_for_reasoning(manager):
         row = 0
@@ -79,9 +72,8 @@ def _mask_after_reasoning(manager: GrammarManager, request: Request, draft: list
         grammar.rollback(accepted)
 
 
-@only_if(_MAY_END_REASONING)
 def _find_the_answers(
-    scheduler: Scheduler, scheduler_output: SchedulerOutput, model_runner_output: RunnerOutput
+    scheduler: Scheduler, scheduler_output: SchedulerOutput, model_runner_output: ModelRunnerOutput
 ) -> None:
     manager, drafts = scheduler.structured_output_manager, scheduler_output.scheduled_spec_decode_tokens
     if not (drafts and _waits_for_reasoning(manager) and model_runner_output.sampled_token_ids):
@@ -95,7 +87,6 @@ def _find_the_answers(
                 answers.append((request, request.num_tokens + len(tokens), tokens[start:]))
 
 
-@only_if("scheduler._overlay_answers")
 def _feed_the_answers(_: object, scheduler: Scheduler) -> None:
     answers = attached(scheduler, _Answers)
     while answers:

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="grammar-extra-eos",
     summary="a model's further end-of-sequence tokens cannot cut a structured answer short",
     issues=[49227],

@@ -2,17 +2,16 @@
 
 import importlib
 
-from vllm_overlay import NotNeeded, Target, attached
-from vllm_overlay_patches.compat.code import takes
+from vllm_overlay import Target, attached
 from vllm_overlay_patches.compat.grammars import XgrammarGrammar
+from vllm_overlay_patches.compat.probes import grammar as probes
 from vllm_overlay_patches.compat.scheduler import GrammarManager, Request
-from vllm_overlay_patches.seams.grammar import CREATE
+from vllm_overlay_patches.hook_points.grammar import CREATE_GRAMMAR
 
 
 def teach_matcher_every_stop(target: Target) -> None:
-    if takes(target.get("XgrammarBackend.compile_grammar"), "stop_token_ids"):
-        raise NotNeeded("this release tells xgrammar a request's stop tokens")
-    CREATE.after(target, "matcher", _add_further_stops)
+    probes.gives_xgrammar_one_stop_token.require(target)
+    CREATE_GRAMMAR.after(target, _add_further_stops)
 
 
 def _add_further_stops(grammar: XgrammarGrammar, manager: GrammarManager, request: Request) -> None:

@@ -3,10 +3,10 @@
 import json
 
 from vllm_overlay import Case, Fault
-from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
-from vllm_overlay_patches.stand_ins.answers import a_valid_answer, asking_for, require_stop
-from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-from vllm_overlay_patches.stand_ins.model import OTHER_STOP, STOP, encode
+from vllm_overlay_patches.fakes import SCRIPTED_MODEL
+from vllm_overlay_patches.fakes.answers import a_valid_answer, asking_for, require_stop
+from vllm_overlay_patches.fakes.engine import ScriptedEngine
+from vllm_overlay_patches.fakes.model import OTHER_STOP, STOP, encode
 
 
 def _inside_a_string() -> None:

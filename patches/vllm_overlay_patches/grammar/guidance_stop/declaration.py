@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="grammar-guidance-stop",
     summary="with guidance and drafts, a request that goes on after its stop token does not fail",
     symptoms=("Unexpected: grammar rejected tokens",),

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target
-from vllm_overlay_patches.compat.code import source_of
+from vllm_overlay import Target
+from vllm_overlay_patches.compat.probes import grammar as probes
 from vllm_overlay_patches.compat.scheduler import GrammarManager, Request
-from vllm_overlay_patches.seams.grammar import CREATE, Proxy
+from vllm_overlay_patches.hook_points.grammar import CREATE_GRAMMAR, Proxy
 
 
 class _EndsAtTheStop(Proxy):
@@ -25,9 +25,8 @@ class _EndsAtTheStop(Proxy):
 
 
 def end_at_the_stop(target: Target) -> None:
-    if "try_consume_tokens" in source_of("vllm.v1.structured_output.backend_guidance"):
-        raise NotNeeded("guidance is fed nothing after the stop token")
-    CREATE.after(target, "guidance's stop", _fit_to_request)
+    probes.feeds_guidance_past_the_stop.require(target)
+    CREATE_GRAMMAR.after(target, _fit_to_request)
 
 
 def _fit_to_request(grammar: Any, manager: GrammarManager, request: Request) -> Proxy | None:

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 from cachetools import LRUCache
 
 from vllm_overlay import Proceed, Target, attached
-from vllm_overlay_patches.compat.code import takes
+from vllm_overlay_patches.common import counters
+from vllm_overlay_patches.compat import grammars
 from vllm_overlay_patches.grammar.isolation import helpers
 from vllm_overlay_patches.grammar.isolation.jobs import Job
 from vllm_overlay_patches.grammar.isolation.threads import GrammarThreads
-from vllm_overlay_patches.seams import admission, tally
+from vllm_overlay_patches.hook_points import admission
 
 _VALIDATE, _VERDICT = "SamplingParams._validate_structured_outputs", "_overlay_verdict"
 _KEPT_CHARACTERS = 16 << 20
@@ -66,7 +67,7 @@ def check_off_the_loop(target: Target) -> None:
     sampling = target.at("vllm.sampling_params")
     sampling.find(_VALIDATE)
     sampling.around(_VALIDATE, _unless_judged)
-    admission.ARRIVAL.around(target, "grammar", _with_a_verdict)
+    admission.ARRIVAL.around(target, _with_a_verdict)
     target.after("AsyncLLM.__init__", _start_helpers)
 
 
@@ -92,7 +93,7 @@ def _copied(params: Any) -> Any:
 
 def _judge(job: Job, processor: Any, params: Any) -> _Verdict:
     given, validate = dict(vars(params.structured_outputs)), params._validate_structured_outputs
-    if takes(validate, "model_config"):
+    if grammars.validation_takes_the_model_config(validate):
         validate = partial(validate, processor.model_config)
     try:
         job.run(partial(validate, processor.structured_outputs_config, processor.tokenizer))
@@ -106,7 +107,7 @@ def _unless_judged(proceed: Proceed[None], params: Any) -> None:
     if (verdict := getattr(params.structured_outputs, _VERDICT, None)) is None:
         return proceed()
     if verdict.is_ours:
-        tally.count("grammar-isolation", tally.REFUSED)
+        counters.count("grammar-isolation", counters.REFUSED)
     if verdict.error:
         raise verdict.error.with_traceback(None)
     return None

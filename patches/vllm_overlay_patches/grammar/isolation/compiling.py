@@ -5,7 +5,7 @@ from typing import Any
 
 from vllm_overlay import Proceed, Target
 from vllm_overlay_patches.grammar.isolation import helpers, jobs, threads
-from vllm_overlay_patches.seams.grammar import CREATE, NEW_MANAGER, START
+from vllm_overlay_patches.hook_points.grammar import CREATE_GRAMMAR, GRAMMAR_INIT, NEW_MANAGER
 
 _DIVERTED = ("xgrammar", "outlines")
 is_an_engines_process = False
@@ -20,9 +20,9 @@ def note_the_engines_process(target: Target) -> None:
 
 
 def compile_as_jobs(target: Target) -> None:
-    NEW_MANAGER.after(target, "threads", _replace_the_pool)
-    START.before(target, "start helpers", _start_helpers)
-    CREATE.around(target, "job", _as_a_job)
+    NEW_MANAGER.after(target, _replace_the_pool)
+    GRAMMAR_INIT.before(target, _start_helpers)
+    CREATE_GRAMMAR.around(target, _as_a_job)
 
 
 def _replace_the_pool(_: None, manager: Any) -> None:

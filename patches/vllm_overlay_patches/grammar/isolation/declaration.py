@@ -3,6 +3,7 @@ from vllm_overlay_patches import Hook, declare
 _GRAMMARS = "vllm.v1.structured_output"
 
 PATCH = declare(
+    __name__,
     name="grammar-isolation",
     summary="a grammar that crashes its library, or takes minutes, costs its own request and no other",
     issues=[53130],

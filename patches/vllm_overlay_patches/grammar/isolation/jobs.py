@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeVar
 
 from vllm_overlay.settings import GRAMMAR_SECONDS, read_seconds
 from vllm_overlay_patches.grammar.isolation import helpers, threads
-from vllm_overlay_patches.seams import admission
+from vllm_overlay_patches.hook_points import admission
 
 QUICK_SECONDS, DEFAULT_SECONDS = 0.25, 300.0
 _SECONDS_BETWEEN_LOOKS = 0.1

@@ -14,7 +14,7 @@ import psutil
 from vllm.sampling_params import StructuredOutputsParams
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import PAGED_MODEL, served
+from vllm_overlay_patches.fakes import PAGED_MODEL, served
 
 _SECONDS_OF_PATIENCE, _STILL_WORKING = 2, 7
 # Quick to read, and minutes to compile.

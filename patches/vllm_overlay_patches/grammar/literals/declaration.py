@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="grammar-literals",
     summary="a choice may hold control characters, and a schema's const and enum values stay as written",
     fixed_in="0.32.0",

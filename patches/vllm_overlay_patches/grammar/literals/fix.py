@@ -4,24 +4,22 @@ import json
 import re
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target
+from vllm_overlay import Target
+from vllm_overlay_patches.compat.probes import grammar as probes
 from vllm_overlay_patches.compat.schemas import subschemas
 
 _CONTROL = re.compile(r"[\x00-\x1f]")
 
 
 def escape_choices(target: Target) -> None:
-    if not _CONTROL.search(target.get("choice_as_grammar")(["\n"])):
-        raise NotNeeded("a choice's control characters are escaped")
+    probes.leaves_choices_unescaped.require(target)
     target.after(
         "choice_as_grammar", lambda rule: _CONTROL.sub(lambda found: rf"\u{ord(found[0]):04x}", rule)
     )
 
 
 def keep_values(target: Target) -> None:
-    schema = {"const": {"properties": 1}}
-    if target.get("process_for_additional_properties")(schema) == schema:
-        raise NotNeeded("only schemas are closed to further properties")
+    probes.takes_literals_for_schemas.require(target)
     target.after("process_for_additional_properties", _restore_values)
 
 

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="grammar-mask-width",
     summary="guidance's mask fits the runner's buffer when the tokenizer is longer than the vocabulary",
     issues=[50924],

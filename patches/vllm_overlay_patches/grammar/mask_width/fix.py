@@ -2,32 +2,19 @@
 
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target
-from vllm_overlay_patches.compat.code import source_of
-from vllm_overlay_patches.seams.grammar import START
-from vllm_overlay_patches.seams.spying import spy_on
-
-_WATCHED = "_overlay_masks_are_watched"
+from vllm_overlay import Target
+from vllm_overlay_patches.compat.probes import grammar as probes
+from vllm_overlay_patches.compat.scheduler import GrammarManager
 
 
 def trim_masks(target: Target) -> None:
-    if "def allocate_token_bitmask" not in source_of("vllm.v1.structured_output.backend_guidance"):
-        raise NotNeeded("guidance's mask is as wide as the model's vocabulary")
+    probes.sizes_the_bitmask_by_the_tokenizer.require(target)
     target.find("StructuredOutputManager.grammar_bitmask")
-    START.after(target, "trim", _watch_the_masks)
+    target.after("StructuredOutputManager.grammar_bitmask", _trim)
 
 
-def _watch_the_masks(_: None, manager: Any) -> None:
-    """Only until one has fitted, so that other servers' steps pay nothing."""
-
-    def trimmed(masks: Any, *_: object, **__: object) -> Any:
-        if masks is None or not isinstance(size := manager.vllm_config.model_config.get_vocab_size(), int):
-            return masks
-        if masks.shape[1] > (words := -(-size // 32)):
-            return masks[:, :words]  # a view, since grammar-drafts may still write to the manager's rows
-        stop()
-        return masks
-
-    if manager.backend is not None and not hasattr(manager, _WATCHED):
-        setattr(manager, _WATCHED, True)
-        stop = spy_on(manager, "grammar_bitmask", trimmed)
+def _trim(bitmask: Any, manager: GrammarManager) -> Any:
+    if bitmask is None or not isinstance(size := manager.vllm_config.model_config.get_vocab_size(), int):
+        return None
+    # This is a view, since grammar-drafts may still write to the manager's rows.
+    return bitmask[:, :words] if bitmask.shape[1] > (words := -(-size // 32)) else None

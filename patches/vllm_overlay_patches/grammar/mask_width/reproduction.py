@@ -3,10 +3,10 @@
 import copy
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL, require
-from vllm_overlay_patches.stand_ins.answers import ANSWER, asking_for
-from vllm_overlay_patches.stand_ins.engine import ScriptedEngine, allows
-from vllm_overlay_patches.stand_ins.model import VOCABULARY_SIZE
+from vllm_overlay_patches.fakes import SCRIPTED_MODEL, require
+from vllm_overlay_patches.fakes.answers import ANSWER, asking_for
+from vllm_overlay_patches.fakes.engine import ScriptedEngine, allows
+from vllm_overlay_patches.fakes.model import VOCABULARY_SIZE
 
 
 def _mask(missing: int) -> None:

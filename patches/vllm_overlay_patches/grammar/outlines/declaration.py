@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="grammar-outlines",
     summary="the outlines backend masks until the end-of-sequence token, and accepts that token",
     symptoms=("Unexpected: grammar rejected tokens",),

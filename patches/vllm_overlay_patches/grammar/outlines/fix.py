@@ -5,9 +5,10 @@ vLLM takes the first for the end of masking, and the second for an error.
 
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target
+from vllm_overlay import Target
 from vllm_overlay_patches.compat.grammars import Grammar
-from vllm_overlay_patches.seams.grammar import Proxy
+from vllm_overlay_patches.compat.probes import grammar as probes
+from vllm_overlay_patches.hook_points.grammar import Proxy
 
 
 class EndsOnStop(Proxy):
@@ -59,8 +60,7 @@ class EndsOnStop(Proxy):
 
 
 def end_on_the_stop_token(target: Target) -> None:
-    if "eos_token_id" in target.get("OutlinesGrammar.__dataclass_fields__"):
-        raise NotNeeded("this release's outlines grammar knows its stop token")
+    probes.outlines_lacks_the_stop_token.require(target)
     target.after("OutlinesBackend.compile_grammar", _ending_on_stop)
 
 

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from vllm_overlay import Target
-from vllm_overlay_patches.seams.grammar import NEW_MANAGER
+from vllm_overlay_patches.hook_points.grammar import NEW_MANAGER
 
 SLOW_SECONDS, MOST_SLOW = 1.0, 16
 
@@ -40,7 +40,7 @@ def _in_its_turn(places: threading.Semaphore, compile_grammar: Callable[[], obje
 
 
 def pass_slow_grammars(target: Target) -> None:
-    NEW_MANAGER.after(target, "queue", _replace_the_pool)
+    NEW_MANAGER.after(target, _replace_the_pool)
 
 
 def _replace_the_pool(_: None, manager: Any) -> None:

@@ -9,9 +9,9 @@ from vllm.v1.request import Request
 from vllm.v1.structured_output.backend_xgrammar import XgrammarBackend
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
-from vllm_overlay_patches.stand_ins.answers import asking_for
-from vllm_overlay_patches.stand_ins.engine import ScriptedEngine, admit
+from vllm_overlay_patches.fakes import SCRIPTED_MODEL
+from vllm_overlay_patches.fakes.answers import asking_for
+from vllm_overlay_patches.fakes.engine import ScriptedEngine, admit
 
 _SECONDS_OF_PATIENCE = 4
 

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="grammar-streaming",
     summary="each turn of a streaming-input request gets a fresh grammar",
     symptoms=("Unexpected: grammar rejected tokens",),

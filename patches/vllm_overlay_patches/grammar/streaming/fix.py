@@ -5,10 +5,9 @@ from typing import Any
 from vllm.v1.request import RequestStatus
 
 from vllm_overlay import Target, attached
-from vllm_overlay.shortcuts import only_if
 from vllm_overlay_patches.compat.grammars import compiling_status
 from vllm_overlay_patches.compat.scheduler import Request, Scheduler
-from vllm_overlay_patches.seams.scheduler import ADD, NEW_TURN, SCHEDULE
+from vllm_overlay_patches.hook_points.scheduler import ADD_REQUEST, NEXT_INPUT_CHUNK, SCHEDULE
 
 _COMPILING = compiling_status(RequestStatus)
 
@@ -20,14 +19,12 @@ class _TurnsToCome(list[Request]):
 class _TurnsBegun(list[tuple[Request, Request]]):
     """A scheduler's, each after its session."""
 
-    _overlay_as = "_overlay_turns_begun"
-
 
 def renew_each_turn(target: Target) -> None:
-    target.find(*NEW_TURN.paths)
-    ADD.before(target, "keep turn", _keep_the_turn)
-    NEW_TURN.after(target, "note grammar", _note_the_turn)
-    SCHEDULE.before(target, "renew grammars", _swap_grammars)
+    target.find(*NEXT_INPUT_CHUNK.paths)
+    ADD_REQUEST.before(target, _keep_the_turn)
+    NEXT_INPUT_CHUNK.after(target, _note_the_turn)
+    SCHEDULE.before(target, _swap_grammars)
 
 
 def _keep_the_turn(scheduler: Scheduler, request: Request) -> None:
@@ -44,7 +41,6 @@ def _note_the_turn(fits: bool | None, scheduler: Scheduler, session: Request, up
             attached(scheduler, _TurnsBegun).append((session, turn))
 
 
-@only_if("scheduler._overlay_turns_begun")
 def _swap_grammars(scheduler: Scheduler) -> None:
     begun = attached(scheduler, _TurnsBegun)
     while begun:

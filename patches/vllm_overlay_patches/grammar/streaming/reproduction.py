@@ -1,10 +1,10 @@
 """Two turns of one streaming input, in the second of which the model would rather chat."""
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL, require
-from vllm_overlay_patches.stand_ins.answers import ANSWER, CHATTER, answer_in, asking_for, require_a_tide
-from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-from vllm_overlay_patches.stand_ins.model import STOP
+from vllm_overlay_patches.fakes import SCRIPTED_MODEL, require
+from vllm_overlay_patches.fakes.answers import ANSWER, CHATTER, answer_in, asking_for, require_a_tide
+from vllm_overlay_patches.fakes.engine import ScriptedEngine
+from vllm_overlay_patches.fakes.model import STOP
 
 _SESSION = "session"
 

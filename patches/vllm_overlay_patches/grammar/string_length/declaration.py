@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="grammar-string-length",
     summary="a JSON string with minLength or maxLength holds no raw control character",
     symptoms=("Invalid control character at",),

@@ -3,10 +3,10 @@
 import json
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
-from vllm_overlay_patches.stand_ins.answers import asking_for, require_stop
-from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-from vllm_overlay_patches.stand_ins.model import STOP, encode
+from vllm_overlay_patches.fakes import SCRIPTED_MODEL
+from vllm_overlay_patches.fakes.answers import asking_for, require_stop
+from vllm_overlay_patches.fakes.engine import ScriptedEngine
+from vllm_overlay_patches.fakes.model import STOP, encode
 
 _SCHEMA = {"type": "string", "maxLength": 8}
 _TAG = {"type": "structural_tag", "format": {"type": "json_schema", "json_schema": _SCHEMA}}

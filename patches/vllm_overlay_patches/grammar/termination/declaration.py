@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="grammar-termination",
     summary="a finished xgrammar matcher is never fed a token or asked for a mask",
     symptoms=(
@@ -12,6 +13,5 @@ PATCH = declare(
     hooks=(
         Hook("vllm.v1.structured_output.backend_xgrammar", ".fix:guard_matcher"),
         Hook("vllm.v1.structured_output", ".fix:handle_requests_that_outlive_the_stop"),
-        Hook("vllm.v1.core.sched.scheduler", ".lookout:look_out_for_stops"),
     ),
 )

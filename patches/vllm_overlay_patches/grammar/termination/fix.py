@@ -1,37 +1,35 @@
 """Keeps vLLM's xgrammar wrapper from using its matcher past the stop token."""
 
 import sys
+from functools import partial
 
-from vllm_overlay import NotNeeded, Target, Unrecognised
+from vllm_overlay import Target, Unrecognised
 from vllm_overlay_patches.compat.grammars import XgrammarGrammar
+from vllm_overlay_patches.compat.probes import grammar as probes
+from vllm_overlay_patches.compat.probes.finished_matchers import find_flaws
 from vllm_overlay_patches.compat.scheduler import GrammarManager, Request
 from vllm_overlay_patches.grammar.termination import guards
-from vllm_overlay_patches.grammar.termination.flaws import find_flaws
 from vllm_overlay_patches.grammar.termination.stop_padding import StopPadded
-from vllm_overlay_patches.seams.grammar import CREATE
+from vllm_overlay_patches.hook_points.grammar import CREATE_GRAMMAR
 
 _BACKEND = "vllm.v1.structured_output.backend_xgrammar"
-_ALREADY_RIGHT = "this vLLM already stops using a finished matcher"
 
 
 def guard_matcher(target: Target) -> None:
-    try:
-        flaws = find_flaws(target.get("XgrammarGrammar"), target.get("logger"))
-    except (AttributeError, TypeError) as error:
-        raise Unrecognised(f"XgrammarGrammar is not driven as expected: {error}") from error
-    if not flaws:
-        raise NotNeeded(_ALREADY_RIGHT)
+    probes.misuses_a_finished_matcher.require(target)
+    flaws = find_flaws(target)
     fields = target.get("XgrammarGrammar.__dataclass_fields__")
     if missing := {"_is_terminated", "num_processed_tokens"} - set(fields):
         raise Unrecognised(f"XgrammarGrammar has no field {min(missing)}")
 
-    # Not watched: a grammar is built for each request.
+    # Subclasses are not watched, since that check would run for each request's grammar.
+    guard = partial(target.around, watch=False, when=guards.may_pass_the_stop)
     if flaws.accepts_past_stop or flaws.refuses_once_finished or flaws.keeps_partial_progress:
-        target.around("XgrammarGrammar.accept_tokens", guards.accept_all_or_none, watch=False)
+        guard("XgrammarGrammar.accept_tokens", guards.accept_all_or_none, when=guards.needs_a_check)
     if flaws.accepts_past_stop:
-        target.around("XgrammarGrammar.fill_bitmask", guards.fill_unless_finished, watch=False)
+        guard("XgrammarGrammar.fill_bitmask", guards.fill_unless_finished, when=guards.is_finished)
     if flaws.validates_past_stop:
-        target.around("XgrammarGrammar.validate_tokens", guards.validate_through_stop, watch=False)
+        guard("XgrammarGrammar.validate_tokens", guards.validate_through_stop)
     if flaws.stays_finished_after_reset:
         target.after("XgrammarGrammar.reset", guards.reset_termination, watch=False)
     if flaws.refuses_once_finished:
@@ -39,9 +37,8 @@ def guard_matcher(target: Target) -> None:
 
 
 def handle_requests_that_outlive_the_stop(target: Target) -> None:
-    if not target.at(_BACKEND).has("XgrammarGrammar._overlay_stock_refuses_more"):
-        raise NotNeeded(_ALREADY_RIGHT)  # it serves such requests, and they must keep their tokens
-    CREATE.after(target, "stop", _fit_to_request)
+    probes.refuses_tokens_after_the_stop.require(target)
+    CREATE_GRAMMAR.after(target, _fit_to_request)
 
 
 def _fit_to_request(grammar: XgrammarGrammar, _: GrammarManager, request: Request) -> StopPadded | None:

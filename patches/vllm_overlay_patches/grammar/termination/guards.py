@@ -21,6 +21,19 @@ def through_first_stop(grammar: XgrammarGrammar, tokens: list[int]) -> list[int]
     return tokens[: 1 + next(index for index, token in enumerate(tokens) if token in stops)]
 
 
+def is_finished(grammar: XgrammarGrammar) -> bool:
+    return grammar._is_terminated
+
+
+def needs_a_check(grammar: XgrammarGrammar, _: str, tokens: list[int], /) -> bool:
+    """vLLM handles a single token rightly, as long as the matcher has not finished."""
+    return grammar._is_terminated or len(tokens) > 1
+
+
+def may_pass_the_stop(grammar: XgrammarGrammar, tokens: list[int]) -> bool:
+    return grammar._is_terminated or through_first_stop(grammar, tokens) is not tokens
+
+
 def accept_all_or_none(proceed: Proceed[bool], grammar: XgrammarGrammar, tokens: list[int]) -> bool:
     if grammar._is_terminated:
         return not hasattr(grammar, REFUSES_MORE)

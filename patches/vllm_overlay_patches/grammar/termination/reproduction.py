@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
-from vllm_overlay_patches.stand_ins.answers import ANSWER, CHATTER, a_valid_answer, asking_for
-from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-from vllm_overlay_patches.stand_ins.model import STOP
+from vllm_overlay_patches.fakes import SCRIPTED_MODEL
+from vllm_overlay_patches.fakes.answers import ANSWER, CHATTER, a_valid_answer, asking_for
+from vllm_overlay_patches.fakes.engine import ScriptedEngine
+from vllm_overlay_patches.fakes.model import STOP
 
 LONG_DRAFT = len(ANSWER) + 2  # the first draft reaches past the stop token
 _FINISHED_MATCHER = "matcher has terminated"

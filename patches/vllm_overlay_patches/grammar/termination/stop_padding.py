@@ -5,7 +5,7 @@ from typing import Any
 
 from vllm_overlay_patches.compat.grammars import XgrammarGrammar
 from vllm_overlay_patches.grammar.termination.guards import stop_tokens, through_first_stop
-from vllm_overlay_patches.seams.grammar import Proxy
+from vllm_overlay_patches.hook_points.grammar import Proxy
 
 _BITS_PER_WORD = 32
 

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="grammar-type-lists",
     summary="a constraint that xgrammar cannot enforce is also noticed under a list of types",
     fixed_in="0.31.0",

@@ -5,18 +5,18 @@ import json
 from collections.abc import Callable
 from functools import partial
 
-from vllm_overlay import NotNeeded, Target
+from vllm_overlay import Target
 from vllm_overlay_patches.compat.front_end import Params
+from vllm_overlay_patches.compat.probes import grammar as probes
 from vllm_overlay_patches.compat.schemas import subschemas
-from vllm_overlay_patches.seams import admission
-from vllm_overlay_patches.seams.grammar import XGRAMMAR_CHECK
+from vllm_overlay_patches.hook_points import admission
+from vllm_overlay_patches.hook_points.grammar import XGRAMMAR_CHECK
 
 
 def check_each_type(target: Target) -> None:
     is_unsupported = target.get("has_xgrammar_unsupported_json_features")
-    if is_unsupported({"type": ["integer"], "multipleOf": 2}):
-        raise NotNeeded("each type of a list is checked")
-    XGRAMMAR_CHECK.after(target, "type lists", partial(_prefer_guidance, is_unsupported))
+    probes.misses_type_lists.require(target)
+    XGRAMMAR_CHECK.after(target, partial(_prefer_guidance, is_unsupported))
 
 
 def _prefer_guidance(is_unsupported: Callable[[object], bool], _: None, params: Params, /) -> None:

@@ -1,10 +1,10 @@
 """Asks for a multiple of five, of a model that wishes to write 7."""
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
-from vllm_overlay_patches.stand_ins.answers import asking_for, require_stop
-from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-from vllm_overlay_patches.stand_ins.model import STOP, encode
+from vllm_overlay_patches.fakes import SCRIPTED_MODEL
+from vllm_overlay_patches.fakes.answers import asking_for, require_stop
+from vllm_overlay_patches.fakes.engine import ScriptedEngine
+from vllm_overlay_patches.fakes.model import STOP, encode
 
 
 def _a_multiple_of_five(kind: str | list[str]) -> None:

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from vllm_overlay import warning_instead
+from vllm_overlay_patches.common import cgroup, incidents
 from vllm_overlay_patches.health import history, log, shared_files
 from vllm_overlay_patches.health.death import native
-from vllm_overlay_patches.seams import incidents, memory
 
 LAST_WORDS = "last-words"
 FINAL_ERROR = "final-error"
@@ -39,7 +39,7 @@ os.register_at_fork(after_in_child=_oom_kills_at_birth.clear)
 def adopt(*processes: BaseProcess) -> None:
     with warning_instead("the cause of a process's death may not be known"):
         for process in processes:
-            _oom_kills_at_birth[process] = memory.oom_kills()
+            _oom_kills_at_birth[process] = cgroup.oom_kills()
             for purpose in (LAST_WORDS, FINAL_ERROR, native.PURPOSE):
                 shared_files.offer(process, purpose)
 
@@ -65,7 +65,7 @@ def how_it_ended(exit_code: int | None, by_the_oom_killer: bool = False) -> str:
     if exit_code >= 0:
         return f"exited with status {exit_code}"
     names = {each.value: each.name for each in signal.Signals}
-    sender = f", from the kernel's OOM killer{memory.limit_in_words()}" if by_the_oom_killer else ""
+    sender = f", from the kernel's OOM killer{cgroup.limit_in_words()}" if by_the_oom_killer else ""
     return f"was killed by {names.get(-exit_code, f'signal {-exit_code}')}{sender}"
 
 
@@ -80,7 +80,7 @@ def _death_of(process: BaseProcess) -> Death | None:
     deadline = time.monotonic() + _SECONDS_TO_FINISH_DYING
     while (code := process.exitcode) is None and time.monotonic() < deadline:
         time.sleep(0.01)
-    lacked_memory = code == -signal.SIGKILL and memory.oom_kills() > _oom_kills_at_birth.get(process, 1 << 63)
+    lacked_memory = code == -signal.SIGKILL and cgroup.oom_kills() > _oom_kills_at_birth.get(process, 1 << 63)
     name = log.label(process.name, process.pid)
     error = shared_files.left_by(process, FINAL_ERROR).decode() if code == 0 else ""
     ending = f"died of {error}" if error else how_it_ended(code, lacked_memory)

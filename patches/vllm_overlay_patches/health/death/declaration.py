@@ -3,6 +3,7 @@ from vllm_overlay_patches import Hook, declare
 _SUPERVISOR = ".supervisor:fail_supervisors"
 
 PATCH = declare(
+    __name__,
     name="engine-death",
     summary="when the engine or a worker dies, the log ends with which and why, and the server's exit fails",
     hooks=[

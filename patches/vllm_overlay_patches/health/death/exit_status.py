@@ -6,9 +6,9 @@ from collections.abc import Awaitable
 from typing import Any, NoReturn
 
 from vllm_overlay import Proceed, Target, describe
+from vllm_overlay_patches.common import incidents
 from vllm_overlay_patches.health import log
 from vllm_overlay_patches.health.death import children
-from vllm_overlay_patches.seams import incidents
 
 STATUS = 1
 

@@ -4,10 +4,10 @@ import os
 from typing import Any
 
 from vllm_overlay import Proceed, Target, describe, warning_instead
+from vllm_overlay_patches.common import incidents
 from vllm_overlay_patches.health import log, shared_files, stacks
 from vllm_overlay_patches.health.death import children, native
-from vllm_overlay_patches.seams import incidents
-from vllm_overlay_patches.seams.processes import NEW_WORKER, WORKER_LOOP
+from vllm_overlay_patches.hook_points.processes import NEW_WORKER, WORKER_LOOP
 
 _LONGEST_MESSAGE = 500
 _TOLD = "_overlay_was_told"
@@ -28,9 +28,9 @@ def look_after_engines(target: Target) -> None:
 
 
 def look_after_workers(target: Target) -> None:
-    NEW_WORKER.after(target, "adopt", lambda handle: children.adopt(handle.proc))
+    NEW_WORKER.after(target, lambda handle: children.adopt(handle.proc))
     target.before("WorkerProc.worker_main", native.show_stacks, watch=False)
-    WORKER_LOOP.around(target, "last words", _run_workers_loop)
+    WORKER_LOOP.around(target, _run_workers_loop)
     ending = "MultiprocExecutor._ensure_worker_termination"
     target.before(ending, lambda procs, /: children.notice_deaths(procs), watch=False)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import PAGED_MODEL, launched, logged, served
+from vllm_overlay_patches.fakes import PAGED_MODEL, launched, logged, served
 
 
 def _dies(action: Callable[[], None], cause: str, stack: str = "") -> None:

@@ -3,9 +3,9 @@
 from datetime import datetime, timezone
 
 from vllm_overlay.logs.reports import FORMAT, MARK
-from vllm_overlay_patches.health import history, log, stacks, standings
+from vllm_overlay_patches.common.incidents import Incident
+from vllm_overlay_patches.health import history, log, process_states, stacks
 from vllm_overlay_patches.health.reports import errors, setup, worker_errors
-from vllm_overlay_patches.seams.incidents import Incident
 
 
 def of(incident: Incident, latest_settings: dict[str, object]) -> dict[str, object]:
@@ -13,7 +13,7 @@ def of(incident: Incident, latest_settings: dict[str, object]) -> dict[str, obje
     past = None if engine is None else history.of(engine)
     own_chain = errors.chain(incident.error, process) if incident.error else []
     config = getattr(engine, "vllm_config", None)
-    statuses = standings.merged([*standings.here("", engine), *standings.of_the_others])
+    statuses = process_states.merged([*process_states.here("", engine), *process_states.of_the_others])
     return {
         MARK: FORMAT,
         "kind": incident.kind,

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="crash-reports",
     summary="each death, freeze and recovery leaves a report that holds nothing of what requests say",
     hooks=[

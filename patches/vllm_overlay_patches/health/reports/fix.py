@@ -4,8 +4,8 @@ import importlib
 from typing import Any
 
 from vllm_overlay import Target, patch_statuses, warning_instead
+from vllm_overlay_patches.common import incidents
 from vllm_overlay_patches.health import history, shared_files
-from vllm_overlay_patches.seams import incidents
 
 _latest_settings: dict[str, object] = {}
 """Of the engine that this process has started last."""
@@ -13,7 +13,7 @@ _latest_settings: dict[str, object] = {}
 
 def report_for_engines(target: Target) -> None:
     target.before("EngineCore.__init__", _note_settings)
-    target.after("EngineCore.__init__", history.keep)
+    history.keep(target)
     incidents.writer = _write
 
 

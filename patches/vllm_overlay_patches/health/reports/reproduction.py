@@ -9,8 +9,8 @@ from pathlib import Path
 
 from vllm_overlay import Cases, Fault
 from vllm_overlay.settings import REPORTS
-from vllm_overlay_patches.stand_ins import PAGED_MODEL, served
-from vllm_overlay_patches.stand_ins.model import encode
+from vllm_overlay_patches.fakes import PAGED_MODEL, served
+from vllm_overlay_patches.fakes.model import encode
 
 _PROMPT = "a secret"
 

@@ -8,7 +8,7 @@ from typing import Any
 from vllm_overlay import Target, warning_instead
 from vllm_overlay_patches.health import log, shared_files
 from vllm_overlay_patches.health.reports import errors
-from vllm_overlay_patches.seams.processes import NEW_WORKER, WORKER_LOOP
+from vllm_overlay_patches.hook_points.processes import NEW_WORKER, WORKER_LOOP
 
 _PURPOSE = "errors"
 _MOST_BYTES = 1 << 20
@@ -30,8 +30,8 @@ class _Keeper(logging.Handler):
 def hear_of_workers_errors(target: Target) -> None:
     logger = target.get("logger")
     # No earlier, since a worker may configure its logging anew.
-    WORKER_LOOP.before(target, "errors", lambda: logger.addHandler(_Keeper(logging.ERROR)))
-    NEW_WORKER.after(target, "offer room", _offer_room)
+    WORKER_LOOP.before(target, lambda: logger.addHandler(_Keeper(logging.ERROR)))
+    NEW_WORKER.after(target, _offer_room)
 
 
 def take_first() -> list[dict[str, Any]]:

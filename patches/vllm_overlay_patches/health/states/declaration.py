@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="patch-states",
     summary="the log and /metrics have each patch's state in the server's real processes",
     hooks=[

@@ -5,24 +5,25 @@ from typing import Any
 
 from vllm_overlay import Function, Target, attached, warning_instead
 from vllm_overlay_patches.compat.engine import Engine, has_its_own_process
-from vllm_overlay_patches.health import questions, standings
-from vllm_overlay_patches.health.standings import Standing
+from vllm_overlay_patches.health import process_states, questions
+from vllm_overlay_patches.health.process_states import ProcessState
 
 QUESTION = "overlay_standings"
 # A plugin's executor may not take a function, and any other has its worker in this process.
 _EXECUTORS = ("vllm.v1.executor.multiproc_executor", "vllm.v1.executor.ray_")
 
 
-class _OfWorkers(list[Standing]):
+class _OfWorkers(list[ProcessState]):
     pass
 
 
 def answer_for_engines(target: Target) -> None:
+    questions.allow(target)
     target.after("EngineCore.__init__", _prepare)
 
 
-def of_engine(engine: object) -> list[Standing]:
-    return [*standings.here(standings.ENGINE, engine), *attached(engine, _OfWorkers)]
+def of_engine(engine: object) -> list[ProcessState]:
+    return [*process_states.here(process_states.ENGINE, engine), *attached(engine, _OfWorkers)]
 
 
 def _prepare(_: None, engine: Engine) -> None:
@@ -32,13 +33,13 @@ def _prepare(_: None, engine: Engine) -> None:
             questions.answer(engine, QUESTION, partial(of_engine, engine))
         is_rescaling = getattr(engine.vllm_config.parallel_config, "enable_elastic_ep", False)
         if type(engine.model_executor).__module__.startswith(_EXECUTORS) and not is_rescaling:
-            heard = engine.model_executor.collective_rpc(_question(standings.__name__))
+            heard = engine.model_executor.collective_rpc(_question(process_states.__name__))
             absent = [
                 each._replace(state="off", reason="a worker runs without the overlay")
-                for each in standings.here(standings.WORKER)
+                for each in process_states.here(process_states.WORKER)
             ]
-            rows = dict.fromkeys(Standing(*row) for rows in heard for row in rows or absent)
-            standings.of_the_others = list(rows)
+            rows = dict.fromkeys(ProcessState(*row) for rows in heard for row in rows or absent)
+            process_states.of_the_others = list(rows)
             attached(engine, _OfWorkers).extend(rows)
 
 

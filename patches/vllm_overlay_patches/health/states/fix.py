@@ -5,10 +5,10 @@ from typing import Any
 
 from vllm_overlay import State, Target, __version__, runtime, warning_instead
 from vllm_overlay.versions import vllm_version
-from vllm_overlay_patches.health import log, metrics, questions, standings
-from vllm_overlay_patches.health.standings import Standing
+from vllm_overlay_patches.health import log, metrics, process_states, questions
+from vllm_overlay_patches.health.process_states import ProcessState
 from vllm_overlay_patches.health.states import engines
-from vllm_overlay_patches.seams.processes import FRONT_END_LOOP
+from vllm_overlay_patches.hook_points.processes import OUTPUT_HANDLER
 
 SECONDS_BETWEEN_UPDATES = 60
 """A state changes when a request first needs a module."""
@@ -16,7 +16,7 @@ _FAILED = "the patches' states cannot be published"
 
 
 def publish_in_servers(target: Target) -> None:
-    FRONT_END_LOOP.after(target, "publish", _start_publishing)
+    OUTPUT_HANDLER.after(target, _start_publishing)
 
 
 def log_in_programs(target: Target) -> None:
@@ -30,27 +30,30 @@ def _start_publishing(_: None, front_end: Any) -> None:
 
 
 async def _keep_publishing(client: Any) -> None:
-    shown: list[Standing] = []
+    shown: list[ProcessState] = []
     with warning_instead(_FAILED):
         while not client.resources.engine_dead:
             asked = [questions.ask(client, engine, engines.QUESTION) for engine in client.core_engines]
             await asyncio.wait(asked, timeout=SECONDS_BETWEEN_UPDATES)
             if client.resources.engine_dead:
                 return
-            if heard := [Standing(*row) for each in asked if each.done() for row in each.result()]:
-                standings.of_the_others = list(dict.fromkeys(heard))
-            earlier, shown = shown, [*standings.here(standings.FRONT_END), *standings.of_the_others]
+            if heard := [ProcessState(*row) for each in asked if each.done() for row in each.result()]:
+                process_states.of_the_others = list(dict.fromkeys(heard))
+            earlier, shown = (
+                shown,
+                [*process_states.here(process_states.FRONT_END), *process_states.of_the_others],
+            )
             _publish(shown, earlier)
             if not earlier:
                 _log(shown)
             await asyncio.sleep(SECONDS_BETWEEN_UPDATES)
 
 
-def _publish(shown: list[Standing], earlier: list[Standing]) -> None:
+def _publish(shown: list[ProcessState], earlier: list[ProcessState]) -> None:
     versions = metrics.gauge("vllm:overlay_info", "The versions that this server runs.", "overlay", "vllm")
     versions.labels(__version__, vllm_version()).set(1)
     meaning = "1 for each state that a patch has in a kind of process."
-    states = metrics.gauge("vllm:overlay_patch_info", meaning, *Standing._fields)
+    states = metrics.gauge("vllm:overlay_patch_info", meaning, *ProcessState._fields)
     for outdated in set(earlier) - set(shown):  # under several API servers, a series cannot be removed
         states.labels(*outdated).set(0)
     for each in shown:
@@ -61,14 +64,16 @@ def _log_for_a_program(_: None, program: Any) -> None:
     with warning_instead(_FAILED):
         client = program.engine_core
         if hasattr(client, "call_utility"):
-            standings.of_the_others = [Standing(*row) for row in client.call_utility(engines.QUESTION)]
-            _log([*standings.here(standings.FRONT_END), *standings.of_the_others])
+            process_states.of_the_others = [
+                ProcessState(*row) for row in client.call_utility(engines.QUESTION)
+            ]
+            _log([*process_states.here(process_states.FRONT_END), *process_states.of_the_others])
         else:
             _log(engines.of_engine(client.engine_core))
 
 
-def _log(shown: list[Standing]) -> None:
-    statuses, patches = standings.merged(shown), runtime.load_catalogue().patches
+def _log(shown: list[ProcessState]) -> None:
+    statuses, patches = process_states.merged(shown), runtime.load_catalogue().patches
     applied = ", ".join(each.name for each in statuses if each.state is State.APPLIED)
     missing = ", ".join(
         f"{each.name} ({each.state})"

@@ -5,7 +5,7 @@ import asyncio
 from prometheus_client import REGISTRY
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import PAGED_MODEL, served
+from vllm_overlay_patches.fakes import PAGED_MODEL, served
 
 _IN_THE_ENGINE = {"patch": "patch-states", "process": "engine", "state": "applied", "reason": ""}
 

@@ -3,6 +3,7 @@ from vllm_overlay_patches import Hook, declare
 _SUPERVISOR = ".supervisor:spare_the_other_ranks"
 
 PATCH = declare(
+    __name__,
     name="stuck-engine",
     summary="an engine that makes no progress fails /health, lets its clients go, and has its stacks logged",
     issues=[39863, 56816],

@@ -3,32 +3,32 @@
 import importlib
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target, warning_instead
-from vllm_overlay_patches.compat.code import names_used_by
+from vllm_overlay import Target, warning_instead
 from vllm_overlay_patches.compat.engine import Engine, has_its_own_process
+from vllm_overlay_patches.compat.probes import front_end as probes
 from vllm_overlay_patches.health import history, questions, stacks
 from vllm_overlay_patches.health.stuck import pulse
 from vllm_overlay_patches.health.stuck.watch import Watch
-from vllm_overlay_patches.seams.admission import ARRIVAL
-from vllm_overlay_patches.seams.processes import FRONT_END_LOOP, WORKER_LOOP
+from vllm_overlay_patches.hook_points.admission import ARRIVAL
+from vllm_overlay_patches.hook_points.processes import OUTPUT_HANDLER, WORKER_LOOP
 
 
 def watch_engines(target: Target) -> None:
-    if "engine_core" in names_used_by(target.get("AsyncLLM.check_health")):
-        raise NotNeeded("this vLLM's /health asks the engine itself")
-    FRONT_END_LOOP.after(target, "watch", _start_watching)
-    ARRIVAL.before(target, "note", _note_request)
+    probes.health_ignores_progress.require(target)
+    OUTPUT_HANDLER.after(target, _start_watching)
+    ARRIVAL.before(target, _note_request)
     target.before("AsyncLLM.check_health", _check_health)
 
 
 def give_pulses(target: Target) -> None:
     target.get("EngineCoreProc._process_input_queue")  # by which a pulse tells rest from work
-    target.after("EngineCore.__init__", history.keep)
+    history.keep(target)
+    questions.allow(target)
     target.after("EngineCore.__init__", _answer_questions)
 
 
 def show_workers_stacks(target: Target) -> None:
-    WORKER_LOOP.before(target, "stacks", stacks.answer_when_asked)
+    WORKER_LOOP.before(target, stacks.answer_when_asked)
 
 
 def _start_watching(_: None, front_end: Any) -> None:

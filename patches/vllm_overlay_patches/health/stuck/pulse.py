@@ -39,7 +39,7 @@ class Taker:
         pulse = Pulse(
             place=place,
             turn=self._turn,
-            steps=past.steps if past and past.plans else None,
+            steps=past.steps if past and past.calls else None,
             tokens=past.tokens_in_flight() if past else 0,
             has_work=bool(has_work),
             is_excused=bool(is_excused),

@@ -7,7 +7,7 @@ from functools import partial
 
 from vllm_overlay import Cases, Fault
 from vllm_overlay.settings import BLOCKED_SECONDS, SPINNING_SECONDS
-from vllm_overlay_patches.stand_ins import PAGED_MODEL, logged, served
+from vllm_overlay_patches.fakes import PAGED_MODEL, logged, served
 
 _SECONDS_OF_PATIENCE = 6
 

@@ -6,12 +6,12 @@ from typing import Any
 
 from vllm_overlay import describe, warn_once
 from vllm_overlay.settings import BLOCKED_SECONDS, SPINNING_SECONDS, read_seconds
+from vllm_overlay_patches.common import incidents
+from vllm_overlay_patches.common.failures import RequestFailed
 from vllm_overlay_patches.compat.front_end import OutputProcessor
 from vllm_overlay_patches.health import log, metrics, questions
 from vllm_overlay_patches.health.stuck import activity, pulse
 from vllm_overlay_patches.health.stuck.standstill import BLOCKED, VERDICTS, Limits, Pulse, Standstill
-from vllm_overlay_patches.seams import incidents
-from vllm_overlay_patches.seams.failures import RequestFailed
 
 _LONGEST_TICK = 5
 _TICKS_IN_A_LIMIT = 10

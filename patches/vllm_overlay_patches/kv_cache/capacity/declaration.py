@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="kv-capacity",
     summary="a KV cache of layers with unlike pages is planned for the most tokens, in no more groups",
     symptoms=("with VLLM_OVERLAY_ENABLE=kv-capacity, the KV cache would hold",),
@@ -13,5 +14,5 @@ PATCH = declare(
         Hook("vllm.v1.worker.worker_base", ".fix:take_part"),
         Hook("vllm.v1.executor.abstract", ".fix:take_part"),
     ],
-    rig="prepare_kv_planning",
+    fixture="prepare_kv_planning",
 )

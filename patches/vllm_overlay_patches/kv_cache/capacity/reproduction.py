@@ -2,11 +2,11 @@
 
 from vllm_overlay import Cases, Fault, NotTried
 from vllm_overlay_patches.compat import kv
+from vllm_overlay_patches.fakes import PRETEND_CUDA, require
+from vllm_overlay_patches.fakes.kv_engine import Engine
+from vllm_overlay_patches.fakes.kv_models import qwen
+from vllm_overlay_patches.fakes.kv_views import overwritten_layer
 from vllm_overlay_patches.kv_cache.page_size.reproduction import a_plain_hybrid
-from vllm_overlay_patches.stand_ins import PRETEND_CUDA, require
-from vllm_overlay_patches.stand_ins.kv_engine import Engine
-from vllm_overlay_patches.stand_ins.kv_models import qwen
-from vllm_overlay_patches.stand_ins.kv_views import overwritten_layer
 
 
 def _holds_more_than_bf16(cache_type: str) -> None:

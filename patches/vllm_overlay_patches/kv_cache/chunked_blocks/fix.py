@@ -6,15 +6,14 @@ If the block is not a whole number of chunks, it stores the state of another pos
 import logging
 from typing import Any
 
-from vllm_overlay import NotNeeded, Proceed, Target
-from vllm_overlay_patches.compat.code import source_of
+from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.compat.probes import kv_cache as probes
 
 logger = logging.getLogger("vllm.overlay")
 
 
 def round_up_to_chunks(target: Target) -> None:
-    if "mamba_block_size // chunk_size" not in source_of("vllm.model_executor.layers.mamba.mamba_mixer2"):
-        raise NotNeeded("the Mamba2 layer does not store its states by counting chunks")
+    probes.stores_mamba2_states_by_chunk_count.require(target)
     target.around("VllmConfig.try_verify_and_update_config", _choose_whole_chunks, watch=False)
 
 

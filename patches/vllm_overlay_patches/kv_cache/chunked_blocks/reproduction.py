@@ -6,8 +6,8 @@ from typing import Any, get_args
 from vllm.config import cache
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import FAKE_GPU, require
-from vllm_overlay_patches.stand_ins.fake_gpu.engine import Engine, text
+from vllm_overlay_patches.fakes import FAKE_GPU, require
+from vllm_overlay_patches.fakes.fake_gpu.engine import Engine, text
 
 
 def _a_hit(kind: str, block_size: int | None) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from vllm_overlay import Target
 from vllm_overlay_patches.compat.runners import Batch, V1Runner
-from vllm_overlay_patches.seams.model_step import METADATA
+from vllm_overlay_patches.hook_points.model_step import ATTENTION_METADATA
 
 
 def use_own_table(target: Target) -> None:
@@ -20,7 +20,7 @@ def use_own_table(target: Target) -> None:
             return None
         return for_layers, _in_own_group(runner, for_drafter, slot_mappings)
 
-    METADATA.after(target, "drafter's table", give)
+    ATTENTION_METADATA.after(target, give)
 
 
 def _in_own_group(runner: V1Runner, metadata: Batch, slot_mappings: dict[int, Any]) -> Batch:

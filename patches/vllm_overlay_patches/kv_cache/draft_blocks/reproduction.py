@@ -10,10 +10,10 @@ from vllm.config import set_current_vllm_config
 from vllm_overlay import Cases, Fault
 from vllm_overlay.modules import locate
 from vllm_overlay_patches.compat.runners import V1_MODULE
-from vllm_overlay_patches.stand_ins import HOST_MEMORY, device, require
-from vllm_overlay_patches.stand_ins.engine import call_with_known
-from vllm_overlay_patches.stand_ins.kv_engine import Engine, Extra, save_model
-from vllm_overlay_patches.stand_ins.kv_models import llama, qwen
+from vllm_overlay_patches.fakes import HOST_MEMORY, device, require
+from vllm_overlay_patches.fakes.engine import call_with_known
+from vllm_overlay_patches.fakes.kv_engine import Engine, Extra, save_model
+from vllm_overlay_patches.fakes.kv_models import llama, qwen
 
 _TOKENS = 4
 

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="kv-page-size",
     summary="layers whose KV pages do not divide each other still get a sound cache plan",
     symptoms=(
@@ -40,5 +41,5 @@ PATCH = declare(
         ),
         Hook("vllm.v1.worker.gpu.attn_utils", ".fix:divide_padding", optional=True, found_in="0.24-0.28"),
     ],
-    rig="prepare_kv_planning",
+    fixture="prepare_kv_planning",
 )

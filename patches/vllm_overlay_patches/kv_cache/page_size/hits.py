@@ -8,13 +8,13 @@ import importlib
 import math
 from typing import Any
 
-from vllm_overlay import NotNeeded, Proceed, Target, attached
+from vllm_overlay import Proceed, Target, attached
 from vllm_overlay_patches.compat import kv
-from vllm_overlay_patches.compat.code import names_used_by, source_of
+from vllm_overlay_patches.compat.probes import kv_cache as probes
 from vllm_overlay_patches.compat.scheduler import Request, Scheduler
+from vllm_overlay_patches.hook_points.prefix_cache import FIND_CACHE_HIT
+from vllm_overlay_patches.hook_points.scheduler import MAMBA_SPLIT
 from vllm_overlay_patches.kv_cache import notes
-from vllm_overlay_patches.seams.prefix_cache import LOOKUP
-from vllm_overlay_patches.seams.scheduler import SPLIT, in_a_prefill
 
 
 class _Landings:
@@ -26,13 +26,10 @@ class _Landings:
 
 
 def save_states_where_hits_end(target: Target) -> None:
-    target.find(*SPLIT.paths)
-    if kv.tracks_states_within_blocks():
-        raise NotNeeded("states are saved where hits end")
-    SPLIT.around(target, "where hits end", _stop_where_hits_end)
+    probes.caches_states_from_inside_a_block.require(target)
+    MAMBA_SPLIT.around(target, _stop_where_hits_end)
 
 
-@in_a_prefill
 def _stop_where_hits_end(
     split: Proceed[int],
     scheduler: Scheduler,
@@ -55,10 +52,7 @@ def _stop_where_hits_end(
 
 
 def give_up_one_block(target: Target) -> None:
-    used = set(names_used_by(target.find(*LOOKUP.paths)))
-    asks_each_group = used >= {"use_eagle", "attention_groups", "lcm_block_size"}
-    if not asks_each_group or "eagle_verified" in source_of(target.module.__name__):
-        raise NotNeeded("a hit gives up one block for the drafter, however many groups there are")
+    probes.drops_a_block_for_each_group.require(target)
     full_attention = importlib.import_module("vllm.v1.kv_cache_interface").FullAttentionSpec
 
     def look_up(proceed: Proceed[Any], coordinator: Any, /, max_cache_hit_length: int) -> Any:
@@ -78,4 +72,4 @@ def give_up_one_block(target: Target) -> None:
         matched = proceed(coordinator=alone)[1]
         return proceed(coordinator=plain, max_cache_hit_length=max(matched - 1, 0))
 
-    LOOKUP.around(target, "drafter's block", look_up)
+    FIND_CACHE_HIT.around(target, look_up)

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from vllm_overlay import Cases, Fault, NotTried, describe
 from vllm_overlay.modules import locate
 from vllm_overlay_patches.compat.runners import V1_MODULE
+from vllm_overlay_patches.fakes import PRETEND_CUDA, cuda, require
+from vllm_overlay_patches.fakes.kv_engine import Engine, Extra, takes_argument
+from vllm_overlay_patches.fakes.kv_models import deepseek_sparse, kimi_linear, llama4, qwen
+from vllm_overlay_patches.fakes.kv_views import overwritten_layer
 from vllm_overlay_patches.kv_cache.replanning import raised_while_unifying
-from vllm_overlay_patches.stand_ins import PRETEND_CUDA, cuda, require
-from vllm_overlay_patches.stand_ins.kv_engine import Engine, Extra, takes_argument
-from vllm_overlay_patches.stand_ins.kv_models import deepseek_sparse, kimi_linear, llama4, qwen
-from vllm_overlay_patches.stand_ins.kv_views import overwritten_layer
 
 _SIGNS = (
     "page size",

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="kv-prefix-state",
     summary="a prefix-cache hit on a hybrid model resumes from the recurrent state of exactly that prefix",
     issues=[54076],
@@ -17,5 +18,5 @@ PATCH = declare(
             found_in="0.25-0.34",
         ),
     ],
-    rig="prepare_kv_planning",
+    fixture="prepare_kv_planning",
 )

@@ -7,11 +7,11 @@ which the engine has set to the smallest block of any group.
 import copy
 from typing import Any
 
-from vllm_overlay import NotNeeded, Proceed, Target, attached
+from vllm_overlay import Proceed, Target, attached
 from vllm_overlay_patches.compat import kv
-from vllm_overlay_patches.compat.code import names_used_by
+from vllm_overlay_patches.compat.probes import kv_cache as probes
 from vllm_overlay_patches.compat.scheduler import Request, Scheduler
-from vllm_overlay_patches.seams.scheduler import SPLIT, in_a_prefill
+from vllm_overlay_patches.hook_points.scheduler import MAMBA_SPLIT
 
 _ADD_REQUEST = "MambaHybridModelState.add_request"
 
@@ -40,13 +40,10 @@ class _Grid:
 
 
 def split_on_state_blocks(target: Target) -> None:
-    target.find(*SPLIT.paths)
-    if kv.tracks_states_within_blocks():
-        raise NotNeeded("a state saved in the middle of a block is never cached as the block's")
-    SPLIT.around(target, "state blocks", _on_state_blocks)
+    probes.caches_states_from_inside_a_block.require(target)
+    MAMBA_SPLIT.around(target, _on_state_blocks)
 
 
-@in_a_prefill
 def _on_state_blocks(
     split: Proceed[int],
     scheduler: Scheduler,
@@ -65,9 +62,7 @@ def _on_state_blocks(
 
 
 def resume_from_state_block(target: Target) -> None:
-    used = names_used_by(target.find(_ADD_REQUEST))
-    if not {"_align_mode", "_mamba_state_idx_gpu", "block_size"} <= set(used):
-        raise NotNeeded("the runner finds a request's state by the recurrent block")
+    probes.finds_a_state_by_the_smallest_block.require(target)
     target.after(_ADD_REQUEST, _find_the_state_block)
 
 

@@ -7,14 +7,13 @@ past the hit, and the request then writes into blocks that others read.
 import importlib
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target
-from vllm_overlay_patches.seams.prefix_cache import LOOKUP
+from vllm_overlay import Target
+from vllm_overlay_patches.compat.probes import kv_cache as probes
+from vllm_overlay_patches.hook_points.prefix_cache import FIND_CACHE_HIT
 
 
 def shorten_every_group(target: Target) -> None:
-    managers = importlib.import_module("vllm.v1.core.single_type_kv_cache_manager")
-    if hasattr(managers.FullAttentionManager, "retains_longer_hit"):
-        raise NotNeeded("this release shortens the hit of every group")
+    probes.shortens_only_the_first_groups_hit.require(target)
     full_attention = importlib.import_module("vllm.v1.kv_cache_interface").FullAttentionSpec
 
     def shorten(hit: tuple[Any, ...], coordinator: Any) -> None:
@@ -22,4 +21,4 @@ def shorten_every_group(target: Target) -> None:
             if isinstance(manager.kv_cache_spec, full_attention):
                 del blocks[-(-hit[1] // manager.block_size) :]
 
-    LOOKUP.after(target, "shorten", shorten)
+    FIND_CACHE_HIT.after(target, shorten)

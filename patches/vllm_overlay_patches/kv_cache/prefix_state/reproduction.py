@@ -6,10 +6,10 @@ from typing import Any
 from vllm.v1.core.sched.scheduler import Scheduler
 
 from vllm_overlay import Cases, Fault, NotTried
-from vllm_overlay_patches.stand_ins import LEDGER, require
-from vllm_overlay_patches.stand_ins.kv_engine import Engine, Extra, takes_argument
-from vllm_overlay_patches.stand_ins.kv_models import qwen
-from vllm_overlay_patches.stand_ins.kv_traffic import Traffic
+from vllm_overlay_patches.fakes import LEDGER, require
+from vllm_overlay_patches.fakes.kv_engine import Engine, Extra, takes_argument
+from vllm_overlay_patches.fakes.kv_models import qwen
+from vllm_overlay_patches.fakes.kv_traffic import Traffic
 
 # Later releases keep few of the states unless asked.
 _KEEP_EVERY_STATE: dict[str, Any] = dict.fromkeys(filter(takes_argument, ["prefix_cache_retention_interval"]))

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="shrinking-drafts",
     summary="a hybrid with prefix caching survives a step that needs fewer Mamba blocks than the one before",
     symptoms=["< len(req_blocks)"],
@@ -9,5 +10,5 @@ PATCH = declare(
     fixed_in="0.23.0",
     when=When(models="hybrid", flags="--speculative-config"),
     hooks=[Hook("vllm.v1.core.single_type_kv_cache_manager", ".fix:keep_surplus_blocks")],
-    rig="prepare_fake_gpu",
+    fixture="prepare_fake_gpu",
 )

@@ -3,8 +3,8 @@
 from functools import partial
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import FAKE_GPU
-from vllm_overlay_patches.stand_ins.fake_gpu.engine import DRAFT, Engine, text
+from vllm_overlay_patches.fakes import FAKE_GPU
+from vllm_overlay_patches.fakes.fake_gpu.engine import DRAFT, Engine, text
 
 
 def _rejected_drafts_and_then(later_drafts: list[int]) -> None:

@@ -4,8 +4,8 @@ from vllm.sampling_params import RequestOutputKind, SamplingParams
 from vllm.v1.engine.output_processor import RequestOutputCollector
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL, front_end
-from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+from vllm_overlay_patches.fakes import SCRIPTED_MODEL, front_end
+from vllm_overlay_patches.fakes.engine import ScriptedEngine
 
 
 def _stream(is_aborted: bool) -> None:

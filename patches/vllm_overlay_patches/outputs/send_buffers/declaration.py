@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="send-buffers",
     summary="a step's outputs are not overwritten by the next step's while they are being sent",
     symptoms=("MessagePack data is malformed: trailing characters",),

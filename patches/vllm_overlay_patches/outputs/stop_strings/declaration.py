@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="stop-strings",
     summary="an answer ends at the first stop string that it completes, however many tokens a step gives",
     fixed_in="0.32.0",

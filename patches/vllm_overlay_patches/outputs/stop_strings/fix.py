@@ -1,41 +1,46 @@
 """vLLM takes the first of the list that a step's text holds, and keeps the step's later tokens."""
 
-import inspect
-from functools import partial
 from typing import Any
 
-from vllm_overlay import NotNeeded, Proceed, Target
-from vllm_overlay_patches.seams.outputs import PROCESS
+from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.compat.front_end import Output, OutputProcessor
+from vllm_overlay_patches.compat.probes import front_end as probes
+from vllm_overlay_patches.hook_points import InstanceHookPoint
+from vllm_overlay_patches.hook_points.outputs import PROCESS_OUTPUTS
 
-_UPDATE = "BaseIncrementalDetokenizer.update"
+_DETOKENIZE = InstanceHookPoint("BaseIncrementalDetokenizer.update")
 Found = tuple[str, int] | None
 
 
 def stop_at_the_first(target: Target) -> None:
-    texts = target.at("vllm.v1.engine.detokenizer")
-    if "token_offsets" in inspect.unwrap(texts.get(_UPDATE)).__code__.co_varnames:
-        raise NotNeeded("the detokenizer knows at which token a stop string ends")
-    texts.around("check_stop_strings", _earliest)
-    PROCESS.before(target, "stop strings", _prepare_for_several_tokens)
+    probes.keeps_tokens_after_a_stop_string.require(target)
+    detokenizers = target.at("vllm.v1.engine.detokenizer")
+    detokenizers.around("check_stop_strings", _earliest)
+    _DETOKENIZE.around(detokenizers, _one_token_at_a_time)
+    PROCESS_OUTPUTS.before(target, _prepare_for_several_tokens)
 
 
-def _prepare_for_several_tokens(processor: Any, engine_core_outputs: list[Any]) -> None:
-    """For the one call, since a wrapper on the class would slow every token of every request."""
+def _prepare_for_several_tokens(processor: OutputProcessor, engine_core_outputs: list[Output]) -> None:
     for output in engine_core_outputs:
         if len(output.new_token_ids) > 1:
-            detokenizer = getattr(processor.request_states.get(output.request_id), "detokenizer", None)
-            if getattr(detokenizer, "stop", None) and "update" not in vars(detokenizer):
-                vars(detokenizer)["update"] = partial(_one_token_at_a_time, detokenizer, output)
+            detokenizer: Any = getattr(processor.request_states.get(output.request_id), "detokenizer", None)
+            if getattr(detokenizer, "stop", None):
+                detokenizer._overlay_output = output
+                _DETOKENIZE.attach(detokenizer)
 
 
-def _one_token_at_a_time(detokenizer: Any, output: Any, tokens: list[int], has_stopped: bool) -> str | None:
-    del detokenizer.update
-    for count, token in enumerate(tokens, 1):
-        if found := detokenizer.update([token], has_stopped and count == len(tokens)):
-            if tokens is output.new_token_ids and (rows := output.new_logprobs) is not None:
+def _one_token_at_a_time(
+    proceed: Proceed[str | None], detokenizer: Any, new_token_ids: list[int], stop_terminated: bool
+) -> str | None:
+    _DETOKENIZE.detach(detokenizer)
+    output = vars(detokenizer).pop("_overlay_output")
+    for count, token in enumerate(new_token_ids, 1):
+        is_last = count == len(new_token_ids)
+        if found := proceed(new_token_ids=[token], stop_terminated=stop_terminated and is_last):
+            if new_token_ids is output.new_token_ids and (rows := output.new_logprobs) is not None:
                 output.new_logprobs = type(rows)(*(each[:count] for each in rows[:3]))
-            del tokens[count:]  # the output's own list, from which the reply is made
-            return str(found)
+            del new_token_ids[count:]  # this is the output's own list, from which the reply is built
+            return found
     return None
 
 

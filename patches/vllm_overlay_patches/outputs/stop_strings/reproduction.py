@@ -6,9 +6,9 @@ from vllm.v1.engine import EngineCoreOutput
 from vllm.v1.outputs import LogprobsLists
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL, front_end
-from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-from vllm_overlay_patches.stand_ins.model import encode
+from vllm_overlay_patches.fakes import SCRIPTED_MODEL, front_end
+from vllm_overlay_patches.fakes.engine import ScriptedEngine
+from vllm_overlay_patches.fakes.model import encode
 
 
 def _answer(written: str, stop: list[str], text: str, kept: int) -> None:

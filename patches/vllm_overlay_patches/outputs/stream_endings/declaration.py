@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="stream-endings",
     summary="a streaming input ends when its request fails, and an empty one gets no invented answer",
     since="0.15.0",

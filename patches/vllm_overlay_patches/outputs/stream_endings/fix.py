@@ -4,27 +4,24 @@ import importlib
 from collections.abc import Awaitable
 from typing import Any
 
-from vllm_overlay import NotNeeded, Proceed, Target
-from vllm_overlay_patches.compat.code import source_of
-from vllm_overlay_patches.seams.outputs import PROCESS
+from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.compat.front_end import Output, OutputProcessor
+from vllm_overlay_patches.compat.probes import front_end as probes
+from vllm_overlay_patches.hook_points.outputs import PROCESS_OUTPUTS
 
 
 def end_on_errors(target: Target) -> None:
-    target.find("RequestState.apply_streaming_update")
-    if "streaming_chunk_boundary" in source_of(target.module.__name__):
-        raise NotNeeded("an error ends a streaming input")
-    PROCESS.before(target, "end sessions", _end_failed_sessions)
+    probes.continues_streaming_input_after_an_error.require(target)
+    PROCESS_OUTPUTS.before(target, _end_failed_sessions)
 
 
 def end_empty_inputs(target: Target) -> None:
-    target.find("AsyncLLM._add_streaming_input_request")
-    if "any_added" in source_of(target.module.__name__):
-        raise NotNeeded("an input with no chunk starts no request")
+    probes.answers_empty_streaming_input.require(target)
     target.around("AsyncLLM._add_streaming_input_request", _mark_the_queue)
     target.around("AsyncLLM._add_request", _unless_nothing_is_open)
 
 
-def _end_failed_sessions(processor: Any, engine_core_outputs: list[Any]) -> None:
+def _end_failed_sessions(processor: OutputProcessor, engine_core_outputs: list[Output]) -> None:
     for output in engine_core_outputs:
         has_failed = output.finish_reason is not None and str(output.finish_reason) in ("error", "abort")
         if has_failed and (state := processor.request_states.get(output.request_id)):

@@ -10,8 +10,8 @@ from vllm.v1.engine import EngineCoreOutput, FinishReason
 from vllm.v1.engine.output_processor import RequestOutputCollector
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import PAGED_MODEL, front_end, require, served
-from vllm_overlay_patches.stand_ins.engine import PROMPT, ScriptedEngine, admit
+from vllm_overlay_patches.fakes import PAGED_MODEL, front_end, require, served
+from vllm_overlay_patches.fakes.engine import PROMPT, ScriptedEngine, admit
 
 _PARAMS = SamplingParams(max_tokens=2, output_kind=RequestOutputKind.DELTA)
 

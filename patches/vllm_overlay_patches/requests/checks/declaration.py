@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="request-checks",
     summary="a request with a value that the engine cannot take is refused, with the parameter's name",
     symptoms=(

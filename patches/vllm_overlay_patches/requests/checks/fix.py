@@ -4,19 +4,20 @@ import importlib
 from collections.abc import Iterator
 from typing import Any
 
-from vllm_overlay import NotNeeded, Proceed, Target, describe, warn_once
+from vllm_overlay import Proceed, Target, describe, warn_once
 from vllm_overlay_patches.compat.front_end import AdmittedRequest, InputProcessor, Params
+from vllm_overlay_patches.compat.probes import front_end as probes
+from vllm_overlay_patches.hook_points import admission
 from vllm_overlay_patches.requests.checks import rules
-from vllm_overlay_patches.seams import admission
 
 _PATCH = "request-checks"
 _REMOTE = "_overlay_engine_is_remote"
 
 
 def check_at_admission(target: Target) -> None:
-    admission.PARAMS.around(target, "unreadable", _blaming_the_grammar)
-    admission.PARAMS.after(target, "values", _check_bad_words)
-    admission.REQUEST.before(target, "values", _check_the_prompt)
+    admission.PARAMS.around(target, _blaming_the_grammar)
+    admission.PARAMS.after(target, _check_bad_words)
+    admission.REQUEST.before(target, _check_the_prompt)
     admission.check(_problems)(target)
     if getattr(importlib.import_module("vllm.envs"), "VLLM_USE_RUST_FRONTEND", False):
         warn_once("vLLM's Rust front end does not go through request-checks, so its requests are not checked")
@@ -28,13 +29,12 @@ def note_the_engine_is_remote(target: Target) -> None:
             setattr(processor, _REMOTE, True)
 
     target.after("AsyncLLM.__init__", note)
-    admission.ARRIVAL.before(target, "values", _check_what_is_added_later, watch=False)
+    admission.ARRIVAL.before(target, _check_what_is_added_later, watch=False)
 
 
 def default_null_max_tokens(target: Target) -> None:
     """OpenAI's API allows null. These releases generate the whole answer, and then assert that it is not."""
-    if target.has("CompletionRequest.normalize_null_max_tokens"):
-        raise NotNeeded("this release takes a null max_tokens")
+    probes.asserts_on_null_max_tokens.require(target)
     default = target.get("CompletionRequest.model_fields")["max_tokens"].default
 
     def fill_in(_: object, request: Any) -> None:

@@ -7,21 +7,22 @@ import json
 from typing import Any
 
 from vllm_overlay import Target
+from vllm_overlay_patches.common import counters
 from vllm_overlay_patches.compat.front_end import Params
-from vllm_overlay_patches.seams import admission, tally
-from vllm_overlay_patches.seams.grammar import XGRAMMAR_CHECK
+from vllm_overlay_patches.hook_points import admission
+from vllm_overlay_patches.hook_points.grammar import XGRAMMAR_CHECK
 
 
 def keep_from_xgrammar(target: Target) -> None:
     target.find(*XGRAMMAR_CHECK.paths)
-    XGRAMMAR_CHECK.before(target, "null", _refuse_null_patterns)
+    XGRAMMAR_CHECK.before(target, _refuse_null_patterns)
 
 
 def _refuse_null_patterns(params: Params, /) -> None:
     constraint = params.structured_outputs
     if _has_null_pattern(constraint) and _xgrammar_cuts_short():
         if getattr(constraint, "_backend", None) != "auto":  # which turns to guidance on this error
-            tally.count("request-checks", tally.REFUSED)
+            counters.count("request-checks", counters.REFUSED)
         complaint = "has a pattern with a null character, which this xgrammar cannot read"
         raise admission.unfit_for_a_backend(complaint)
 

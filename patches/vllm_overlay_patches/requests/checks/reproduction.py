@@ -17,9 +17,9 @@ from vllm.v1.request import Request
 from vllm.v1.serial_utils import MsgpackEncoder
 
 from vllm_overlay import Cases, ClearerError, Fault, describe
-from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
-from vllm_overlay_patches.stand_ins.engine import PROMPT, ScriptedEngine, admit
-from vllm_overlay_patches.stand_ins.model import CONTEXT_LENGTH, STOP, VOCABULARY_SIZE, encode, model_folder
+from vllm_overlay_patches.fakes import SCRIPTED_MODEL
+from vllm_overlay_patches.fakes.engine import PROMPT, ScriptedEngine, admit
+from vllm_overlay_patches.fakes.model import CONTEXT_LENGTH, STOP, VOCABULARY_SIZE, encode, model_folder
 
 _LOGITS = torch.ones(VOCABULARY_SIZE)
 _XGRAMMAR = tuple(map(int, re.findall(r"\d+", importlib.metadata.version("xgrammar"))[:3]))

@@ -1,20 +1,18 @@
 """What the engine assumes of a request, and admission leaves unchecked in some release."""
 
-import functools
 import importlib
 import math
 from collections.abc import Iterable, Iterator
 from itertools import compress
-from types import SimpleNamespace
 from typing import Any
 
 import msgspec
 
-from vllm_overlay_patches.compat.code import source_of
+from vllm_overlay_patches.compat import front_end
 from vllm_overlay_patches.compat.config import Config
 from vllm_overlay_patches.compat.front_end import AdmittedRequest, Params, prompt_length
-from vllm_overlay_patches.compat.runners import uses_v2
-from vllm_overlay_patches.seams.admission import Problem
+from vllm_overlay_patches.compat.runners import bans_bad_words_by_a_slice, uses_v2
+from vllm_overlay_patches.hook_points.admission import Problem
 
 _SENT_BESIDE_PARAMS = ("request_id", "cache_salt", "priority", "trace_headers")
 # Logits are scaled by these in float32, and must stay finite.
@@ -47,7 +45,7 @@ def in_values(request: AdmittedRequest, config: Config, tokenizer: Any = None) -
         yield from _outside("stop_token_ids", params.all_stop_token_ids, size)
     for name in ("allowed_token_ids", "logprob_token_ids"):
         yield from _outside(name, getattr(params, name, None) or (), size)
-    if params.bad_words_token_ids and (_is_v2(config) or not _bans_by_a_slice()):
+    if params.bad_words_token_ids and (_is_v2(config) or not bans_bad_words_by_a_slice()):
         yield from _outside("bad_words", (word[-1] for word in params.bad_words_token_ids if word), size)
     if not 0 <= params.temperature <= _LARGEST_FLOAT32:
         yield "temperature", f"is {params.temperature}, and must be between 0 and {_LARGEST_FLOAT32:.2g}"
@@ -63,7 +61,7 @@ def in_values(request: AdmittedRequest, config: Config, tokenizer: Any = None) -
 def _is_read(name: str, config: Config) -> bool:
     """By a connector, or in later releases by the front end itself."""
     has_connector = getattr(config, name.replace("params", "config"), None) is not None
-    return has_connector or f"{name}.get(" in source_of("vllm.v1.engine.output_processor")
+    return has_connector or front_end.reads_as_an_object(name)
 
 
 def _in_prompt(request: AdmittedRequest, config: Config, size: int, tokenizer: Any) -> Iterator[Problem]:
@@ -96,11 +94,6 @@ def _is_v2(config: Config) -> bool:
     return uses_v2(config, importlib.import_module("vllm.platforms").current_platform)
 
 
-def _bans_by_a_slice() -> bool:
-    """Which is empty past the last logit."""
-    return "last_token_id + 1]" in source_of("vllm.v1.sample.ops.bad_words")
-
-
 def _spare_columns(config: Config, size: int) -> int:
     """The V1 runner counts its padding in one. V2 keeps a bit for each id, in words of 32."""
     return -size % 32 if _is_v2(config) else 1
@@ -120,23 +113,8 @@ def in_lengths(request: AdmittedRequest, config: Config) -> Iterator[Problem]:
     params, length, most = request.sampling_params, prompt_length(request), config.model_config.max_model_len
     if length + (params is not None) > most:  # some releases do not ask this of an encoder-decoder model
         yield "prompt", f"has {length} tokens, and the model's length is {most}"
-    if params is not None and params.min_tokens > most - length and _waits_beyond_the_context():
+    if params is not None and params.min_tokens > most - length and front_end.waits_beyond_the_context():
         yield "min_tokens", f"is {params.min_tokens}, and only {most - length} tokens fit after the prompt"
-
-
-@functools.cache
-def _waits_beyond_the_context() -> bool:
-    """Whether this vLLM keeps a request whose context is full, for tokens that it can never get."""
-    full = SimpleNamespace(
-        sampling_params=importlib.import_module("vllm").SamplingParams(min_tokens=2, max_tokens=2),
-        pooling_params=None,
-        eos_token_id=None,
-        output_token_ids=[1],
-        num_output_tokens=1,
-        num_tokens=8,
-        max_tokens=2,
-    )
-    return not importlib.import_module("vllm.v1.core.sched.utils").check_stop(full, full.num_tokens)
 
 
 def _outside(name: str, tokens: Iterable[int], size: int) -> Iterator[Problem]:

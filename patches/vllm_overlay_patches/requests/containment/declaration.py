@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="request-containment",
     summary="an exception that belongs to one request ends that request, and not the engine",
     symptoms=(

@@ -5,9 +5,10 @@ from typing import Any
 import msgspec
 
 from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.common import counters, failures
 from vllm_overlay_patches.compat.scheduler import EngineCore
+from vllm_overlay_patches.hook_points import admission
 from vllm_overlay_patches.requests.containment import blame
-from vllm_overlay_patches.seams import admission, failures, tally
 
 
 class _Undecodable:
@@ -27,9 +28,9 @@ def guard_decoding(target: Target) -> None:
 def count_the_undecodable(target: Target) -> None:
     def count(core: EngineCore, request: object) -> None:
         if isinstance(request, _Undecodable):
-            tally.count(blame.PATCH, tally.CONTAINED, core.scheduler)
+            counters.count(blame.PATCH, counters.CONTAINED, core.scheduler)
 
-    admission.ENGINE_CORE.before(target, "undecodable", count, watch=False)
+    admission.ENGINE_CORE.before(target, count, watch=False)
 
 
 def _decode_or_stand_in(proceed: Proceed[object], decoder: Any, bufs: object) -> object:

@@ -1,130 +1,79 @@
-"""Catches what goes wrong in advancing a grammar, for the scheduler to end that request."""
+"""Catches what goes wrong while a grammar is advanced, so that the scheduler can end that request."""
 
-import inspect
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from vllm_overlay import Function, Target, attached
-from vllm_overlay.shortcuts import only_if
-from vllm_overlay.wrapping import as_function
-from vllm_overlay_patches.compat.grammars import Grammar, advances_grammars, has_reasoner
+from vllm_overlay_patches.compat.grammars import Grammar, advances_grammars
 from vllm_overlay_patches.compat.scheduler import GrammarManager, Request
-from vllm_overlay_patches.requests.containment.ledger import Ledger, Unusable
-from vllm_overlay_patches.seams.grammar import CREATE, NEW_MANAGER, START, chain_of, recast
-from vllm_overlay_patches.seams.spying import shadow
+from vllm_overlay_patches.hook_points.grammar import CREATE_GRAMMAR, GRAMMAR_INIT, Proxy
+from vllm_overlay_patches.requests.containment.failed_requests import FailedRequests, Unusable
 
 _MANAGER = "StructuredOutputManager"
+_ADVANCING = "advancing its grammar"
 
 
 def guard_grammars(target: Target) -> None:
     by_manager = advances_grammars(target.get(_MANAGER))
-    if not by_manager:
-        target.get(f"{_MANAGER}.should_advance")
-        NEW_MANAGER.after(target, "guard", _guard_the_reasoner)
-    START.before(target, "note ledger", _note_the_ledger)
-    CREATE.after(target, "guard", partial(_guard_the_grammar, by_manager))
+    if by_manager:
+        target.wrap(f"{_MANAGER}.accept_tokens", partial(_guarded, _ADVANCING, True), ["self", "request"])
+    else:
+        guard = partial(_guarded, "looking for the end of its reasoning", False)
+        target.wrap(f"{_MANAGER}.should_advance", guard, ["self", "request"])
+    target.watch_subclasses(_MANAGER)
+    GRAMMAR_INIT.before(target, _give_the_request_its_list)
+    CREATE_GRAMMAR.after(target, partial(_guard_the_grammar, by_manager))
 
 
-@only_if("scheduler_output.has_structured_output_requests != scheduler._overlay_guards_advance")
-def guard_advance(scheduler: Any, scheduler_output: object) -> None:
-    """A later manager is called for every request, so it is guarded only in steps that have a grammar."""
-    manager = scheduler.structured_output_manager
-    is_due = getattr(scheduler_output, "has_structured_output_requests", True)
-    ledger = attached(manager, Ledger)
-    if is_due and not ledger.unguard:
-        ledger.unguard = shadow(manager, "accept_tokens", _guarded_advance(manager.accept_tokens, ledger))
-    elif not is_due and ledger.unguard and ledger.unguard():
-        ledger.unguard = None
-    scheduler._overlay_guards_advance = is_due
-
-
-def _guarded_advance(stock: Function, ledger: Ledger) -> Function:
-    def forwarding(request: Request, *args: Any, **kwargs: Any) -> bool:
+def _guarded(doing: str, false_is_a_rejection: bool, method: Function) -> Function:
+    def guard(self: GrammarManager, request: Request, *args: Any, **kwargs: Any) -> Any:
         try:
-            return stock(request, *args, **kwargs) or ledger.fail(request.request_id)
+            result = method(self, request, *args, **kwargs)
         except BaseException as error:
-            return ledger.fail(request.request_id, error)
+            return attached(self, FailedRequests).reject(request.request_id, doing, error)
+        if not result and false_is_a_rejection:
+            attached(self, FailedRequests).reject(request.request_id, doing)
+        return result
 
-    def exact(request: Request, new_token_ids: list[int]) -> bool:
-        try:
-            return stock(request, new_token_ids) or ledger.fail(request.request_id)
-        except BaseException as error:
-            return ledger.fail(request.request_id, error)
-
-    return exact if _takes_only(stock, "request", "new_token_ids") else forwarding
+    return guard
 
 
-def _guard_the_reasoner(_: None, manager: Any) -> None:
-    """On the instance, so that a server with no reasoning parser pays nothing for each request."""
-
-    def should_advance(request: Request, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return type(manager).should_advance(manager, request, *args, **kwargs)
-        except BaseException as error:
-            return ledger.fail(request.request_id, error, "looking for the end of its reasoning")
-
-    ledger = attached(manager, Ledger)  # now, so that copies of the manager share it
-    if has_reasoner(manager):
-        manager.should_advance = should_advance
-
-
-def _note_the_ledger(manager: GrammarManager, request: Any) -> None:
-    """From 0.35 a static method makes the grammar, and knows only the request."""
+def _give_the_request_its_list(manager: GrammarManager, request: Any) -> None:
+    """In vLLM 0.35 and later a static method creates the grammar, and it is given only the request."""
     if request.structured_output_request:
-        request._overlay_ledger = attached(manager, Ledger)
+        request._overlay_failed_requests = attached(manager, FailedRequests)
 
 
-def _guard_the_grammar(by_manager: bool, grammar: Grammar, _: object, /, request: Request) -> None:
-    ledger = getattr(request, "_overlay_ledger", None)
-    for each in chain_of(grammar):
-        if ledger and hasattr(type(each), "printed_error" if by_manager else "accept_tokens"):
-            recast(each, contain=_Guards(ledger))
+def _guard_the_grammar(by_manager: bool, grammar: Grammar, _: object, /, request: Request) -> Proxy | None:
+    failed = getattr(request, "_overlay_failed_requests", None)
+    if failed and hasattr(grammar, "printed_error"):
+        return _GuardedGuidance(grammar, failed)
+    return _Guarded(grammar, failed) if failed and not by_manager else None
 
 
-@dataclass(frozen=True)
-class _Guards:
-    ledger: Ledger
+class _Guarded(Proxy):
+    def __init__(self, inner: Grammar, failed: FailedRequests) -> None:
+        self.inner, self._failed = inner, failed
 
-    def __call__(self, base: type, /) -> dict[str, Function]:
-        guards = {"accept_tokens": _guarded_accept(_method(base, "accept_tokens"), self.ledger)}
-        if hasattr(base, "printed_error"):
-            guards["fill_bitmask"] = _guarded_guidance(_method(base, "fill_bitmask"), self.ledger)
-        return guards
-
-
-def _guarded_accept(stock: Function, ledger: Ledger) -> Function:
-    def forwarding(self: Grammar, request_id: str, *args: Any, **kwargs: Any) -> bool:
+    def accept_tokens(self, request_id: str, tokens: list[int], *args: Any, **kwargs: Any) -> bool:
         try:
-            return stock(self, request_id, *args, **kwargs) or ledger.fail(request_id)
+            if self.inner.accept_tokens(request_id, tokens, *args, **kwargs):
+                return True
         except BaseException as error:
-            return ledger.fail(request_id, error)
+            return self._failed.reject(request_id, _ADVANCING, error)
+        return self._failed.reject(request_id, _ADVANCING)
 
-    def exact(self: Grammar, request_id: str, tokens: list[int]) -> bool:
-        try:
-            return stock(self, request_id, tokens) or ledger.fail(request_id)
-        except BaseException as error:
-            return ledger.fail(request_id, error)
+    # These two run for each request in each step, and `__getattr__` would be several times slower.
+    def fill_bitmask(self, *args: Any, **kwargs: Any) -> None:
+        self.inner.fill_bitmask(*args, **kwargs)
 
-    return exact if _takes_only(stock, "self", "request_id", "tokens") else forwarding
-
-
-def _takes_only(method: Function, *names: str) -> bool:
-    """The guards run for each request in each step, where packing arguments that cannot come costs 1%."""
-    return list(inspect.signature(method, follow_wrapped=False).parameters) == list(names)
+    def is_terminated(self) -> bool:
+        return self.inner.is_terminated()
 
 
-def _guarded_guidance(stock: Function, ledger: Ledger) -> Function:
-    """A matcher that has failed allows only the stop token, and so would end a broken text with "stop"."""
-
-    def fill_bitmask(self: Any, *args: Any, **kwargs: Any) -> None:
-        stock(self, *args, **kwargs)
-        if self.printed_error and ledger.reader:
+class _GuardedGuidance(_Guarded):
+    def fill_bitmask(self, *args: Any, **kwargs: Any) -> None:
+        """A matcher that has failed allows only the stop token, so a broken text would end with "stop"."""
+        self.inner.fill_bitmask(*args, **kwargs)
+        if self.printed_error and self._failed.will_be_ended:
             raise Unusable(self.ll_matcher.get_error().partition("\n")[0])
-
-    return fill_bitmask
-
-
-def _method(owner: type, name: str) -> Function:
-    method: Function = as_function(owner, inspect.getattr_static(owner, name))
-    return method

@@ -6,24 +6,19 @@ from functools import partial
 from types import CodeType
 from typing import Any
 
-from vllm_overlay import Proceed, Target, Unrecognised
-from vllm_overlay_patches.compat.front_end import OutputProcessor
-from vllm_overlay_patches.compat.scheduler import Output
+from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.common import counters, failures
+from vllm_overlay_patches.common.failures import reason_in
+from vllm_overlay_patches.compat.front_end import Output, OutputProcessor
+from vllm_overlay_patches.compat.probes import front_end as probes
+from vllm_overlay_patches.hook_points.outputs import PROCESS_OUTPUTS
 from vllm_overlay_patches.requests.containment import blame
-from vllm_overlay_patches.seams import failures, tally
-from vllm_overlay_patches.seams.failures import reason_in as reason_in
-from vllm_overlay_patches.seams.outputs import PROCESS
-
-# What the loop had done when it raised is read from its frame, so that the usual case costs nothing.
-_PROGRESS = ("engine_core_output", "request_outputs", "reqs_to_abort")
 
 
 def guard_outputs(target: Target) -> None:
-    (path,) = PROCESS.paths
-    code = inspect.unwrap(target.get(path)).__code__
-    if missing := set(_PROGRESS) - set(code.co_varnames):
-        raise Unrecognised(f"{path} has no variable {min(missing)}")
-    PROCESS.around(target, "contain", partial(_without_the_failed, code))
+    probes.one_output_can_fail_them_all.require(target)
+    code = inspect.unwrap(target.get(*PROCESS_OUTPUTS.paths)).__code__
+    PROCESS_OUTPUTS.around(target, partial(_without_the_failed, code))
 
 
 def _without_the_failed(
@@ -38,10 +33,13 @@ def _without_the_failed(
             result = proceed(engine_core_outputs=outputs)
             break
         except BaseException as error:
+            # What vLLM's loop had done so far is read from its frame, so the usual case costs nothing.
             frames = (each.f_locals for each in failures.frames_inside_out(error) if each.f_code is code)
-            if _PROGRESS[0] not in (progress := next(frames, {})) or not failures.is_survivable(error):
+            if "engine_core_output" not in (progress := next(frames, {})) or not failures.is_survivable(
+                error
+            ):
                 raise
-            culprit, built, stopped = (progress[name] for name in _PROGRESS)
+            culprit, built, stopped = (progress[name] for name in probes.OUTPUT_LOOP_VARIABLES)
             done += built
             to_abort += stopped + _end(processor, culprit.request_id, error, done)
             index = next(index for index, each in enumerate(outputs) if each is culprit)
@@ -64,7 +62,7 @@ def _pass_on_refusal(processor: OutputProcessor, output: Output) -> list[str]:
 
 def _end(processor: OutputProcessor, request_id: str, error: BaseException, done: list[object]) -> list[str]:
     reason = blame.report(request_id, "building its output", error)
-    tally.count(blame.PATCH, tally.CONTAINED)
+    counters.count(blame.PATCH, counters.CONTAINED)
     if (state := processor.request_states.get(request_id)) is None:  # its last output has gone out
         return [request_id]
     if state.queue is not None:

@@ -8,11 +8,10 @@ from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 from vllm.v1.structured_output.backend_xgrammar import XgrammarGrammar
 
 from vllm_overlay import Cases, Fault, describe
-from vllm_overlay_patches.seams.grammar import chain_of
-from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL, front_end
-from vllm_overlay_patches.stand_ins.answers import ANSWER, a_valid_answer, asking_for
-from vllm_overlay_patches.stand_ins.engine import ScriptedEngine, admit
-from vllm_overlay_patches.stand_ins.model import STOP
+from vllm_overlay_patches.fakes import SCRIPTED_MODEL, front_end
+from vllm_overlay_patches.fakes.answers import ANSWER, a_valid_answer, asking_for
+from vllm_overlay_patches.fakes.engine import ScriptedEngine, admit
+from vllm_overlay_patches.fakes.model import STOP
 
 SCRIPT = [*ANSWER, STOP]
 
@@ -34,7 +33,9 @@ class BrokenMatcher:
 
 
 def break_matcher(request: Any, method: str, error: BaseException) -> None:
-    grammar = chain_of(request.structured_output_request.grammar)[-1]
+    grammar = request.structured_output_request.grammar
+    while "inner" in vars(grammar):  # a patch has put a proxy in front of it
+        grammar = grammar.inner
     grammar.matcher = BrokenMatcher(grammar.matcher, method, error)
 
 

@@ -5,29 +5,29 @@ from functools import partial
 
 from vllm.v1.request import RequestStatus
 
-from vllm_overlay import Target, attached
-from vllm_overlay.shortcuts import on_error, only_if
+from vllm_overlay import Proceed, Target, attached, noting
+from vllm_overlay_patches.common import counters, failures
 from vllm_overlay_patches.compat.grammars import (
-    HAS_UNCOMPILED,
     Grammar,
-    advances_grammars,
     allows_nothing,
     uncompiled,
     wait_for_mask_threads,
 )
 from vllm_overlay_patches.compat.scheduler import ByClient, Request, Scheduler, put_output
+from vllm_overlay_patches.hook_points.scheduler import (
+    ADD_REQUEST,
+    DRAFT_TOKENS,
+    GRAMMAR_BITMASK,
+    UPDATE_FROM_OUTPUT,
+)
 from vllm_overlay_patches.requests.containment import blame
-from vllm_overlay_patches.requests.containment.grammars import guard_advance
-from vllm_overlay_patches.requests.containment.ledger import (
-    MISHAPS,
-    Ledger,
-    Mishaps,
+from vllm_overlay_patches.requests.containment.failed_requests import (
+    FailedRequests,
+    StepFailures,
     Unusable,
-    mishaps_of,
+    current_step,
     unusable,
 )
-from vllm_overlay_patches.seams import failures, tally
-from vllm_overlay_patches.seams.scheduler import ADD, DRAFTS, MASKS, UPDATE
 
 # Each of these can rule out every token that a grammar allows.
 _RESTRICTIONS = ("min_tokens", "allowed_token_ids", "bad_words", "logit_bias")
@@ -35,22 +35,20 @@ _ERROR = RequestStatus.FINISHED_ERROR
 
 
 def end_failed_requests(target: Target) -> None:
-    ADD.before(target, "hold back", _hold_back_the_uncompiled)
-    MASKS.around(target, "contain", on_error(partial(_drop_the_culprit, "filling its mask")))
-    DRAFTS.around(target, "contain", on_error(partial(_drop_the_culprit, "checking its drafts")))
-    UPDATE.before(target, "end failed", _end_the_failed)
-    UPDATE.after(target, "contain", _report_mishaps)
-    if advances_grammars(target.get("StructuredOutputManager")):
-        UPDATE.before(target, "guard", guard_advance)
+    ADD_REQUEST.before(target, _hold_back_the_uncompiled)
+    GRAMMAR_BITMASK.around(target, partial(_retry_without_the_culprit, "filling its mask"))
+    DRAFT_TOKENS.around(target, partial(_retry_without_the_culprit, "checking its drafts"))
+    UPDATE_FROM_OUTPUT.around(target, _collect_failures)
+    UPDATE_FROM_OUTPUT.before(target, _end_the_failed)
+    UPDATE_FROM_OUTPUT.after(target, _report_failures)
 
 
 def _hold_back_the_uncompiled(scheduler: Scheduler, request: Request) -> None:
     """After a failure the grammar stays pending, so the request waits, unscheduled, until it is ended."""
-    ledger = attached(scheduler.structured_output_manager, Ledger)
-    if not ledger.reader and UPDATE.is_sure_for(scheduler):
-        ledger.reader = _report_mishaps
+    failed = attached(scheduler.structured_output_manager, FailedRequests)
+    failed.will_be_ended = failed.will_be_ended or UPDATE_FROM_OUTPUT.is_not_overridden_in(scheduler)
     compiling = getattr(getattr(request, "structured_output_request", None), "_grammar", None)
-    if not (ledger.reader and isinstance(compiling, Future)) or uncompiled(scheduler) is not None:
+    if not (failed.will_be_ended and isinstance(compiling, Future)) or uncompiled(scheduler) is not None:
         return
     compiled: Future[Grammar] = Future()
 
@@ -60,7 +58,7 @@ def _hold_back_the_uncompiled(scheduler: Scheduler, request: Request) -> None:
         elif failures.is_survivable(error):
             refusal = Unusable(error)
             refusal.__cause__ = error
-            ledger.note(request_id, "compiling its grammar", refusal)
+            failed.add(request_id, "compiling its grammar", refusal)
         else:
             compiled.set_exception(error)
 
@@ -68,14 +66,23 @@ def _hold_back_the_uncompiled(scheduler: Scheduler, request: Request) -> None:
     request.structured_output_request._grammar = compiled
 
 
+def _retry_without_the_culprit(doing: str, proceed: Proceed[object], scheduler: Scheduler) -> object:
+    """These calls leave the other requests' grammars as they were, so they can be repeated."""
+    while True:
+        try:
+            return proceed()
+        except BaseException as error:
+            if not _drop_the_culprit(doing, error, scheduler):
+                raise
+
+
 def _drop_the_culprit(doing: str, error: BaseException, scheduler: Scheduler) -> bool:
-    """These calls leave the other requests' grammars as they were, so they can be made again."""
     manager = scheduler.structured_output_manager
-    ledger, request = attached(manager, Ledger), _culprit(scheduler, error)
-    if request is None or not (ledger.reader and failures.is_survivable(error)):
+    failed, request = attached(manager, FailedRequests), _culprit(scheduler, error)
+    if request is None or not (failed.will_be_ended and failures.is_survivable(error)):
         return False
-    if request.request_id not in ledger.failed:
-        ledger.note(request.request_id, doing, error)
+    if request.request_id not in failed.reasons:
+        failed.add(request.request_id, doing, error)
     # Whatever it samples now is dropped: it ends before the step's output is read.
     request.structured_output_request = None
     wait_for_mask_threads(manager)
@@ -93,40 +100,43 @@ def _culprit(scheduler: Scheduler, error: BaseException) -> Request | None:
     return None
 
 
-@only_if(
-    "(ledger := scheduler.structured_output_manager._overlay_ledger).failed"
-    f" or not ledger.reader or {HAS_UNCOMPILED}"
-)
+def _collect_failures(proceed: Proceed[ByClient], scheduler: Scheduler) -> ByClient:
+    return noting(current_step, StepFailures(scheduler.requests.copy()), proceed)
+
+
 def _end_the_failed(scheduler: Scheduler) -> None:
-    """vLLM ignores the tokens of a request that has ended meanwhile."""
-    ledger = attached(scheduler.structured_output_manager, Ledger)
-    ledger.reader = _report_mishaps
-    if ledger.failed or uncompiled(scheduler):
-        mishaps = mishaps_of(scheduler)
-        mishaps.ended = _end(scheduler, ledger, scheduler.requests)
-        mishaps.compile_errors = _compile_errors(scheduler)
+    """vLLM ignores the tokens of a request that has been finished since it was scheduled."""
+    failed = attached(scheduler.structured_output_manager, FailedRequests)
+    failed.will_be_ended = True
+    if (failed.reasons or uncompiled(scheduler)) and (step := current_step.get()):
+        step.ended = _end(scheduler, failed, scheduler.requests)
+        step.compile_errors = _compile_errors(scheduler)
 
 
-@only_if(f"hasattr(scheduler, {MISHAPS!r})")
-def _report_mishaps(by_client: ByClient, scheduler: Scheduler) -> None:
-    if (mishaps := vars(scheduler).pop(MISHAPS, None)) is None:
+def _report_failures(by_client: ByClient, scheduler: Scheduler) -> None:
+    step = current_step.get()
+    if step is None or not (step.ended or step.rejected or step.compile_errors):
         return
-    ledger = attached(scheduler.structured_output_manager, Ledger)
-    _explain_refusals(scheduler, ledger, mishaps)
-    for request, reason in mishaps.ended + _end(scheduler, ledger, scheduler.requests | mishaps.requests):
+    failed = attached(scheduler.structured_output_manager, FailedRequests)
+    _explain_refusals(scheduler, failed, step)
+    for request, reason in step.ended + _end(scheduler, failed, scheduler.requests | step.rejected):
         ending = {"finish_reason": RequestStatus.get_finished_reason(_ERROR), "stop_reason": reason}
         put_output(by_client, request.client_index, request.request_id, **ending)
-    _explain_errors(scheduler, by_client, mishaps.compile_errors)
+    _explain_errors(scheduler, by_client, step.compile_errors)
 
 
-def _end(scheduler: Scheduler, ledger: Ledger, requests: dict[str, Request]) -> list[tuple[Request, str]]:
-    reasons = {name: ledger.failed.pop(name) for name in list(ledger.failed)}
-    ended = [(requests[name], reason) for name, reason in reasons.items() if name in requests]
+def _end(
+    scheduler: Scheduler, failed: FailedRequests, requests: dict[str, Request]
+) -> list[tuple[Request, str]]:
+    reasons = {request_id: failed.reasons.pop(request_id) for request_id in list(failed.reasons)}
+    ended = [
+        (requests[request_id], reason) for request_id, reason in reasons.items() if request_id in requests
+    ]
     if ended:
         scheduler.finish_requests([request.request_id for request, _ in ended], _ERROR)
     for _, reason in ended:
-        outcome = tally.REFUSED if reason.startswith(failures.CLIENTS_FAULT) else tally.CONTAINED
-        tally.count(blame.PATCH, outcome, scheduler)
+        outcome = counters.REFUSED if reason.startswith(failures.CLIENTS_FAULT) else counters.CONTAINED
+        counters.count(blame.PATCH, outcome, scheduler)
     return ended
 
 
@@ -141,19 +151,23 @@ def _explain_errors(scheduler: Scheduler, by_client: ByClient, errors: dict[str,
         if output.request_id in errors and not hasattr(output, "error"):
             reason = {failures.REASON_HEADER: unusable(errors[output.request_id])}
             output.trace_headers = {**(output.trace_headers or {}), **reason}
-            tally.count(blame.PATCH, tally.REFUSED, scheduler)
+            counters.count(blame.PATCH, counters.REFUSED, scheduler)
 
 
-def _explain_refusals(scheduler: Scheduler, ledger: Ledger, mishaps: Mishaps) -> None:
+def _explain_refusals(scheduler: Scheduler, failed: FailedRequests, step: StepFailures) -> None:
     """A sampled token is outside the grammar. Old releases would let the request go on without it."""
-    for name in mishaps.requests.keys() - ledger.failed.keys():
-        request = mishaps.requests[name]
+    for request_id in step.rejected.keys() - failed.reasons.keys():
+        request = step.rejected[request_id]
         params, structured = request.sampling_params, request.structured_output_request
         if structured is None or (structured.grammar.is_terminated() and not request.is_finished()):
             continue  # it writes on after its stop token, as `ignore_eos` asks
         if restrictions := " and ".join(each for each in _RESTRICTIONS if getattr(params, each)):
-            ledger.failed[name] = f"{failures.CLIENTS_FAULT}no token fits both the grammar and {restrictions}"
+            failed.reasons[request_id] = (
+                f"{failures.CLIENTS_FAULT}no token fits both the grammar and {restrictions}"
+            )
         elif allows_nothing(scheduler.structured_output_manager, structured.grammar):
-            ledger.failed[name] = f"{failures.CLIENTS_FAULT}the grammar has no way to go on, and none to end"
+            failed.reasons[request_id] = (
+                f"{failures.CLIENTS_FAULT}the grammar has no way to go on, and none to end"
+            )
         else:
-            ledger.failed[name] = f"{failures.SERVERS_FAULT}the grammar rejected a sampled token"
+            failed.reasons[request_id] = f"{failures.SERVERS_FAULT}the grammar rejected a sampled token"

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="request-counts",
     summary="what the patches refuse or contain is counted on /metrics",
     hooks=[

@@ -5,12 +5,11 @@ import re
 from collections import Counter
 
 from vllm_overlay import Proceed, Target, attached
-from vllm_overlay.shortcuts import only_if
-from vllm_overlay_patches.compat.front_end import OutputProcessor
-from vllm_overlay_patches.compat.scheduler import ByClient, Output, Scheduler, put_output
-from vllm_overlay_patches.seams import tally
-from vllm_overlay_patches.seams.outputs import PROCESS
-from vllm_overlay_patches.seams.scheduler import UPDATE
+from vllm_overlay_patches.common import counters
+from vllm_overlay_patches.compat.front_end import Output, OutputProcessor
+from vllm_overlay_patches.compat.scheduler import ByClient, Scheduler, put_output
+from vllm_overlay_patches.hook_points.outputs import PROCESS_OUTPUTS
+from vllm_overlay_patches.hook_points.scheduler import UPDATE_FROM_OUTPUT
 
 METRIC, RECOVERIES = "vllm:overlay_requests", "vllm:overlay_recoveries"
 _PREFIX = "vllm-overlay count "
@@ -23,27 +22,29 @@ def register_counter(target: Target) -> None:
 
 
 def send_from_engine_core(target: Target) -> None:
-    UPDATE.after(target, "count", _send)
+    UPDATE_FROM_OUTPUT.after(target, _send)
 
 
 def receive_from_engine_core(target: Target) -> None:
-    PROCESS.around(target, "count", _receive)
+    PROCESS_OUTPUTS.around(target, _receive)
 
 
 def _register(_: None) -> None:
     counter = importlib.import_module("prometheus_client").Counter
-    tally.counter = counter(METRIC, "Requests that vllm-overlay refused or contained.", ["patch", "outcome"])
-    tally.recoveries = counter(RECOVERIES, "Faults after which vllm-overlay replayed requests.", ["cause"])
-    for cause in tally.CAUSES:
-        tally.recoveries.labels(cause)
-    for outcome, patches in tally.SERIES.items():
+    counters.counter = counter(
+        METRIC, "Requests that vllm-overlay refused or contained.", ["patch", "outcome"]
+    )
+    counters.recoveries = counter(RECOVERIES, "Faults after which vllm-overlay replayed requests.", ["cause"])
+    for cause in counters.CAUSES:
+        counters.recoveries.labels(cause)
+    for outcome, patches in counters.SERIES.items():
         for patch in patches:
-            tally.counter.labels(patch, outcome)
+            counters.counter.labels(patch, outcome)
 
 
-@only_if("scheduler._overlay_unsent.events")
 def _send(by_client: ByClient, scheduler: Scheduler) -> None:
-    events = attached(scheduler, tally.Unsent).events
+    if not (events := attached(scheduler, counters.Unsent).events):
+        return
     for (patch, outcome), count in Counter(events.popleft() for _ in range(len(events))).items():
         put_output(by_client, next(iter(by_client), 0), f"{_PREFIX}{patch} {outcome} {count}")
 
@@ -51,11 +52,15 @@ def _send(by_client: ByClient, scheduler: Scheduler) -> None:
 def _receive(proceed: Proceed[object], _: OutputProcessor, engine_core_outputs: list[Output]) -> object:
     for output in reversed(engine_core_outputs):  # counts come after all tokens
         # A real request's output has tokens or an ending, whatever id its client chose.
-        if tally.counter is None or output.new_token_ids:
+        if counters.counter is None or output.new_token_ids:
             break
         if not output.finished and (count := _COUNT.fullmatch(output.request_id)):
             patch, outcome, events = count.groups()
-            is_recovery = outcome in tally.CAUSES
-            series = tally.recoveries.labels(outcome) if is_recovery else tally.counter.labels(patch, outcome)
+            is_recovery = outcome in counters.CAUSES
+            series = (
+                counters.recoveries.labels(outcome)
+                if is_recovery
+                else counters.counter.labels(patch, outcome)
+            )
             series.inc(int(events))
     return proceed()

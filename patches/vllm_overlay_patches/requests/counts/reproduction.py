@@ -5,18 +5,18 @@ from vllm.sampling_params import SamplingParams
 from vllm.v1.metrics.loggers import PrometheusStatLogger
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.seams import tally
-from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL, front_end
-from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+from vllm_overlay_patches.common import counters
+from vllm_overlay_patches.fakes import SCRIPTED_MODEL, front_end
+from vllm_overlay_patches.fakes.engine import ScriptedEngine
 
 
 def _an_event_in_the_engine_core() -> None:
     engine = ScriptedEngine()
-    tally.count("example", tally.CONTAINED, engine.scheduler)
+    counters.count("example", counters.CONTAINED, engine.scheduler)
     engine.generate(SamplingParams(max_tokens=1), [])
     PrometheusStatLogger(engine.scheduler.vllm_config)
     front_end.output_processor(engine).process_outputs(engine.outputs)
-    labels = {"patch": "example", "outcome": tally.CONTAINED}
+    labels = {"patch": "example", "outcome": counters.CONTAINED}
     if REGISTRY.get_sample_value("vllm:overlay_requests_total", labels) != 1:
         raise Fault("/metrics does not show it")
 

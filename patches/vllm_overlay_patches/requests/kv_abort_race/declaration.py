@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="kv-abort-race",
     summary="a request aborted between a KV load and a KV save frees its blocks once, after both",
     symptoms=("assert req_id in self.requests",),

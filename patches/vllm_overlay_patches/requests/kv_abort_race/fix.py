@@ -1,17 +1,15 @@
 """The scheduler frees an aborted request's blocks when either transfer ends, though two may be pending."""
 
-import inspect
-
-from vllm_overlay import NotNeeded, Proceed, Target
+from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.common import counters
+from vllm_overlay_patches.compat.probes import scheduler as probes
 from vllm_overlay_patches.compat.scheduler import Request, Scheduler
-from vllm_overlay_patches.seams import tally
 
 _SAVING, _TWO_PENDING = "_overlay_saving", "_overlay_two_transfers"
 
 
 def wait_for_both_transfers(target: Target) -> None:
-    if list(inspect.signature(target.get("Scheduler._free_request")).parameters) == ["self", "request"]:
-        raise NotNeeded("this release never waits for an aborted request's load, so it cannot free twice")
+    probes.frees_after_either_transfer.require(target)
     target.after("Scheduler._connector_finished", _note_the_save)
     target.after("Scheduler._free_request", _note_both)
     target.around("Scheduler._free_blocks", _after_the_second)
@@ -30,6 +28,6 @@ def _note_both(_: object, __: Scheduler, request: Request, delay_free_blocks: bo
 def _after_the_second(proceed: Proceed[None], scheduler: Scheduler, request: Request) -> None:
     if not vars(request).pop(_TWO_PENDING, False):
         return proceed()
-    tally.count("kv-abort-race", tally.CONTAINED, scheduler)
+    counters.count("kv-abort-race", counters.CONTAINED, scheduler)
     # Some releases poll for the other only while the request is in this set.
     vars(scheduler).get("_kv_transfer_req_ids", set()).add(request.request_id)

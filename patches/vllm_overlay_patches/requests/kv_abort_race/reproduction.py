@@ -8,9 +8,9 @@ from vllm.v1.outputs import KVConnectorOutput
 from vllm.v1.request import RequestStatus
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import require
-from vllm_overlay_patches.stand_ins.connector import SCRIPTED_CONNECTOR, IdleConnector, config_of
-from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+from vllm_overlay_patches.fakes import require
+from vllm_overlay_patches.fakes.connector import SCRIPTED_CONNECTOR, IdleConnector, config_of
+from vllm_overlay_patches.fakes.engine import ScriptedEngine
 
 LOAD, SAVE = "finished_recving", "finished_sending"
 

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="sampler-limits",
     summary="a request that the model runner cannot hold is refused before it ends the engine",
     symptoms=(

@@ -3,10 +3,10 @@
 from vllm_overlay import Target
 from vllm_overlay_patches.compat import media
 from vllm_overlay_patches.compat.front_end import AdmittedRequest, InputProcessor, Params
+from vllm_overlay_patches.compat.sampler_limits import require_readable_limits
 from vllm_overlay_patches.compat.scheduler import EngineCore
+from vllm_overlay_patches.hook_points import admission
 from vllm_overlay_patches.requests.sampler_limits import measuring
-from vllm_overlay_patches.requests.sampler_limits.runners import require_readable_limits
-from vllm_overlay_patches.seams import admission
 
 _PATCH = "sampler-limits"
 _RESPONSES = "OpenAIServingResponses._generate_with_builtin_tools"
@@ -14,8 +14,8 @@ _RESPONSES = "OpenAIServingResponses._generate_with_builtin_tools"
 
 def refuse_at_admission(target: Target) -> None:
     require_readable_limits()
-    admission.PARAMS.after(target, "limits", _before_tokenizing)
-    admission.check(measuring.final, "limits")(target)
+    admission.PARAMS.after(target, _before_tokenizing)
+    admission.check(measuring.final)(target)
 
 
 def refuse_before_streaming(target: Target) -> None:
@@ -32,7 +32,7 @@ def refuse_before_streaming_responses(target: Target) -> None:
 def refuse_in_engine_core(target: Target) -> None:
     """For requests built elsewhere, as by the Rust front end."""
     # Stock goes first, since it keeps the multimodal cache in step with the sender's.
-    admission.ENGINE_CORE.after(target, "limits", _in_engine_core)
+    admission.ENGINE_CORE.after(target, _in_engine_core)
 
 
 def _before_tokenizing(_: object, processor: InputProcessor, params: Params) -> None:

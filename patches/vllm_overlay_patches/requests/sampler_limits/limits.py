@@ -1,25 +1,10 @@
 """Holds a request up against a model runner's limits."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from vllm_overlay_patches.compat.front_end import Params
-from vllm_overlay_patches.seams.admission import Problem
-
-
-@dataclass(frozen=True)
-class Limits:
-    """None means that the runner has no such limit."""
-
-    logit_bias: int | None = None
-    allowed_token_ids: int | None = None
-    stop_token_ids: int | None = None
-    bad_words: int | None = None
-    bad_word_tokens: int | None = None
-    prompt_plus_min_tokens: int | None = None
-    prompt_plus_max_tokens: int | None = None
-    seeds: range | None = None
-    stores_unused_seeds: bool = False
+from vllm_overlay_patches.compat.sampler_limits import Limits
+from vllm_overlay_patches.hook_points.admission import Problem
 
 
 def excesses(

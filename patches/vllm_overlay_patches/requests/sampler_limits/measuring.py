@@ -8,9 +8,9 @@ from typing import Any
 from vllm_overlay import attached, warning_instead
 from vllm_overlay_patches.compat.config import Config, Configured
 from vllm_overlay_patches.compat.front_end import AdmittedRequest, InputProcessor, Params, prompt_length
-from vllm_overlay_patches.requests.sampler_limits.limits import Limits, excesses
-from vllm_overlay_patches.requests.sampler_limits.runners import limits_for
-from vllm_overlay_patches.seams.admission import Problem
+from vllm_overlay_patches.compat.sampler_limits import Limits, limits_for
+from vllm_overlay_patches.hook_points.admission import Problem
+from vllm_overlay_patches.requests.sampler_limits.limits import excesses
 
 # The early check runs on the event loop. Longer lists wait for admission, which tokenizes them anyway.
 _MOST_CHARACTERS_TOKENIZED_EARLY = 4096

@@ -15,10 +15,10 @@ from vllm.v1.worker.gpu.sample.sampler import Sampler
 from vllm.v1.worker.gpu.states import RequestState
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import HOST_MEMORY, engine, require
-from vllm_overlay_patches.stand_ins.device import keep_runner_buffers_on_host
-from vllm_overlay_patches.stand_ins.engine import PROMPT, admit, call_with_known
-from vllm_overlay_patches.stand_ins.model import STOP, VOCABULARY_SIZE
+from vllm_overlay_patches.fakes import HOST_MEMORY, engine, require
+from vllm_overlay_patches.fakes.device import keep_runner_buffers_on_host
+from vllm_overlay_patches.fakes.engine import PROMPT, admit, call_with_known
+from vllm_overlay_patches.fakes.model import STOP, VOCABULARY_SIZE
 
 Options = Callable[[int], dict[str, Any]]
 _SAMPLER_HAS_TABLES = hasattr(Sampler, "add_request")

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="stale-stop-ids",
     summary="a model's further end-of-sequence tokens also stop a request in an in-process engine",
     since="0.35.0",

@@ -5,9 +5,9 @@ from functools import partial
 from vllm.sampling_params import SamplingParams
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
-from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-from vllm_overlay_patches.stand_ins.model import OTHER_STOP, STOP
+from vllm_overlay_patches.fakes import SCRIPTED_MODEL
+from vllm_overlay_patches.fakes.engine import ScriptedEngine
+from vllm_overlay_patches.fakes.model import OTHER_STOP, STOP
 
 
 def _stops_on(token: int) -> None:

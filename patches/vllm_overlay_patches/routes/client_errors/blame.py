@@ -4,7 +4,7 @@ import importlib
 import re
 
 from vllm_overlay import describe
-from vllm_overlay_patches.seams import failures
+from vllm_overlay_patches.common import failures
 
 _TRIPS = (LookupError, AttributeError, AssertionError, RecursionError, NotImplementedError)
 # These functions have nothing to go by but the request.

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="client-errors",
     summary="a client's error is a 4xx in its route's format, and a stream that fails ends in an error event",
     since="0.19.0",
@@ -9,5 +10,5 @@ PATCH = declare(
         Hook("vllm.entrypoints.anthropic.serving", ".messages:return_client_errors"),
         Hook("vllm.v1.engine.input_processor", ".parameters:blame_the_client"),
     ],
-    rig="prepare_routes",
+    fixture="prepare_routes",
 )

@@ -2,14 +2,14 @@
 
 from vllm.exceptions import VLLMValidationError
 
-from vllm_overlay import NotNeeded, Proceed, Target
-from vllm_overlay_patches.seams import admission
+from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.compat.probes import front_end as probes
+from vllm_overlay_patches.hook_points import admission
 
 
 def blame_the_client(target: Target) -> None:
-    if issubclass(VLLMValidationError, ValueError):
-        raise NotNeeded("this release takes any ValueError for the client's")
-    admission.PARAMS.around(target, "plain errors", _as_a_refusal)
+    probes.answers_a_value_error_with_500.require(target)
+    admission.PARAMS.around(target, _as_a_refusal)
 
 
 def _as_a_refusal(proceed: Proceed[object]) -> object:

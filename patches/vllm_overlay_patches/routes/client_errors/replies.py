@@ -7,8 +7,8 @@ from typing import Any
 
 from starlette.requests import Request
 
+from vllm_overlay_patches.hook_points import web
 from vllm_overlay_patches.routes.client_errors import blame
-from vllm_overlay_patches.seams import web
 
 _log = logging.getLogger("vllm.overlay")
 
@@ -107,4 +107,4 @@ def _error_event(reply: _Reply, status: int, details: dict[str, Any]) -> str:
     return f"event: error\ndata: {json.dumps(event)}\n\n"
 
 
-answer_errors = web.middleware("errors", Errors)
+answer_errors = web.middleware(Errors)

@@ -9,7 +9,7 @@ from vllm.sampling_params import SamplingParams
 from vllm.v1.engine.exceptions import EngineGenerateError
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import PAGED_MODEL, require, served, web
+from vllm_overlay_patches.fakes import PAGED_MODEL, require, served, web
 
 _HELLO = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
 

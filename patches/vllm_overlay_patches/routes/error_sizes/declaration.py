@@ -3,6 +3,7 @@ from vllm_overlay_patches import Hook, declare
 _SERVE, _FIX = "vllm.entrypoints.serve", ".fix:shorten_messages"
 
 PATCH = declare(
+    __name__,
     name="error-sizes",
     summary="an error's message is short, however long the request that it quotes",
     since="0.19.0",
@@ -12,5 +13,5 @@ PATCH = declare(
         Hook(f"{_SERVE}.utils.api_utils", _FIX, optional=True, found_in="0.23-0.27"),
         Hook(f"{_SERVE}.exception_handling.utils", _FIX, optional=True, found_in="0.28-"),
     ],
-    rig="prepare_routes",
+    fixture="prepare_routes",
 )

@@ -3,15 +3,14 @@
 import reprlib
 from typing import Any
 
-from vllm_overlay import NotFound, NotNeeded, Proceed, Target
-from vllm_overlay_patches.compat.code import source_of
+from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.compat.probes import front_end as probes
 
 MOST_CHARACTERS, MOST_ERRORS = 4000, 32
 
 
 def shorten_messages(target: Target) -> None:
-    if target.find("sanitize_message").__module__ != target.module.__name__:
-        raise NotFound("messages are cleaned elsewhere")
+    probes.sanitizes_messages_here.require(target)
     target.around("sanitize_message", _shortened)
 
 
@@ -24,8 +23,7 @@ def _shortened(proceed: Proceed[str], message: object) -> str:
 
 
 def shorten_validation_errors(target: Target) -> None:
-    if "_MAX_REPORTED_ERRORS" in source_of("vllm.entrypoints.serve.exception_handling.handlers.validation"):
-        raise NotNeeded("this release shortens them")
+    probes.reports_every_validation_error.require(target)
     target.at("fastapi.exceptions").after("RequestValidationError.__init__", _keep_the_first_few, watch=False)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from openai.types.responses import ResponseOutputMessage, ResponseOutputText
 
 from vllm_overlay import Proceed, Target
-from vllm_overlay_patches.seams import admission
+from vllm_overlay_patches.hook_points import admission
 
 _TEXT_UNDER = {"output_text": "text", "input_text": "text", "text": "text", "refusal": "refusal"}
 

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from vllm_overlay import NotNeeded, Proceed, Target
-from vllm_overlay_patches.compat.code import source_of
+from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.compat.probes import front_end as probes
 
 
 def name_the_schema(target: Target) -> None:
-    if "by_alias=True" in source_of("vllm.entrypoints.openai.responses.api_router"):
-        raise NotNeeded("this release dumps a response by its aliases")
+    probes.dumps_responses_without_aliases.require(target)
     target.around("ResponsesResponse.model_dump", _by_alias, watch=False)
 
 

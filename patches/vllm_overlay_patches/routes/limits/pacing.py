@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable
 
 from vllm_overlay import Proceed, Target, attached
-from vllm_overlay_patches.seams import admission
+from vllm_overlay_patches.hook_points import admission
 
 AT_ONCE = 64
 
@@ -20,7 +20,7 @@ class _Pace:
 
 
 def take_turns(target: Target) -> None:
-    admission.ARRIVAL.around(target, "pace", _paced)
+    admission.ARRIVAL.around(target, _paced)
 
 
 def _paced(proceed: Proceed[Awaitable[object]], engine: object) -> Awaitable[object]:

@@ -9,7 +9,7 @@ from unittest import mock
 from vllm.v1.engine.input_processor import InputProcessor
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import PAGED_MODEL, web
+from vllm_overlay_patches.fakes import PAGED_MODEL, web
 
 _BATCH = 300
 

@@ -5,9 +5,7 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from vllm_overlay_patches.seams.limits import DEFAULTS as DEFAULTS
-from vllm_overlay_patches.seams.limits import UNITS as UNITS
-from vllm_overlay_patches.seams.limits import Limits
+from vllm_overlay_patches.common.limits import Limits
 
 _COUNTED = {
     **dict.fromkeys(("tools", "functions"), "tools"),

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="tokenizer-threads",
     summary="two requests can be tokenized at once, each with its own truncation",
     symptoms=["RuntimeError: Already borrowed"],

@@ -6,14 +6,14 @@ import threading
 from collections import deque
 from typing import Any
 
-from vllm_overlay import Function, NotNeeded, Target
+from vllm_overlay import Function, Target
+from vllm_overlay_patches.compat.probes import front_end as probes
 
 _METHODS = ("_encode_plus", "_batch_encode_plus")
 
 
 def lend_copies(target: Target) -> None:
-    if target.has("maybe_make_thread_pool"):
-        raise NotNeeded("this release keeps a pool of tokenizers")
+    probes.shares_one_tokenizer.require(target)
     target.after("get_cached_tokenizer", _make_it_lend)
 
 

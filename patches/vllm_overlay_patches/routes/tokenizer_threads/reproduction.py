@@ -8,8 +8,8 @@ from unittest import mock
 from vllm.tokenizers import get_tokenizer, hf
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL
-from vllm_overlay_patches.stand_ins.model import model_folder
+from vllm_overlay_patches.fakes import SCRIPTED_MODEL
+from vllm_overlay_patches.fakes.model import model_folder
 
 _TEXT = "and so on " * 10
 

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="accepted-counts",
     summary="under async scheduling, a hybrid's request keeps its own count of accepted draft tokens",
     issues=[51571],
@@ -8,5 +9,5 @@ PATCH = declare(
     fixed_in="0.34.0",
     when=When(models="hybrid", flags="--speculative-config"),
     hooks=[Hook("vllm.v1.worker.gpu_model_runner", ".fix:keep_counts_in_place", optional=True)],
-    rig="prepare_fake_gpu",
+    fixture="prepare_fake_gpu",
 )

@@ -4,23 +4,19 @@ The V1 runner later gathers them by each request's previous row. That is right o
 the moves, so the moves are kept away from the buffer in which it lands.
 """
 
-from vllm_overlay import NotFound, Proceed, Target
-from vllm_overlay_patches.compat.batches import ScheduledBatch
-from vllm_overlay_patches.compat.code import mentions
+from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.compat.probes import runner as probes
 from vllm_overlay_patches.compat.runners import V1Runner
-from vllm_overlay_patches.seams.model_step import UPDATE_STATES
+from vllm_overlay_patches.compat.scheduler import SchedulerOutput
+from vllm_overlay_patches.hook_points.model_step import UPDATE_STATES
 
 
 def keep_counts_in_place(target: Target) -> None:
-    prepare_inputs = target.find("GPUModelRunner._prepare_inputs")
-    if not (
-        mentions(prepare_inputs, "prev_positions") and mentions(prepare_inputs, "num_accepted_tokens_cpu")
-    ):
-        raise NotFound("the runner is not found to gather the host's accepted counts by previous row")
+    probes.gathers_counts_by_previous_row.require(target)
     # Later releases read the host's counts under async scheduling only if the Mamba cache mode is "align".
-    only_when_aligned = mentions(prepare_inputs, "mamba_cache_mode")
+    only_when_aligned = not probes.reads_host_counts_in_every_cache_mode.is_faulty(target)
 
-    def move_rows(proceed: Proceed[object], runner: V1Runner, scheduler_output: ScheduledBatch) -> object:
+    def move_rows(proceed: Proceed[object], runner: V1Runner, scheduler_output: SchedulerOutput) -> object:
         is_racing = (
             runner.speculative_config and runner.use_async_scheduling and runner.model_config.is_hybrid
         )
@@ -28,10 +24,10 @@ def keep_counts_in_place(target: Target) -> None:
             return proceed()
         return _move_rows_but_not_counts(proceed, runner, scheduler_output)
 
-    UPDATE_STATES.around(target, "accepted counts", move_rows)
+    UPDATE_STATES.around(target, move_rows)
 
 
-def _move_rows_but_not_counts(proceed: Proceed[object], runner: V1Runner, step: ScheduledBatch) -> object:
+def _move_rows_but_not_counts(proceed: Proceed[object], runner: V1Runner, step: SchedulerOutput) -> object:
     batch = runner.input_batch
     counts = batch.num_accepted_tokens_cpu
     batch.num_accepted_tokens_cpu = counts.copy()

@@ -5,15 +5,14 @@ from typing import Any
 
 from torch import Tensor
 
-from vllm_overlay import NotNeeded, Proceed, Target
-from vllm_overlay_patches.compat.code import mentions
+from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.compat.probes import runner as probes
 
 _DECODE = "BailingMoELinearAttention._decode_infer"
 
 
 def read_decodes_from_the_front(target: Target) -> None:
-    if not mentions(target.find(_DECODE), "num_prefill_tokens"):
-        raise NotNeeded("the layer does not skip the prefills' tokens to find its decodes")
+    probes.reads_decodes_after_prefills.require(target)
     target.around(_DECODE, _with_the_decodes_alone)
 
 

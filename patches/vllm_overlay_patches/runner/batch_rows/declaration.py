@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="batch-rows",
     summary="a request never inherits allowed tokens, token ids or embeddings with its batch row",
     issues=[43894, 57719],

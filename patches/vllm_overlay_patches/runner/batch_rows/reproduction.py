@@ -8,8 +8,8 @@ from vllm.sampling_params import SamplingParams
 
 from vllm_overlay import Cases, Fault
 from vllm_overlay.modules import locate
-from vllm_overlay_patches.stand_ins import HOST_MEMORY, require
-from vllm_overlay_patches.stand_ins.engine import call_with_known
+from vllm_overlay_patches.fakes import HOST_MEMORY, require
+from vllm_overlay_patches.fakes.engine import call_with_known
 
 _MODULE, _WORDS = "vllm.v1.worker.gpu_input_batch", 64
 

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="draft-placeholders",
     summary="a drafting request that has sat a step out never feeds the model the placeholder -1",
     issues=[46899],

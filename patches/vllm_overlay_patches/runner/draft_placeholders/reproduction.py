@@ -7,9 +7,9 @@ import torch
 
 from vllm_overlay import Cases, Fault
 from vllm_overlay.modules import locate
-from vllm_overlay_patches.stand_ins import HOST_MEMORY, require
-from vllm_overlay_patches.stand_ins.engine import engine_config
-from vllm_overlay_patches.stand_ins.worker import Inert
+from vllm_overlay_patches.fakes import HOST_MEMORY, require
+from vllm_overlay_patches.fakes.engine import engine_config
+from vllm_overlay_patches.fakes.worker import Inert
 
 _MODULE = "vllm.v1.worker.gpu_model_runner"
 

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="drafter-images",
     summary="a drafter that looks one token into an image which is not encoded yet goes without it",
     issues=[53451, 38551],

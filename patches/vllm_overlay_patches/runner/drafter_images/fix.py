@@ -4,32 +4,23 @@ It then reads the placeholder's own embedding. That can cost a draft, and never 
 """
 
 import contextlib
-import re
 from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
-from vllm_overlay import NotFound, NotNeeded, Proceed, Target
-from vllm_overlay_patches.compat.code import source_of, takes
+from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.compat.probes import runner as probes
 
 _V1, _V2 = "GPUModelRunner._gather_mm_embeddings", "EncoderRunner.gather_mm_embeddings"
 
 
 def spare_the_v1_drafter(target: Target) -> None:
-    target.find(_V1)
-    _check_that_it_is_needed()
+    probes.drafter_reads_unencoded_inputs.require(target)
     target.around(_V1, _for_v1)
 
 
 def spare_the_v2_drafter(target: Target) -> None:
-    if not takes(target.find(_V2), "draft_lookahead"):
-        raise NotFound("this runner's drafter reads no images")
-    _check_that_it_is_needed()
+    probes.drafter_reads_unencoded_inputs.require(target)
     target.around(_V2, _for_v2)
-
-
-def _check_that_it_is_needed() -> None:
-    if re.search(r"\bencoder_window_end\b", source_of("vllm.v1.core.sched.scheduler")):
-        raise NotNeeded("the scheduler has encoded all that the drafter looks into")
 
 
 def _for_v1(proceed: Proceed[object], runner: Any, shift_computed_tokens: int) -> object:

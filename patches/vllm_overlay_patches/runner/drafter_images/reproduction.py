@@ -10,8 +10,8 @@ from vllm.multimodal.inputs import MultiModalFeatureSpec, PlaceholderRange
 
 from vllm_overlay import Cases, Fault
 from vllm_overlay_patches.compat.code import source_of
-from vllm_overlay_patches.stand_ins import HOST_MEMORY, require
-from vllm_overlay_patches.stand_ins.worker import Inert
+from vllm_overlay_patches.fakes import HOST_MEMORY, require
+from vllm_overlay_patches.fakes.worker import Inert
 
 _CHUNK = 8
 _V1, _V2 = "vllm.v1.worker.gpu_model_runner", "vllm.v1.worker.gpu.mm.encoder_runner"

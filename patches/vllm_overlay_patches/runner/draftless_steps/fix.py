@@ -5,10 +5,10 @@ The V1 runner gives the metadata builders the counts only in a step where some r
 
 import sys
 
-from vllm_overlay import NotFound, Proceed, Target, attached
-from vllm_overlay_patches.compat.code import mentions
+from vllm_overlay import Proceed, Target, attached
+from vllm_overlay_patches.compat.probes import runner as probes
 from vllm_overlay_patches.compat.runners import V1Runner
-from vllm_overlay_patches.seams.model_step import METADATA
+from vllm_overlay_patches.hook_points.model_step import ATTENTION_METADATA
 
 
 class _Layers:
@@ -21,9 +21,8 @@ class _Layers:
 
 
 def always_pass_accepted_counts(target: Target) -> None:
-    if not mentions(target.find("GPUModelRunner._prepare_inputs"), "num_accepted_tokens"):
-        raise NotFound("the runner does not keep the accepted counts on the device")
-    METADATA.around(target, "draftless step", _build_as_with_drafts)
+    probes.withholds_counts_without_drafts.require(target)
+    ATTENTION_METADATA.around(target, _build_as_with_drafts)
 
 
 def _build_as_with_drafts(

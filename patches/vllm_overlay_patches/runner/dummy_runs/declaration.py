@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="dummy-runs",
     summary="an idle data-parallel rank's dummy batch does not overwrite the cache of earlier requests",
     upstream=["https://github.com/vllm-project/vllm/pull/49757"],
@@ -9,7 +10,9 @@ PATCH = declare(
     hooks=[
         Hook("vllm.v1.worker.gpu_model_runner", ".fix:clear_slot_mappings", optional=True, found_in="0.19"),
         Hook("vllm.v1.worker.block_table", ".fix:clear_vacated_rows", optional=True),
-        Hook("vllm.v1.worker.gpu.block_table", ".fix:clear_dummy_tables", optional=True),
+        Hook(
+            "vllm.v1.worker.gpu.block_table", ".fix:clear_dummy_tables", optional=True, found_in="0.21-0.26"
+        ),
     ],
-    rig="prepare_fake_gpu",
+    fixture="prepare_fake_gpu",
 )

@@ -1,15 +1,12 @@
 """A dummy batch takes its block tables and slot mappings as the last real step left them."""
 
-import inspect
-from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 import torch
 
-from vllm_overlay import NotNeeded, Target
-from vllm_overlay.modules import locate
-from vllm_overlay_patches.compat import queues
+from vllm_overlay import Target
+from vllm_overlay_patches.compat.probes import runner as probes
+from vllm_overlay_patches.compat.probes import scheduler as scheduler_probes
 from vllm_overlay_patches.compat.runners import V1Runner
 
 _DUMMY_RUN = "GPUModelRunner._dummy_run"
@@ -18,29 +15,18 @@ _MOVE_ROW, _DUMMY_TABLES = "BlockTable.move_row", "BlockTables.get_dummy_block_t
 
 def clear_vacated_rows(target: Target) -> None:
     """The V1 runner clears the row of a request that leaves, but not that of one which moves up."""
-    target.find("BlockTable.clear_row")
-    rows = np.ones((2, 1), dtype=np.int32)
-    table = SimpleNamespace(
-        block_table=SimpleNamespace(np=rows), num_blocks_per_row=np.ones(2, dtype=np.int32)
-    )
-    inspect.unwrap(target.get(_MOVE_ROW))(table, 1, 0)
-    if not rows[1].any():
-        raise NotNeeded("a row is cleared when its request moves")
+    probes.leaves_a_moved_row_behind.require(target)
     target.after(_MOVE_ROW, _clear_the_source, watch=False)
 
 
 def clear_dummy_tables(target: Target) -> None:
-    if not locate("vllm.v1.worker.gpu.model_states.mamba_hybrid"):
-        raise NotNeeded("the V2 runner serves no model with recurrent layers")
-    if ".zero_()" in inspect.getsource(inspect.unwrap(target.get(_DUMMY_TABLES))):
-        raise NotNeeded("the V2 runner's dummy block tables name only the null block")
+    probes.reuses_block_tables_in_dummy_runs.require(target)
     target.after(_DUMMY_TABLES, _point_at_the_null_block, watch=False)
 
 
 def clear_slot_mappings(target: Target) -> None:
-    queues.require_known(target)
-    if ".fill_(-1)" in inspect.getsource(inspect.unwrap(target.find(_DUMMY_RUN))):
-        raise NotNeeded("a dummy batch's attention layers are given no slots to write to")
+    scheduler_probes.is_a_tested_scheduler.require(target)
+    probes.reuses_slots_in_dummy_runs.require(target)
     target.before(_DUMMY_RUN, _map_no_slots, watch=False)
 
 

@@ -4,8 +4,8 @@ from functools import partial
 
 from vllm_overlay import Cases, Fault
 from vllm_overlay_patches.compat import kv
-from vllm_overlay_patches.stand_ins import FAKE_GPU
-from vllm_overlay_patches.stand_ins.fake_gpu.engine import Engine, text
+from vllm_overlay_patches.fakes import FAKE_GPU
+from vllm_overlay_patches.fakes.fake_gpu.engine import Engine, text
 
 
 def _a_dummy_batch(runner: str, requests: int = 2) -> None:

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="mamba-first-token",
     summary="a request's first token never reads the Mamba state that another request left in its block",
     issues=[57720],
@@ -11,5 +12,5 @@ PATCH = declare(
         Hook("vllm.v1.worker.gpu.model_runner", ".fix:clear_in_v2_runner", optional=True, found_in="0.21-"),
         Hook("vllm.v1.core.sched.scheduler", ".padding:do_not_pad_first_tokens", found_in="0.25-"),
     ],
-    rig="prepare_fake_gpu",
+    fixture="prepare_fake_gpu",
 )

@@ -10,19 +10,20 @@ import torch
 from vllm_overlay import Target
 from vllm_overlay_patches.compat import batches, kv
 from vllm_overlay_patches.compat.runners import mamba_groups
-from vllm_overlay_patches.seams.model_step import UPDATE_REQUESTS, UPDATE_STATES
+from vllm_overlay_patches.compat.scheduler import SchedulerOutput
+from vllm_overlay_patches.hook_points.model_step import UPDATE_REQUESTS, UPDATE_STATES
 
 
 def clear_in_v1_runner(target: Target) -> None:
-    UPDATE_STATES.after(target, "first token", _clear_new_states)
+    UPDATE_STATES.after(target, _clear_new_states)
 
 
 def clear_in_v2_runner(target: Target) -> None:
     target.find(*UPDATE_REQUESTS.paths)
-    UPDATE_REQUESTS.after(target, "first token", _clear_new_states)
+    UPDATE_REQUESTS.after(target, _clear_new_states)
 
 
-def _clear_new_states(_: object, runner: Any, scheduler_output: batches.ScheduledBatch) -> None:
+def _clear_new_states(_: object, runner: Any, scheduler_output: SchedulerOutput) -> None:
     if not (groups := mamba_groups(runner)):
         return
     longest_decode = 1 + (

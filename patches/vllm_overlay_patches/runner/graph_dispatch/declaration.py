@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="graph-dispatch",
     summary="with Mamba layers, a prefill chunk is never taken for a decode because it has a decode's length",
     issues=[53051, 49918, 57720],
@@ -23,5 +24,5 @@ PATCH = declare(
             found_in="0.21-0.30",
         ),
     ],
-    rig="prepare_fake_gpu",
+    fixture="prepare_fake_gpu",
 )

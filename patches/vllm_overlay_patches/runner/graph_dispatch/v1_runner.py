@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from vllm_overlay import NotFound, Proceed, Target, attached
+from vllm_overlay import Proceed, Target, attached
 from vllm_overlay_patches.compat import batches
-from vllm_overlay_patches.compat.code import mentions
+from vllm_overlay_patches.compat.probes import runner as probes
 from vllm_overlay_patches.compat.runners import V1Runner, mamba_groups
-from vllm_overlay_patches.seams.model_step import METADATA, UPDATE_STATES
+from vllm_overlay_patches.compat.scheduler import SchedulerOutput
+from vllm_overlay_patches.hook_points.model_step import ATTENTION_METADATA, UPDATE_STATES
 
 
 @dataclass
@@ -23,16 +24,15 @@ class _Step:
 
 
 def tell_prefills_from_decodes(target: Target) -> None:
-    if not mentions(target.get(*METADATA.paths), "is_prefilling"):
-        raise NotFound("the runner does not tell the metadata builders which rows are prefills")
-    UPDATE_STATES.before(target, "find prefills", _find_prefills)
+    probes.marks_prefills_by_the_prompts_end.require(target)
+    UPDATE_STATES.before(target, _find_prefills)
     # The CPU runner has its own, which sorts nothing.
     target.around("GPUModelRunner._may_reorder_batch", _with_true_prefills, watch=False)
     target.around("GPUModelRunner._determine_batch_execution_and_padding", _no_decode_graph_for_prefills)
-    METADATA.around(target, "prefill rows", _build_metadata)
+    ATTENTION_METADATA.around(target, _build_metadata)
 
 
-def _find_prefills(runner: V1Runner, scheduler_output: batches.ScheduledBatch) -> None:
+def _find_prefills(runner: V1Runner, scheduler_output: SchedulerOutput) -> None:
     if mamba_groups(runner):
         step = attached(runner, _Step)
         step.is_being_prepared = scheduler_output.total_num_scheduled_tokens > 0

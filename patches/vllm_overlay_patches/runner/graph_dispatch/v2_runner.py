@@ -3,10 +3,11 @@
 from contextvars import ContextVar
 from typing import Any
 
-from vllm_overlay import NotNeeded, Proceed, Target, noting
+from vllm_overlay import Proceed, Target, noting
 from vllm_overlay_patches.compat import batches
-from vllm_overlay_patches.compat.code import mentions
+from vllm_overlay_patches.compat.probes import runner as probes
 from vllm_overlay_patches.compat.runners import mamba_groups
+from vllm_overlay_patches.compat.scheduler import SchedulerOutput
 
 _PREPARE = "MambaHybridModelState.prepare_attn"
 _has_prefills: ContextVar[bool] = ContextVar("has_prefills", default=False)
@@ -19,13 +20,12 @@ def keep_prefills_from_graphs(target: Target) -> None:
 
 
 def run_last_tokens_as_decodes(target: Target) -> None:
-    if mentions(target.find(_PREPARE), "prefill_runs_as_decode_np"):
-        raise NotNeeded("the runner marks the prefills that run as decodes")
+    probes.runs_a_last_token_as_a_prefill.require(target)
     target.around(_PREPARE, _with_last_tokens_as_decodes)
 
 
 def _find_prefills(
-    proceed: Proceed[object], runner: object, scheduler_output: batches.ScheduledBatch, dummy_run: bool
+    proceed: Proceed[object], runner: object, scheduler_output: SchedulerOutput, dummy_run: bool
 ) -> object:
     if dummy_run or not (mamba_groups(runner) and batches.prefills(scheduler_output)):
         return proceed()

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="graph-outputs",
     summary="prompt logprobs and token embeddings are not read from memory that another CUDA graph reused",
     issues=[53488],
@@ -14,5 +15,5 @@ PATCH = declare(
             found_in="-0.27",
         ),
     ],
-    rig="prepare_fake_gpu",
+    fixture="prepare_fake_gpu",
 )

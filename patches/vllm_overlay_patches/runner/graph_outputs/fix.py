@@ -4,21 +4,20 @@ from typing import Any
 
 from torch import Tensor
 
-from vllm_overlay import NotNeeded, Proceed, Target
-from vllm_overlay_patches.compat.code import mentions
+from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.compat.probes import runner as probes
 from vllm_overlay_patches.compat.runners import V1Runner
-from vllm_overlay_patches.seams.model_step import SAMPLE_TOKENS
+from vllm_overlay_patches.hook_points.model_step import SAMPLE_TOKENS
 
 _POOL = "AllPool.forward"
 
 
 def keep_for_prompt_logprobs(target: Target) -> None:
-    SAMPLE_TOKENS.before(target, "keep hidden states", _copy_before_the_drafter_runs)
+    SAMPLE_TOKENS.before(target, _copy_before_the_drafter_runs)
 
 
 def keep_for_pooling(target: Target) -> None:
-    if mentions(target.find(_POOL), "clone_finished"):
-        raise NotNeeded("the pooler copies the hidden states that outlive their step")
+    probes.pools_views_of_graph_outputs.require(target)
     target.around(_POOL, _pool_a_copy, watch=False)
 
 

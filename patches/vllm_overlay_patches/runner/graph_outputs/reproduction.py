@@ -3,8 +3,8 @@
 from functools import partial
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import FAKE_GPU
-from vllm_overlay_patches.stand_ins.fake_gpu.engine import Engine, text
+from vllm_overlay_patches.fakes import FAKE_GPU
+from vllm_overlay_patches.fakes.fake_gpu.engine import Engine, text
 
 
 def _prompt_logprobs_with_a_drafter() -> None:

@@ -1,10 +1,11 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="mamba-speculation",
     summary="speculative decoding is turned off for a model whose recurrent state cannot take back a draft",
     fixed_in="0.35.0",
     when=When(models="one with Mamba layers", flags="--speculative-config"),
     hooks=[Hook("vllm.engine.arg_utils", ".fix:serve_without_drafts")],
-    rig="prepare_fake_gpu",
+    fixture="prepare_fake_gpu",
 )

@@ -3,8 +3,8 @@
 from functools import partial
 
 from vllm_overlay import Cases
-from vllm_overlay_patches.stand_ins import FAKE_GPU
-from vllm_overlay_patches.stand_ins.fake_gpu.engine import DRAFT, Engine, text
+from vllm_overlay_patches.fakes import FAKE_GPU
+from vllm_overlay_patches.fakes.fake_gpu.engine import DRAFT, Engine, text
 
 
 def _with_drafts(kind: str, only: int | None = None, drafter: str = "ngram") -> None:

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="nan-logits",
     summary="a token sampled from NaN logits is never sent: its request is recomputed, or ends in an error",
     issues=[42426, 55291],
@@ -10,5 +11,5 @@ PATCH = declare(
         Hook("vllm.v1.worker.gpu.model_runner", ".v2_runner:detect"),
         Hook("vllm.v1.core.sched.scheduler", ".scheduling:recompute_or_end"),
     ],
-    rig="prepare_fake_gpu",
+    fixture="prepare_fake_gpu",
 )

@@ -5,8 +5,8 @@ import math
 import torch
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import FAKE_GPU
-from vllm_overlay_patches.stand_ins.fake_gpu.engine import Engine, text
+from vllm_overlay_patches.fakes import FAKE_GPU
+from vllm_overlay_patches.fakes.fake_gpu.engine import Engine, text
 
 _BAD_TOKEN = 260
 

@@ -4,12 +4,18 @@ import logging
 from typing import Any
 
 from vllm_overlay import Proceed, Target
-from vllm_overlay.shortcuts import only_if
+from vllm_overlay_patches.common import counters
 from vllm_overlay_patches.compat import queues
-from vllm_overlay_patches.compat.scheduler import ByClient
+from vllm_overlay_patches.compat.scheduler import (
+    ByClient,
+    ModelRunnerOutput,
+    Request,
+    Scheduler,
+    SchedulerOutput,
+)
+from vllm_overlay_patches.hook_points import in_flight
+from vllm_overlay_patches.hook_points.scheduler import UPDATE_FROM_OUTPUT
 from vllm_overlay_patches.runner.nan_logits.detection import SCORE_AGAIN
-from vllm_overlay_patches.seams import plans, tally
-from vllm_overlay_patches.seams.scheduler import UPDATE
 
 PATCH = "nan-logits"
 _WAS_RECOMPUTED = "_overlay_recomputed_after_nan"
@@ -17,19 +23,25 @@ logger = logging.getLogger("vllm.overlay")
 
 
 def recompute_or_end(target: Target) -> None:
-    plans.track(target)
-    UPDATE.around(target, "NaN", _drop_outputs_with_nan)
+    in_flight.track(target)
+    UPDATE_FROM_OUTPUT.around(target, _drop_outputs_with_nan)
 
 
-@only_if("model_runner_output.pooler_output or any((model_runner_output.num_nans_in_logits or {}).values())")
 def _drop_outputs_with_nan(
-    proceed: Proceed[ByClient], scheduler: Any, scheduler_output: Any, model_runner_output: Any
+    proceed: Proceed[ByClient],
+    scheduler: Scheduler,
+    scheduler_output: SchedulerOutput,
+    model_runner_output: ModelRunnerOutput,
 ) -> ByClient:
+    if not (
+        any((model_runner_output.num_nans_in_logits or {}).values()) or model_runner_output.pooler_output
+    ):
+        return proceed()
     requests = [
         request
         for name in _names_with_nan(scheduler_output, model_runner_output)
         if (request := scheduler.requests.get(name))
-        and not (request.is_finished() or plans.is_voided(scheduler, scheduler_output, name))
+        and not (request.is_finished() or in_flight.is_discarded(scheduler, scheduler_output, name))
     ]
     # Dummy weights are for benchmarks, in which no answer means anything and NaN is common.
     if requests and scheduler.vllm_config.load_config.load_format != "dummy":
@@ -39,7 +51,7 @@ def _drop_outputs_with_nan(
     return proceed()
 
 
-def _names_with_nan(scheduler_output: Any, output: Any) -> list[str]:
+def _names_with_nan(scheduler_output: SchedulerOutput, output: ModelRunnerOutput) -> list[str]:
     """The logits of a prefill chunk that is not the last are never used, so they do not count."""
     counts, drafts = output.num_nans_in_logits or {}, scheduler_output.scheduled_spec_decode_tokens
     sampled = zip(output.req_ids, output.sampled_token_ids or (), strict=False)
@@ -48,7 +60,7 @@ def _names_with_nan(scheduler_output: Any, output: Any) -> list[str]:
     return names + [name for name, values in pooled if values is not None and values.isnan().any()]
 
 
-def _evict_from_prefix_cache(scheduler: Any, requests: list[Any]) -> None:
+def _evict_from_prefix_cache(scheduler: Scheduler, requests: list[Any]) -> None:
     """By hash, since a request has already freed its earlier Mamba states and sliding window blocks."""
     hashes = {bytes(each) for request in requests for each in request.block_hashes}
     if not hashes:
@@ -61,16 +73,18 @@ def _evict_from_prefix_cache(scheduler: Any, requests: list[Any]) -> None:
     )
 
 
-def _recompute_or_end(scheduler: Any, request: Any) -> None:
-    plans.void(scheduler, request)
+def _recompute_or_end(scheduler: Scheduler, request: Request) -> None:
+    in_flight.discard_output(scheduler, request)
     if getattr(request, _WAS_RECOMPUTED, False):
         logger.error("vllm-overlay: request %s ends in an error: its output is NaN again", request.request_id)
-        plans.refuse(scheduler, request, PATCH, "the model's output is NaN, also after it was computed again")
+        in_flight.refuse(
+            scheduler, request, PATCH, "the model's output is NaN, also after it was computed again"
+        )
         return
     logger.warning(
         "vllm-overlay: the model's output for request %s is NaN, so it is recomputed", request.request_id
     )
-    tally.count(PATCH, tally.NAN, scheduler)
+    counters.count(PATCH, counters.NAN, scheduler)
     setattr(request, _WAS_RECOMPUTED, True)
     request.skip_reading_prefix_cache = True  # a KV connector may have saved the same blocks
     if request.status.name == "RUNNING":
@@ -79,12 +93,9 @@ def _recompute_or_end(scheduler: Any, request: Any) -> None:
         _ask_for_prompt_logprobs_again(scheduler, request)
 
 
-def _ask_for_prompt_logprobs_again(scheduler: Any, request: Any) -> None:
-    def tell_the_runner(scheduler_output: Any) -> None:
-        if request.request_id in scheduler_output.num_scheduled_tokens:
-            vars(scheduler_output).setdefault(SCORE_AGAIN, []).append(request.request_id)
-        elif not request.is_finished():
-            plans.of(scheduler).after_next.append(tell_the_runner)
+def _ask_for_prompt_logprobs_again(scheduler: Scheduler, request: Request) -> None:
+    def tell_the_runner(scheduler_output: SchedulerOutput) -> None:
+        vars(scheduler_output).setdefault(SCORE_AGAIN, []).append(request.request_id)
 
-    if not request.num_output_tokens:  # otherwise they have been sent
-        plans.of(scheduler).after_next.append(tell_the_runner)
+    if not request.num_output_tokens:  # otherwise they have already been sent
+        in_flight.when_next_scheduled(scheduler, request, tell_the_runner)

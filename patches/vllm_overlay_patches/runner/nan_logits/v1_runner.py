@@ -8,11 +8,11 @@ from typing import Any
 from torch import Tensor
 
 from vllm_overlay import Target, attached
-from vllm_overlay_patches.compat import queues
-from vllm_overlay_patches.compat.batches import ScheduledBatch
+from vllm_overlay_patches.compat.probes import scheduler as probes
 from vllm_overlay_patches.compat.runners import V1Runner
+from vllm_overlay_patches.compat.scheduler import SchedulerOutput
+from vllm_overlay_patches.hook_points.model_step import SAMPLE_TOKENS, UPDATE_STATES
 from vllm_overlay_patches.runner.nan_logits.detection import SCORE_AGAIN, nan_if_any_is
-from vllm_overlay_patches.seams.model_step import SAMPLE_TOKENS, UPDATE_STATES
 
 _CHECK = "_overlay_nan_check"
 
@@ -31,9 +31,8 @@ class _Check:
         output.num_nans_in_logits, first_row = {}, 0
         drafts = self.drafts_by_request or repeat(0)
         for name, tokens, count in zip(output.req_ids, output.sampled_token_ids, drafts, strict=False):
-            used_rows = maxima[
-                first_row : first_row + max(1, len(tokens))
-            ]  # the rest follow a rejected draft
+            # Any further rows follow a rejected draft, and were not used.
+            used_rows = maxima[first_row : first_row + max(1, len(tokens))]
             output.num_nans_in_logits[name] = sum(map(math.isnan, used_rows))
             first_row += 1 + count
 
@@ -43,11 +42,11 @@ class _Sampling:
 
 
 def detect(target: Target) -> None:
-    queues.require_known(target)  # or nothing would act on what is found
+    probes.is_a_tested_scheduler.require(target)  # or nothing would act on what is found
     target.before("GPUModelRunner._sample", _start_the_check)
-    SAMPLE_TOKENS.after(target, "report NaN", _report_now_or_later)
+    SAMPLE_TOKENS.after(target, _report_now_or_later)
     target.after("AsyncGPUModelRunnerOutput.get_output", _report)
-    UPDATE_STATES.after(target, "prompt logprobs", _score_prompts_again)
+    UPDATE_STATES.after(target, _score_prompts_again)
 
 
 def _start_the_check(runner: V1Runner, logits: Tensor, spec_decode_metadata: Any) -> None:
@@ -69,7 +68,7 @@ def _report(output: object, async_output: object) -> None:
         check.report_in(output)
 
 
-def _score_prompts_again(_: object, runner: V1Runner, scheduler_output: ScheduledBatch) -> None:
+def _score_prompts_again(_: object, runner: V1Runner, scheduler_output: SchedulerOutput) -> None:
     """The runner forgets that a request wants prompt logprobs once it has returned them."""
     for req_id in getattr(scheduler_output, SCORE_AGAIN, ()):
         wanted = runner.requests[req_id].sampling_params.prompt_logprobs

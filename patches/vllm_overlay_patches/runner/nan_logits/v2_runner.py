@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from vllm_overlay import Proceed, Target
-from vllm_overlay_patches.compat import queues
+from vllm_overlay_patches.compat.probes import scheduler as probes
 from vllm_overlay_patches.runner.nan_logits.detection import nan_if_any_is
 
 _SAMPLERS = {
@@ -16,7 +16,7 @@ _SAMPLERS = {
 
 
 def detect(target: Target) -> None:
-    queues.require_known(target)  # or nothing would act on what is found
+    probes.is_a_tested_scheduler.require(target)  # or nothing would act on what is found
     for module, sampler in _SAMPLERS.items():
         target.at(module).around(f"{sampler}.__call__", _flag_rows, watch=False)
     target.around("GPUModelRunner.sample", _flag_requests)
@@ -33,9 +33,8 @@ def _flag_rows(proceed: Proceed[Any], _: object, logits: Tensor) -> Any:
 
 def _flag_requests(proceed: Proceed[Any], runner: Any, _: object, input_batch: Any, /) -> Any:
     if getattr(runner, "batch_sharder", None):
-        runner.sampler.compute_nans = (
-            True  # each rank samples some requests, and only vLLM's count is gathered
-        )
+        # Each rank samples some of the requests, and only vLLM's own count is gathered from them.
+        runner.sampler.compute_nans = True
     output, num_sampled, *_ = sampled = proceed()
     if output.num_nans is not None and len(output.num_nans) > input_batch.num_reqs:
         # With drafts a request has several rows, but vLLM pairs the rows with the requests one by one.

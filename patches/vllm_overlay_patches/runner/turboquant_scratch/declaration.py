@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="turboquant-scratch",
     summary="TurboQuant serves a batch for which the locked workspace is too small",
     issues=[42808],

@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from vllm_overlay import NotFound, NotNeeded, Target
+from vllm_overlay import Target
+from vllm_overlay_patches.compat.probes import runner as probes
 
 _ALIGNMENT = 256
 
@@ -32,8 +33,5 @@ class _Lender:
 
 
 def lend_scratch(target: Target) -> None:
-    if not target.has("current_workspace_manager"):
-        raise NotFound("TurboQuant does not use the shared workspace")
-    if target.has("TurboQuantMetadataBuilder._reserve_workspace"):
-        raise NotNeeded("TurboQuant reserves its scratch before the lock")
+    probes.grows_a_locked_workspace.require(target)
     target.after("current_workspace_manager", lambda manager: _Lender(manager))

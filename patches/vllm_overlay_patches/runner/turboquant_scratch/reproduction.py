@@ -9,9 +9,9 @@ from vllm.config import set_current_vllm_config
 from vllm_overlay import Cases, Fault
 from vllm_overlay.modules import locate
 from vllm_overlay_patches.compat.code import source_of
-from vllm_overlay_patches.stand_ins import HOST_MEMORY, require
-from vllm_overlay_patches.stand_ins.engine import engine_config
-from vllm_overlay_patches.stand_ins.worker import Inert
+from vllm_overlay_patches.fakes import HOST_MEMORY, require
+from vllm_overlay_patches.fakes.engine import engine_config
+from vllm_overlay_patches.fakes.worker import Inert
 
 _MODULE, _SIZE = "vllm.v1.attention.backends.turboquant_attn", 64
 

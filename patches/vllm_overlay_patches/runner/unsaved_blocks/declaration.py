@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="unsaved-blocks",
     summary="a connector saves a freed block before the V2 runner clears it for its next owner",
     when=When(flags=("--kv-offloading-size", "--kv-transfer-config")),

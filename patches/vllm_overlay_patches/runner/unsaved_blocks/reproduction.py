@@ -12,9 +12,9 @@ from vllm_overlay import Cases, Fault
 from vllm_overlay.modules import locate
 from vllm_overlay_patches.compat.code import source_of
 from vllm_overlay_patches.compat.runners import V2_MODULE
-from vllm_overlay_patches.stand_ins import HOST_MEMORY, require
-from vllm_overlay_patches.stand_ins.engine import call_with_known, engine_config
-from vllm_overlay_patches.stand_ins.worker import Inert
+from vllm_overlay_patches.fakes import HOST_MEMORY, require
+from vllm_overlay_patches.fakes.engine import call_with_known, engine_config
+from vllm_overlay_patches.fakes.worker import Inert
 
 _UNSAVED, _OTHER = 1, 2
 

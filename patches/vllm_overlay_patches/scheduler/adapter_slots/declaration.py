@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="adapter-slots",
     summary="a step never has more LoRA adapters than there are slots",
     when=When(flags="--enable-lora"),

@@ -1,24 +1,19 @@
 """vLLM admits an adapter into the slot of one whose requests only sit a step out, and later asserts."""
 
-import re
-from typing import Any
-
-from vllm_overlay import NotNeeded, Target
-from vllm_overlay.shortcuts import only_if
+from vllm_overlay import Target
 from vllm_overlay_patches.compat import queues
-from vllm_overlay_patches.compat.code import source_of
-from vllm_overlay_patches.seams.scheduler import SCHEDULE
+from vllm_overlay_patches.compat.probes import scheduler as probes
+from vllm_overlay_patches.compat.scheduler import Request, Scheduler
+from vllm_overlay_patches.hook_points.scheduler import SCHEDULE
 
 
 def keep_to_the_slots(target: Target) -> None:
-    queues.require_known(target)
-    if re.search(r"lora_int_id\s+for \w+ in self\.running\b", source_of(target.module.__name__)):
-        raise NotNeeded("the scheduler counts the adapter of every running request")
-    SCHEDULE.before(target, "adapters", _preempt_the_latest)
+    probes.is_a_tested_scheduler.require(target)
+    probes.counts_only_scheduled_loras.require(target)
+    SCHEDULE.before(target, _preempt_the_latest)
 
 
-@only_if("scheduler.lora_config")
-def _preempt_the_latest(scheduler: Any) -> None:
+def _preempt_the_latest(scheduler: Scheduler) -> None:
     if not scheduler.lora_config:
         return
     slots = scheduler.lora_config.max_loras
@@ -30,7 +25,7 @@ def _preempt_the_latest(scheduler: Any) -> None:
                 queues.preempt(scheduler, request)
 
 
-def _wants_a_step(request: Any) -> bool:
+def _wants_a_step(request: Request) -> bool:
     """Not if it only waits for its output."""
     if not request.num_output_placeholders:
         return bool(request.num_computed_tokens < request.num_tokens_with_spec)

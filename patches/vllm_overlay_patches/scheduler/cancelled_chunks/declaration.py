@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="cancelled-chunks",
     summary="a chunk that a higher priority takes out of a step leaves nothing in the caches",
     when=When(flags="--scheduling-policy=priority"),

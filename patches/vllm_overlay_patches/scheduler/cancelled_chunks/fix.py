@@ -5,28 +5,28 @@ from typing import Any
 
 from vllm_overlay import Proceed, Target
 from vllm_overlay_patches.compat import queues
-from vllm_overlay_patches.compat.code import names_used_by
-from vllm_overlay_patches.seams import plans
-from vllm_overlay_patches.seams.scheduler import IMAGES, PREEMPT, in_the_prompt
+from vllm_overlay_patches.compat.probes import scheduler as probes
+from vllm_overlay_patches.compat.scheduler import Request, Scheduler, SchedulerOutput
+from vllm_overlay_patches.hook_points import in_flight
+from vllm_overlay_patches.hook_points.scheduler import ENCODER_INPUTS, PREEMPT
 
 _PLANNED = "_overlay_planned_images"
 
 
 def take_back_chunks(target: Target) -> None:
-    plans.track(target)
-    if "try_rollback_allocations" not in names_used_by(target.get("Scheduler.schedule")):  # for images alone
-        IMAGES.around(target, "note", _note_images)
-    PREEMPT.before(target, "take back", _take_back)
+    in_flight.track(target)
+    if probes.keeps_preempted_encoder_inputs.is_faulty(target):
+        ENCODER_INPUTS.around(target, _note_images)
+    PREEMPT.before(target, _take_back)
 
 
-@in_the_prompt
-def _note_images(proceed: Proceed[Any], _: object, request: Any, num_computed_tokens: int) -> object:
+def _note_images(proceed: Proceed[Any], _: object, request: Request, num_computed_tokens: int) -> object:
     found = proceed()
     setattr(request, _PLANNED, (num_computed_tokens, found[0]))
     return found
 
 
-def _take_back(scheduler: Any, request: Any) -> None:
+def _take_back(scheduler: Scheduler, request: Request) -> None:
     if scheduler.policy.name != "PRIORITY":  # any other victim has not had its turn in the step
         return
     position = request.num_computed_tokens
@@ -39,22 +39,22 @@ def _take_back(scheduler: Any, request: Any) -> None:
     if planned_at == position and not scheduler.is_encoder_decoder:
         for index in cache.get_cached_input_ids(request).intersection(indices):
             name = request.mm_features[index].identifier
-            plans.of(scheduler).after_next.append(partial(_encode_or_forget, scheduler, name))
+            in_flight.of(scheduler).after_schedule.append(partial(_encode_or_forget, scheduler, name))
 
 
-def _encode_or_forget(scheduler: Any, image: str, plan: Any) -> None:
+def _encode_or_forget(scheduler: Scheduler, image: str, scheduler_output: SchedulerOutput) -> None:
     """Another request of the step may count on it."""
-    cache, encoded = scheduler.encoder_cache_manager, plan.scheduled_encoder_inputs
+    cache, encoded = scheduler.encoder_cache_manager, scheduler_output.scheduled_encoder_inputs
     uses = [
         (request, index)
-        for request in map(scheduler.requests.get, cache.cached.get(image, ()))
+        for request in filter(None, map(scheduler.requests.get, cache.cached.get(image, ())))
         for index in cache.get_cached_input_ids(request)
         if request.mm_features[index].identifier == image
     ]
     if image not in cache.cached or any(index in encoded.get(each.request_id, ()) for each, index in uses):
         return
     for request, index in uses:
-        if request.request_id in plan.num_scheduled_tokens:
+        if request.request_id in scheduler_output.num_scheduled_tokens:
             encoded.setdefault(request.request_id, []).append(index)
             return
     for request, index in uses:

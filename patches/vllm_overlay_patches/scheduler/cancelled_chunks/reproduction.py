@@ -3,9 +3,9 @@
 from functools import partial
 
 from vllm_overlay import Cases
-from vllm_overlay_patches.stand_ins import SIMULATION
-from vllm_overlay_patches.stand_ins.simulation.history import Arrival, Image, Setup, Text
-from vllm_overlay_patches.stand_ins.simulation.playing import check
+from vllm_overlay_patches.fakes import SIMULATION
+from vllm_overlay_patches.fakes.simulation.history import Arrival, Image, Setup, Text
+from vllm_overlay_patches.fakes.simulation.playing import check
 
 
 def _overtake(prompt: tuple[Text | Image, ...], caching: bool) -> None:

@@ -1,25 +1,16 @@
-"""vLLM skips its own prefix cache for a request that needs every prompt position, but not a connector's."""
+"""For a request that needs every prompt position, vLLM skips its prefix cache but not the KV connector."""
 
-from typing import Any
-
-from vllm_overlay import NotNeeded, Target
-from vllm_overlay_patches.compat.code import source_of
-from vllm_overlay_patches.seams.spying import spy_on
-
-Hit = tuple[int | None, bool]
+from vllm_overlay import Target
+from vllm_overlay_patches.compat.probes import scheduler as probes
+from vllm_overlay_patches.compat.scheduler import Request
+from vllm_overlay_patches.hook_points import kv_connector
 
 
 def skip_external_hits(target: Target) -> None:
-    if "request.skip_reading_" in source_of(target.module.__name__):
-        raise NotNeeded("this release's scheduler drops a connector's hit for such a request")
-    target.after("Scheduler.__init__", _watch_the_connector)
+    probes.takes_external_hits_for_prompt_logprobs.require(target)
+    kv_connector.after_each_lookup(target, _drop_the_hit)
 
 
-def _watch_the_connector(_: None, scheduler: Any) -> None:
-    if scheduler.connector is not None:  # of any class, so its method is replaced on the instance
-        spy_on(scheduler.connector, "get_num_new_matched_tokens", _without_the_hit)
-
-
-def _without_the_hit(hit: Hit, request: Any, *_: object, **__: object) -> Hit:
-    """The connector has still been asked, since some begin their record of a request there."""
+def _drop_the_hit(hit: kv_connector.ExternalHit, _: object, request: Request) -> kv_connector.ExternalHit:
+    """The connector is still asked, since some connectors start to track a request in that call."""
     return (0, False) if request.skip_reading_prefix_cache else hit

@@ -6,8 +6,8 @@ from typing import Any
 from vllm.sampling_params import SamplingParams
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins.connector import SCRIPTED_CONNECTOR, IdleConnector, config_of
-from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
+from vllm_overlay_patches.fakes.connector import SCRIPTED_CONNECTOR, IdleConnector, config_of
+from vllm_overlay_patches.fakes.engine import ScriptedEngine
 
 _HIT = 4
 

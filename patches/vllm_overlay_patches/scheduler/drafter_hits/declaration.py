@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="drafter-hits",
     summary="with a drafter, a prefix-cache hit ends where every group's blocks end",
     since="0.19.0",

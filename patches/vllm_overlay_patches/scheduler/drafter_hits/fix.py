@@ -2,19 +2,15 @@
 
 from typing import Any
 
-from vllm_overlay import NotFound, NotNeeded, Target
+from vllm_overlay import Target
 from vllm_overlay_patches.compat import kv
-from vllm_overlay_patches.compat.code import names_used_by, source_of
+from vllm_overlay_patches.compat.probes import kv_cache as probes
 
 _COORDINATOR = "HybridKVCacheCoordinator"
 
 
 def lend_recurrent_groups_no_block(target: Target) -> None:
-    lookup = target.find(f"{_COORDINATOR}.find_longest_cache_hit")
-    if "eagle_verified" not in source_of(target.module.__name__):
-        raise NotFound("no group looks a block further")
-    if "MambaSpec" in names_used_by(lookup):
-        raise NotNeeded("a recurrent group looks no further than attention's hit")
+    probes.lets_mamba_hit_a_block_further.require(target)
     target.after(f"{_COORDINATOR}.verify_and_split_kv_cache_groups", _unmark_recurrent_groups)
 
 

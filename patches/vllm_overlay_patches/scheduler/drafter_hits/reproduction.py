@@ -3,9 +3,9 @@
 from functools import partial
 
 from vllm_overlay import Cases
-from vllm_overlay_patches.stand_ins import SIMULATION
-from vllm_overlay_patches.stand_ins.simulation.history import FULL, HYBRID, WINDOWED, Arrival, Setup, Text
-from vllm_overlay_patches.stand_ins.simulation.playing import check
+from vllm_overlay_patches.fakes import SIMULATION
+from vllm_overlay_patches.fakes.simulation.history import FULL, HYBRID, WINDOWED, Arrival, Setup, Text
+from vllm_overlay_patches.fakes.simulation.playing import check
 
 _PROMPTS = Arrival("first", (Text(32), Text(20, topic=1))), 9, Arrival("second", (Text(95),))
 

@@ -5,19 +5,17 @@ If other groups have longer blocks, vLLM asserts, or gives up more, and so has n
 
 from typing import Any
 
-from vllm_overlay import NotNeeded, Proceed, Target
-from vllm_overlay_patches.compat import queues
-from vllm_overlay_patches.compat.code import source_of, takes
+from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.compat.probes import kv_cache as probes
+from vllm_overlay_patches.compat.probes import scheduler as scheduler_probes
 
 _LOOKUP = "SlidingWindowManager.find_longest_cache_hit"
 Hit = tuple[list[Any], ...]
 
 
 def shorten_window_hits(target: Target) -> None:
-    looks_further = "eagle_verified" in source_of("vllm.v1.core.kv_cache_coordinator")
-    if looks_further or not takes(target.find(_LOOKUP), "use_eagle"):
-        raise NotNeeded("a window's hit is shortened to where every group's may end")
-    queues.require_known(target)
+    probes.drops_a_windows_block_for_eagle.require(target)
+    scheduler_probes.is_a_tested_scheduler.require(target)
     target.around(_LOOKUP, _the_hit_before_the_longest, watch=False)
 
 

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="empty-chunks",
     summary="a prompt whose next chunk is rounded or clipped to nothing still gets on",
     issues=[45414, 40707, 55427],
@@ -10,6 +11,6 @@ PATCH = declare(
     hooks=[
         Hook("vllm.v1.core.sched.scheduler", ".fix:never_nothing"),
         Hook("vllm.v1.core.sched.scheduler", ".pooling:reach_the_last_token"),
-        Hook("vllm.v1.core.sched.scheduler", ".padding:wait_at_the_models_length"),
+        Hook("vllm.v1.core.sched.scheduler", ".padding:wait_at_the_models_length", found_in="0.25-0.28"),
     ],
 )

@@ -5,11 +5,12 @@ Where that leaves nothing it waits, even for what will never change. A request i
 
 from typing import Any
 
-from vllm_overlay import NotNeeded, Proceed, Target, attached
+from vllm_overlay import Proceed, Target, attached
 from vllm_overlay_patches.compat import queues
-from vllm_overlay_patches.compat.code import source_of
-from vllm_overlay_patches.seams import plans
-from vllm_overlay_patches.seams.scheduler import IMAGES, SPLIT, in_a_prefill, in_the_prompt
+from vllm_overlay_patches.compat.probes import scheduler as probes
+from vllm_overlay_patches.compat.scheduler import Request, Scheduler
+from vllm_overlay_patches.hook_points import in_flight
+from vllm_overlay_patches.hook_points.scheduler import ENCODER_INPUTS, MAMBA_SPLIT
 
 IDLE_STEPS, MOST_REFUSALS = 8, 1000
 Images = tuple[Any, ...]
@@ -28,25 +29,24 @@ class _Wait:
         self._refusals = self._refusals + 1 if position == self._position else 1
         self._position = position
         is_long = (
-            self._refusals >= MOST_REFUSALS or min(self._refusals, plans.of(scheduler).idle) >= IDLE_STEPS
+            self._refusals >= MOST_REFUSALS
+            or min(self._refusals, in_flight.of(scheduler).empty_steps_in_a_row) >= IDLE_STEPS
         )
         self.is_hopeless |= is_for_good or is_long
         return self.is_hopeless
 
 
 def never_nothing(target: Target) -> None:
-    if "num_computed_tokens + shift_computed_tokens < start_pos" not in source_of(target.module.__name__):
-        raise NotNeeded("the scheduler runs part of a block, and right up to an image")
-    plans.track(target)
-    SPLIT.around(target, "never nothing", _part_of_a_block)
-    IMAGES.around(target, "never nothing", _up_to_the_image)
+    probes.waits_for_ever_on_an_empty_chunk.require(target)
+    in_flight.track(target)
+    MAMBA_SPLIT.around(target, _part_of_a_block)
+    ENCODER_INPUTS.around(target, _up_to_the_image)
 
 
-@in_a_prefill
 def _part_of_a_block(
     proceed: Proceed[int],
-    scheduler: Any,
-    request: Any,
+    scheduler: Scheduler,
+    request: Request,
     num_new_tokens: int,
     num_new_local_computed_tokens: int,
     num_external_computed_tokens: int,
@@ -59,11 +59,10 @@ def _part_of_a_block(
     return min(num_new_tokens, block - start % block) if wait.is_over(scheduler, start, is_for_good) else 0
 
 
-@in_the_prompt
 def _up_to_the_image(
     proceed: Proceed[Images],
-    scheduler: Any,
-    request: Any,
+    scheduler: Scheduler,
+    request: Request,
     num_computed_tokens: int,
     num_new_tokens: int,
     encoder_compute_budget: int,
@@ -73,7 +72,7 @@ def _up_to_the_image(
     wait.was_cut_for_good = found[1] < num_new_tokens and _is_alone(
         scheduler, request, encoder_compute_budget
     )
-    if found[1] or num_new_tokens <= 0 or plans.is_in_flight(scheduler, request):
+    if found[1] or num_new_tokens <= 0 or in_flight.has_output_for(scheduler, request):
         return found
     if not wait.is_over(scheduler, num_computed_tokens, wait.was_cut_for_good):
         return found
@@ -85,19 +84,19 @@ def _up_to_the_image(
     return proceed()
 
 
-def _is_alone(scheduler: Any, request: Any, encoder_budget: int) -> bool:
+def _is_alone(scheduler: Scheduler, request: Request, encoder_budget: int) -> bool:
     """No other request has a part in the encoder's cache or in its budget, so waiting changes neither."""
     users = getattr(scheduler.encoder_cache_manager, "cached", {}).values()
     return (
         encoder_budget == scheduler.max_num_encoder_input_tokens
         and not (scheduler.scheduler_config.disable_chunked_mm_input or scheduler.is_encoder_decoder)
         and all(each <= {request.request_id} for each in users)
-        and not plans.is_in_flight(scheduler, request)
+        and not in_flight.has_output_for(scheduler, request)
     )
 
 
-def _let_go_of_idle_images(scheduler: Any, request: Any, position: int) -> None:
+def _let_go_of_idle_images(scheduler: Scheduler, request: Request, position: int) -> None:
     """They stay in the cache until their room is needed."""
     for each in queues.waiting(scheduler):
         scheduler.encoder_cache_manager.free(each)
-    queues.keep_only_the_image_at(scheduler, request, position)
+    queues.keep_only_the_encoder_input_at(scheduler, request, position)

@@ -3,9 +3,9 @@
 from functools import partial
 
 from vllm_overlay import Cases
-from vllm_overlay_patches.stand_ins import SIMULATION
-from vllm_overlay_patches.stand_ins.simulation.history import HYBRID, Arrival, Image, Setup, Text
-from vllm_overlay_patches.stand_ins.simulation.playing import check
+from vllm_overlay_patches.fakes import SIMULATION
+from vllm_overlay_patches.fakes.simulation.history import HYBRID, Arrival, Image, Setup, Text
+from vllm_overlay_patches.fakes.simulation.playing import check
 
 _BEHIND = Arrival("behind", (Text(5, topic=1),))
 _TWO_IMAGES = Arrival("images", (Text(2), Image(34, "a"), Text(2), Image(30, "b"), Text(20)))
@@ -68,7 +68,7 @@ CASES.add(
 CASES.add(
     "padding for drafts reaches the model's length",
     check,
-    Setup(drafts=15, overlapped=True),
+    Setup(drafts=15, async_scheduling=True),
     *_CACHED,
     Arrival("again", (Text(113),), max_tokens=10),
     fails_on="0.25-0.27",

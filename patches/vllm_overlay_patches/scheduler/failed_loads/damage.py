@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from vllm_overlay_patches.compat import queues
-from vllm_overlay_patches.seams import plans
+from vllm_overlay_patches.compat.scheduler import Scheduler
+from vllm_overlay_patches.hook_points import in_flight
 
 Tables = Sequence[Sequence[int]]
 """A request's block ids in each group."""
@@ -12,12 +13,14 @@ BEING_READ = "_overlay_being_read"
 _NULL_BLOCK = 0
 
 
-def spread(scheduler: Any, invalid: set[int]) -> tuple[list[str], set[int]]:
+def spread(scheduler: Scheduler, invalid: set[int]) -> tuple[list[str], set[int]]:
     sizes = [each.block_size for each in scheduler.kv_cache_manager.coordinator.single_type_managers]
     unspoilt, spoilt = [*_held(scheduler), *_given_in_flight(scheduler)], invalid - {_NULL_BLOCK}
     names: list[str] = []
     copies = [
-        each for plan in _in_flight(scheduler) for each in getattr(plan, "kv_cache_block_copies", None) or ()
+        each
+        for scheduler_output in _in_flight(scheduler)
+        for each in getattr(scheduler_output, "kv_cache_block_copies", None) or ()
     ]
     while True:
         for copy in copies:  # of a block in which a hit ends
@@ -33,11 +36,11 @@ def spread(scheduler: Any, invalid: set[int]) -> tuple[list[str], set[int]]:
             names.append(name)
 
 
-def _in_flight(scheduler: Any) -> Iterator[Any]:
-    return filter(None, (vars(scheduler).get(BEING_READ), *plans.of(scheduler).unread.values()))
+def _in_flight(scheduler: Scheduler) -> Iterator[Any]:
+    return filter(None, (vars(scheduler).get(BEING_READ), *in_flight.of(scheduler).unread.values()))
 
 
-def _held(scheduler: Any) -> Iterator[tuple[str, Tables]]:
+def _held(scheduler: Scheduler) -> Iterator[tuple[str, Tables]]:
     for name, request in scheduler.requests.items():
         yield (
             name,
@@ -45,14 +48,14 @@ def _held(scheduler: Any) -> Iterator[tuple[str, Tables]]:
         )
 
 
-def _given_in_flight(scheduler: Any) -> list[tuple[str, Tables]]:
+def _given_in_flight(scheduler: Scheduler) -> list[tuple[str, Tables]]:
     """By now such a request may have moved past a block, been preempted, or ended."""
     given: list[tuple[str, Tables]] = []
     latest: dict[str, list[list[int]]] = {}
-    for plan in _in_flight(scheduler):
-        cached = plan.scheduled_cached_reqs
+    for scheduler_output in _in_flight(scheduler):
+        cached = scheduler_output.scheduled_cached_reqs
         resumed = getattr(cached, "resumed_req_ids", ())
-        starts = [(each.req_id, each.block_ids) for each in plan.scheduled_new_reqs]
+        starts = [(each.req_id, each.block_ids) for each in scheduler_output.scheduled_new_reqs]
         for name, more in zip(cached.req_ids, cached.new_block_ids, strict=True):
             if name in resumed:
                 starts.append((name, more))

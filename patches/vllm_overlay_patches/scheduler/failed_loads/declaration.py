@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="failed-loads",
     summary="after a failed KV load, no answer is built on the bad blocks, whatever the model's layers",
     issues=[50687],

@@ -5,30 +5,29 @@ later step has sampled from it.
 """
 
 import logging
-from typing import Any
 
 from vllm_overlay import Proceed, Target
-from vllm_overlay.shortcuts import only_if
 from vllm_overlay_patches.compat import queues
+from vllm_overlay_patches.compat.scheduler import Request, Scheduler, SchedulerOutput
+from vllm_overlay_patches.hook_points import in_flight
+from vllm_overlay_patches.hook_points.scheduler import UPDATE_FROM_OUTPUT
 from vllm_overlay_patches.scheduler.failed_loads.damage import BEING_READ, spread
-from vllm_overlay_patches.seams import plans
-from vllm_overlay_patches.seams.scheduler import UPDATE
 
 logger = logging.getLogger("vllm.overlay")
 
 
 def recover_from_failed_loads(target: Target) -> None:
-    plans.track(target)
-    UPDATE.before(target, "keep plan", _keep_the_plan)
+    in_flight.track(target)
+    UPDATE_FROM_OUTPUT.before(target, _remember_the_step)
     target.around("Scheduler._handle_invalid_blocks", _handle)
 
 
-@only_if("scheduler.connector is not None")
-def _keep_the_plan(scheduler: Any, scheduler_output: Any) -> None:
-    vars(scheduler)[BEING_READ] = scheduler_output
+def _remember_the_step(scheduler: Scheduler, scheduler_output: SchedulerOutput) -> None:
+    if scheduler.connector is not None:
+        setattr(scheduler, BEING_READ, scheduler_output)
 
 
-def _handle(proceed: Proceed[set[str]], scheduler: Any, invalid_block_ids: set[int]) -> set[str]:
+def _handle(proceed: Proceed[set[str]], scheduler: Scheduler, invalid_block_ids: set[int]) -> set[str]:
     """Returns those whose output is not to be read. Unless they are to be recomputed, vLLM ends them."""
     names, spoilt = spread(scheduler, invalid_block_ids)
     # vLLM leaves them for their request to compute again, though it may end first, and others may hit them.
@@ -41,14 +40,14 @@ def _handle(proceed: Proceed[set[str]], scheduler: Any, invalid_block_ids: set[i
     ):
         unread = proceed()
         for request in filter(None, hit):  # or a later image keeps out the one that it must read again
-            queues.keep_only_the_image_at(scheduler, request, request.num_computed_tokens)
+            queues.keep_only_the_encoder_input_at(scheduler, request, request.num_computed_tokens)
         return unread
     logger.warning("vllm-overlay: a KV load has failed for %d requests", len(hit))
     live = [each for each in hit if each and not each.is_finished()]
     if not scheduler.recompute_kv_load_failures:
         return {each.request_id for each in live}
     for request in reversed(live):
-        plans.void(scheduler, request)
+        in_flight.discard_output(scheduler, request)
         if request.status.name == "RUNNING":
             queues.preempt(scheduler, request)
         elif request.status.name == "WAITING_FOR_REMOTE_KVS":  # vLLM frees its blocks once the load has ended
@@ -57,7 +56,7 @@ def _handle(proceed: Proceed[set[str]], scheduler: Any, invalid_block_ids: set[i
     return {each.request_id for each in live}
 
 
-def _can_be_wound_back(scheduler: Any, request: Any) -> bool:
+def _can_be_wound_back(scheduler: Scheduler, request: Request | None) -> bool:
     """vLLM looks only at those that load or run."""
     if request is None or any(
         block.is_null for _, blocks in queues.blocks_of(scheduler, request) for block in blocks
@@ -65,5 +64,5 @@ def _can_be_wound_back(scheduler: Any, request: Any) -> bool:
         return False
     if request.status.name != "RUNNING":
         return not (request.is_finished() or request.status.name == "PREEMPTED")
-    is_sampling = plans.is_in_flight(scheduler, request) and not request.is_prefill_chunk
+    is_sampling = in_flight.has_output_for(scheduler, request) and not request.is_prefill_chunk
     return not (request.num_output_placeholders or is_sampling)

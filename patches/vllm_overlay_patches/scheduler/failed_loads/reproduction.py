@@ -3,8 +3,8 @@
 from functools import partial
 
 from vllm_overlay import Cases
-from vllm_overlay_patches.stand_ins import SIMULATION
-from vllm_overlay_patches.stand_ins.simulation.history import (
+from vllm_overlay_patches.fakes import SIMULATION
+from vllm_overlay_patches.fakes.simulation.history import (
     RECURRENT,
     SLIDING,
     WINDOWED,
@@ -15,7 +15,7 @@ from vllm_overlay_patches.stand_ins.simulation.history import (
     Setup,
     Text,
 )
-from vllm_overlay_patches.stand_ins.simulation.playing import check, check_hybrid_load
+from vllm_overlay_patches.fakes.simulation.playing import check, check_hybrid_load
 
 _BESIDE = Arrival("beside", (Text(20, topic=1),), max_tokens=10)
 _LATE, _AT_ONCE = (
@@ -44,7 +44,7 @@ CASES.add("the same, within the step", check, Setup(WINDOWED, connector="recompu
 CASES.add(
     "a later step has sampled from the block",
     check,
-    Setup(overlapped=True, connector="recompute"),
+    Setup(async_scheduling=True, connector="recompute"),
     _AT_ONCE,
     fails_on="0.19-0.35",
 )

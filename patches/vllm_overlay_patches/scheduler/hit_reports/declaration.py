@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="hit-reports",
     summary="a request that asks for events of its cache hits cannot end a context-parallel engine",
     since="0.26.0",

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from vllm_overlay import NotNeeded, Proceed, Target, attached
-from vllm_overlay_patches.compat.code import names_used_by
+from vllm_overlay import Proceed, Target, attached
+from vllm_overlay_patches.compat.probes import kv_cache as probes
 
 _REPORT = "emit_cached_block_events"
 
@@ -13,10 +13,7 @@ class _BlockSizes(dict[int, int]):
 
 
 def report_whole_blocks(target: Target) -> None:
-    coordinator = target.at("vllm.v1.core.kv_cache_coordinator").get("KVCacheCoordinator")
-    reporter = getattr(coordinator, _REPORT, None) or target.get("KVCacheManager.get_computed_blocks")
-    if not {_REPORT, "kv_cache_spec"} <= set(names_used_by(reporter)):
-        raise NotNeeded("no hit is reported by a rank's share of a block")
+    probes.reports_hits_by_one_ranks_block.require(target)
     target.after("KVCacheManager.__init__", _note_the_sizes, watch=False)
     target.at("vllm.v1.core.block_pool").around(f"BlockPool.{_REPORT}", _by_whole_blocks)
 

@@ -11,8 +11,8 @@ from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import engine
-from vllm_overlay_patches.stand_ins.core import host_kv_cache
+from vllm_overlay_patches.fakes import engine
+from vllm_overlay_patches.fakes.core import host_kv_cache
 
 
 def _hit(ranks: int) -> None:

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="image-sizes",
     summary="a request that reuses an image's id for one of another size gets an error of its own",
     since="0.19.0",

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from vllm_overlay import NotNeeded, Proceed, Target, attached
-from vllm_overlay_patches.compat.code import source_of
-from vllm_overlay_patches.seams import plans
-from vllm_overlay_patches.seams.scheduler import IMAGES, in_the_prompt
+from vllm_overlay import Proceed, Target, attached
+from vllm_overlay_patches.compat.probes import scheduler as probes
+from vllm_overlay_patches.compat.scheduler import Request, Scheduler
+from vllm_overlay_patches.hook_points import in_flight
+from vllm_overlay_patches.hook_points.scheduler import ENCODER_INPUTS
 
 PATCH = "image-sizes"
 
@@ -15,16 +16,15 @@ class _Sizes(dict[str, int]):
 
 
 def check_sizes(target: Target) -> None:
-    if "encoder_cache_mismatch" in source_of(target.module.__name__):
-        raise NotNeeded("the scheduler checks the size of a cached image")
-    plans.track(target)
-    IMAGES.around(target, "sizes", _check)
+    probes.trusts_an_encoder_inputs_identifier.require(target)
+    in_flight.track(target)
+    ENCODER_INPUTS.around(target, _check)
     target.at("vllm.v1.core.encoder_cache_manager").after(
         "EncoderCacheManager.allocate", _note_size, watch=False
     )
 
 
-def _note_size(_: None, cache: Any, request: Any, input_id: int) -> None:
+def _note_size(_: None, cache: Any, request: Request, input_id: int) -> None:
     sizes = attached(cache, _Sizes)
     sizes[request.mm_features[input_id].identifier] = request.get_num_encoder_embeds(input_id)
     if len(sizes) > 2 * len(cache.cached):
@@ -32,11 +32,10 @@ def _note_size(_: None, cache: Any, request: Any, input_id: int) -> None:
             del sizes[name]
 
 
-@in_the_prompt
 def _check(
     proceed: Proceed[object],
-    scheduler: Any,
-    request: Any,
+    scheduler: Scheduler,
+    request: Request,
     num_computed_tokens: int,
     num_new_tokens: int,
     shift_computed_tokens: int,
@@ -54,6 +53,6 @@ def _check(
             }
             if others := (sizes | ({cached} if cached and name in cache.cached else set())) - {size}:
                 why = f"its {image.modality} has {size} embeddings, and another of its id has {min(others)}"
-                plans.refuse_after_the_step(scheduler, request, PATCH, why)
+                in_flight.refuse_after_the_step(scheduler, request, PATCH, why)
                 return proceed(num_new_tokens=0)
     return proceed()

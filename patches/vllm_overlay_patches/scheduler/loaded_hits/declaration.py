@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="loaded-hits",
     summary="the room for a connector's load is never taken from the request's own hit in another group",
     issues=[33775],

@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from vllm_overlay import NotNeeded, Proceed, Target
-from vllm_overlay_patches.compat.code import names_used_by
+from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.compat.probes import kv_cache as probes
 
 _CLAIM = "KVCacheCoordinator.allocate_new_computed_blocks"
 
 
 def hold_hits_first(target: Target) -> None:
-    if "allocate_external_computed_blocks" in names_used_by(target.find(_CLAIM)):
-        raise NotNeeded("every group claims its hit before any takes a block")
+    probes.allocates_before_all_hits_are_claimed.require(target)
     target.around(_CLAIM, _holding_the_hits)
 
 

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="loaded-states",
     summary="a hybrid's state that is loaded within a step is counted among the blocks that the step needs",
     when=When(models="hybrid", flags="--kv-transfer-config"),

@@ -1,58 +1,52 @@
-"""A step that loads a recurrent state and goes on from it takes a block for each. vLLM checks for one."""
+"""A step that loads a Mamba state and continues from it needs two blocks, but vLLM checks for one."""
 
-import inspect
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target
-from vllm_overlay_patches.compat.code import source_of
-from vllm_overlay_patches.compat.queues import hybrids_take_loads
-from vllm_overlay_patches.seams.spying import spy_on
+from vllm_overlay import Target
+from vllm_overlay_patches.compat.probes import kv_cache as probes
+from vllm_overlay_patches.compat.scheduler import Scheduler
+from vllm_overlay_patches.hook_points import InstanceHookPoint, kv_connector
 
-_COUNT = "get_num_blocks_to_allocate"
+_COUNT_BLOCKS = InstanceHookPoint("MambaManager.get_num_blocks_to_allocate")
 
 
 def count_loaded_states(target: Target) -> None:
     target.find("Scheduler._mamba_block_aligned_split")
-    if not hybrids_take_loads():
-        raise NotNeeded("this release loads no recurrent state")
-    if "num_external_blocks + num_evictable" in source_of("vllm.v1.core.single_type_kv_cache_manager"):
-        raise NotNeeded("the cache counts a loaded state's block")
-    target.after("Scheduler.__init__", _watch_the_count)
+    probes.forgets_a_loaded_states_block.require(target)
+    _COUNT_BLOCKS.after(target.at("vllm.v1.core.single_type_kv_cache_manager"), _add_the_loaded_block)
+    target.after("Scheduler.__init__", _remember_the_managers)
+    kv_connector.after_each_lookup(target, _count_again_after_a_hit)
 
 
-def _watch_the_count(_: None, scheduler: Any) -> None:
+def _remember_the_managers(_: None, scheduler: Scheduler) -> None:
     if scheduler.connector is not None and scheduler.need_mamba_block_aligned_split:
-        for manager in scheduler.kv_cache_manager.coordinator.single_type_managers:
-            if hasattr(manager, "last_state_block_idx"):
-                spy_on(scheduler.connector, "get_num_new_matched_tokens", _Recount(manager).begin)
+        managers = scheduler.kv_cache_manager.coordinator.single_type_managers
+        scheduler.connector._overlay_mamba = [
+            each for each in managers if hasattr(each, "last_state_block_idx")
+        ]
 
 
-class _Recount:
-    """From a connector's hit until the next request with blocks, since every step counts those."""
+def _count_again_after_a_hit(hit: kv_connector.ExternalHit, connector: object) -> None:
+    for manager in getattr(connector, "_overlay_mamba", ()) if hit[0] else ():
+        _COUNT_BLOCKS.attach(manager)
 
-    def __init__(self, manager: Any) -> None:
-        self._manager, self._names = manager, list(inspect.signature(getattr(manager, _COUNT)).parameters)
-        self._end: Callable[[], None] | None = None
 
-    def begin(self, answer: tuple[int | None, bool], *_: object, **__: object) -> object:
-        if answer[0] and not self._end:
-            self._end = spy_on(self._manager, _COUNT, self._correct)
-        return answer
-
-    def _correct(self, count: int, *args: Any, **kwargs: Any) -> int:
-        given = dict(zip(self._names, args, strict=False)) | kwargs
-        if not self._manager.req_to_blocks.get(given["request_id"]):
-            return count + _lacks_a_block(self._manager, given)
-        if self._end:
-            self._end()
-            self._end = None
+def _add_the_loaded_block(
+    count: int,
+    manager: Any,
+    request_id: str,
+    new_computed_blocks: Sequence[Any],
+    total_computed_tokens: int,
+    num_tokens_main_model: int,
+    apply_admission_cap: bool = False,
+) -> int:
+    if manager.req_to_blocks.get(request_id):
+        _COUNT_BLOCKS.detach(manager)  # it has moved on to the running requests, which every step counts
         return count
-
-
-def _lacks_a_block(manager: Any, given: dict[str, Any]) -> bool:
-    known, local = given["total_computed_tokens"], len(given["new_computed_blocks"]) * manager.block_size
-    ends_later = -(-given["num_tokens_main_model"] // manager.block_size) > -(-known // manager.block_size)
-    # vLLM counts a free block that holds a hit's state, though the load passes over it.
-    is_counted = any(not (each.ref_cnt or each.is_null) for each in given["new_computed_blocks"])
-    return bool(known > local and ends_later and not (is_counted or given.get("apply_admission_cap")))
+    size = manager.block_size
+    is_loaded = total_computed_tokens > len(new_computed_blocks) * size
+    ends_in_a_later_block = -(-num_tokens_main_model // size) > -(-total_computed_tokens // size)
+    # vLLM counts a free block that holds the local hit's state, although the load goes past it.
+    is_counted = any(not (each.ref_cnt or each.is_null) for each in new_computed_blocks)
+    return count + (is_loaded and ends_in_a_later_block and not (is_counted or apply_admission_cap))

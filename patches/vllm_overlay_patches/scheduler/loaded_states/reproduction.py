@@ -3,9 +3,9 @@
 from functools import partial
 
 from vllm_overlay import Cases
-from vllm_overlay_patches.stand_ins import SIMULATION
-from vllm_overlay_patches.stand_ins.simulation.history import HYBRID, Arrival, Load, Setup, Text
-from vllm_overlay_patches.stand_ins.simulation.playing import check, check_hybrid_load
+from vllm_overlay_patches.fakes import SIMULATION
+from vllm_overlay_patches.fakes.simulation.history import HYBRID, Arrival, Load, Setup, Text
+from vllm_overlay_patches.fakes.simulation.playing import check, check_hybrid_load
 
 
 def _load(steps: int | None) -> None:

@@ -1,6 +1,9 @@
 from vllm_overlay_patches import Hook, When, declare
 
+_CONNECTOR = "vllm.distributed.kv_transfer.kv_connector.v1.offloading.scheduler"
+
 PATCH = declare(
+    __name__,
     name="offload-books",
     summary="the offloading connector saves only what was computed, from the blocks that hold it",
     when=When(flags=("--kv-offloading-size", "--kv-transfer-config")),
@@ -8,12 +11,9 @@ PATCH = declare(
     since="0.20.0",
     fixed_in="0.34.0",
     hooks=[
-        Hook("vllm.distributed.kv_transfer.kv_connector.v1.offloading.scheduler", fix, optional=True)
-        for fix in (
-            ".fix:keep_the_books",
-            ".jobs:load_after_saving",
-            ".jobs:reset_cleanly",
-            ".states:end_hits_with_a_block",
-        )
+        Hook(_CONNECTOR, ".fix:track_offloaded_blocks", optional=True),
+        Hook(_CONNECTOR, ".jobs:load_after_saving", optional=True, found_in="0.21-0.23"),
+        Hook(_CONNECTOR, ".jobs:reset_cleanly", optional=True, found_in="0.22-0.33"),
+        Hook(_CONNECTOR, ".states:end_hits_with_a_block", optional=True, found_in="0.21-0.23"),
     ],
 )

@@ -3,8 +3,8 @@
 from functools import partial
 
 from vllm_overlay import Cases
-from vllm_overlay_patches.stand_ins import SIMULATION
-from vllm_overlay_patches.stand_ins.simulation.history import (
+from vllm_overlay_patches.fakes import SIMULATION
+from vllm_overlay_patches.fakes.simulation.history import (
     HYBRID,
     OFFLOADING,
     Abort,
@@ -14,7 +14,7 @@ from vllm_overlay_patches.stand_ins.simulation.history import (
     Setup,
     Text,
 )
-from vllm_overlay_patches.stand_ins.simulation.playing import check, check_hybrid_load
+from vllm_overlay_patches.fakes.simulation.playing import check, check_hybrid_load
 
 _SETUP = Setup(connector=OFFLOADING, budget=32)
 _LONG = Arrival("first", (Text(100),), max_tokens=20)

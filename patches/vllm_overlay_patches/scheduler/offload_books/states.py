@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target, attached
+from vllm_overlay import Target, attached
 from vllm_overlay_patches.compat import kv
-from vllm_overlay_patches.compat.code import source_of
+from vllm_overlay_patches.compat.probes import scheduler as probes
 from vllm_overlay_patches.scheduler.offload_books.fix import CONNECTOR
 
 
@@ -13,9 +13,7 @@ class _StateBlocks(set[int]):
 
 
 def end_hits_with_a_block(target: Target) -> None:
-    source = source_of(target.module.__name__)
-    if "max_hit_size_tokens -= 1" not in source or "mamba_align" in source:
-        raise NotNeeded("no hit of a recurrent state ends inside a block")
+    probes.ends_offloaded_hits_inside_a_block.require(target)
     target.after(f"{CONNECTOR}.__init__", _note_the_sizes)
     target.after(f"{CONNECTOR}._lookup", _only_to_a_blocks_end)
 

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="padded-rows",
     summary="a hybrid's row that is padded for drafts keeps all of its padding or none",
     since="0.25.0",

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="partial-hits",
     summary="a hybrid's hit that ends inside a block finds the recurrent state of just that prefix",
     when=When(models="hybrid", flags="--prefix-match-unit"),

@@ -2,14 +2,12 @@
 
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target
-from vllm_overlay_patches.compat.code import source_of
+from vllm_overlay import Target
+from vllm_overlay_patches.compat.probes import scheduler as probes
 
 
 def load_after_whole_blocks_only(target: Target) -> None:
-    has_partial_hits = "enable_partial_hash_hits" in source_of("vllm.v1.core.kv_cache_coordinator")
-    if not has_partial_hits or "block_aligned_local" in source_of("vllm.v1.core.sched.scheduler"):
-        raise NotNeeded("a connector is asked only from a block's end")
+    probes.asks_the_connector_from_inside_a_block.require(target)
     target.after("OffloadingConnectorScheduler._lookup", _nothing_inside_a_block)
 
 

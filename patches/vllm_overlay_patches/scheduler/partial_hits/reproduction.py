@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import partial
 
 from vllm_overlay import Cases
-from vllm_overlay_patches.stand_ins import SIMULATION
-from vllm_overlay_patches.stand_ins.simulation.history import (
+from vllm_overlay_patches.fakes import SIMULATION
+from vllm_overlay_patches.fakes.simulation.history import (
     FULL,
     HYBRID,
     OFFLOADING,
@@ -16,7 +16,7 @@ from vllm_overlay_patches.stand_ins.simulation.history import (
     Setup,
     Text,
 )
-from vllm_overlay_patches.stand_ins.simulation.playing import check, check_hybrid_load
+from vllm_overlay_patches.fakes.simulation.playing import check, check_hybrid_load
 
 _FINE = Setup(HYBRID, long_blocks=FULL, fine_hits=True)
 _PROMPT = Arrival("request", (Text(80),), max_tokens=30)
@@ -28,7 +28,9 @@ def _one_by_one(*prompts: Text) -> Iterator[Event]:
 
 
 CASES = Cases(SIMULATION, partial(check, _FINE, _PROMPT))
-CASES.add("the next step is planned before this one is read", check, replace(_FINE, overlapped=True), _PROMPT)
+CASES.add(
+    "the next step is planned before this one is read", check, replace(_FINE, async_scheduling=True), _PROMPT
+)
 CASES.add(
     "another node has computed all but the last token",
     check_hybrid_load,

@@ -4,31 +4,31 @@ from typing import Any
 
 from vllm_overlay import Target, attached
 from vllm_overlay_patches.compat import queues
-from vllm_overlay_patches.seams import plans
-from vllm_overlay_patches.seams.spying import spy_on
+from vllm_overlay_patches.compat.scheduler import Scheduler
+from vllm_overlay_patches.hook_points import InstanceHookPoint, in_flight
 
 _MOST_FUTILE_STEPS = 8
+_HAS_REQUESTS = InstanceHookPoint("Scheduler.has_requests")
 
 
 class _Pause:
     """A scheduler's. The engine's loop takes steps, and the pause is not complete, while it has requests."""
 
-    def __init__(self, scheduler: Any) -> None:
-        self._scheduler, self._is_on, self._empties_cache = scheduler, False, False
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler, self._empties_cache = scheduler, False
         self._futile_steps = 0
 
     def begin(self, empties_cache: bool) -> None:
         self._empties_cache |= empties_cache
-        if not self._is_on:
-            self._is_on, self._stop = True, spy_on(self._scheduler, "has_requests", self._has_work)
-        if self._end_a_deadlock not in (due := plans.of(self._scheduler).after_next):
+        _HAS_REQUESTS.attach(self._scheduler)
+        if self._end_a_deadlock not in (due := in_flight.of(self._scheduler).after_schedule):
             due.append(self._end_a_deadlock)
 
-    def _has_work(self, has_requests: bool) -> bool:
+    def has_work(self, has_requests: bool) -> bool:
         scheduler = self._scheduler
         if (state := scheduler.pause_state.name) == "UNPAUSED":
-            self._is_on = self._empties_cache = False
-            self._stop()
+            self._empties_cache = False
+            _HAS_REQUESTS.detach(scheduler)
             return has_requests
         # Later releases take one off their count for each idle session, even one that has no blocks.
         is_draining = state == "PAUSED_NEW" and bool(scheduler.running)
@@ -40,16 +40,17 @@ class _Pause:
         if scheduler.pause_state.name == "UNPAUSED":
             self._futile_steps = 0
             return
-        is_busy = scheduler.running or plans.of(scheduler).unread or queues.is_any_moving(scheduler)
+        is_busy = scheduler.running or in_flight.of(scheduler).unread or queues.is_any_moving(scheduler)
         is_futile = not is_busy and scheduler.has_unfinished_requests()
         self._futile_steps = self._futile_steps + 1 if is_futile else 0
         if self._futile_steps >= _MOST_FUTILE_STEPS:
             _take_back_blocks(scheduler)
-        plans.of(scheduler).after_next.append(self._end_a_deadlock)
+        in_flight.of(scheduler).after_schedule.append(self._end_a_deadlock)
 
 
-def follow_plans(target: Target) -> None:
-    plans.track(target)
+def keep_stepping_in_a_pause(target: Target) -> None:
+    in_flight.track(target)
+    _HAS_REQUESTS.after(target, lambda has, scheduler: attached(scheduler, _Pause, scheduler).has_work(has))
 
 
 def free_every_block(target: Target) -> None:
@@ -68,6 +69,6 @@ def _before_the_reset(core: Any) -> None:
         _take_back_blocks(core.scheduler)
 
 
-def _take_back_blocks(scheduler: Any) -> None:
+def _take_back_blocks(scheduler: Scheduler) -> None:
     for request in queues.waiting_with_blocks(scheduler):
-        plans.take_back_blocks(scheduler, request)
+        in_flight.take_back_blocks(scheduler, request)

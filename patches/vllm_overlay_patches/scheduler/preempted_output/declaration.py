@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="preempted-output",
     summary="a request that is preempted or reset with a step in flight gets each token once",
     issues=[46066],

@@ -3,20 +3,20 @@
 from functools import partial
 
 from vllm_overlay import Cases
-from vllm_overlay_patches.stand_ins import SIMULATION
-from vllm_overlay_patches.stand_ins.simulation.history import Abort, Arrival, Reset, Setup, Text
-from vllm_overlay_patches.stand_ins.simulation.playing import check
+from vllm_overlay_patches.fakes import SIMULATION
+from vllm_overlay_patches.fakes.simulation.history import Abort, Arrival, Reset, Setup, Text
+from vllm_overlay_patches.fakes.simulation.playing import check
 
 _RESET = Arrival("request", (Text(20),), max_tokens=30), 3, Reset()
 
 CASES = Cases(SIMULATION, partial(check, Setup(drafts=3), *_RESET))
-CASES.add("with one draft", check, Setup(overlapped=True, drafts=1), *_RESET, fails_on="0.22-0.26")
-CASES.add("with three drafts", check, Setup(overlapped=True, drafts=3), *_RESET)
+CASES.add("with one draft", check, Setup(async_scheduling=True, drafts=1), *_RESET, fails_on="0.22-0.26")
+CASES.add("with three drafts", check, Setup(async_scheduling=True, drafts=3), *_RESET)
 CASES.add("on two pipeline stages", check, Setup(stages=2), *_RESET)
 CASES.add(
     "a request for a decode node ends while it is preempted",
     check,
-    Setup(spare_blocks=1, overlapped=True, connector="fail"),
+    Setup(spare_blocks=1, async_scheduling=True, connector="fail"),
     Arrival("older", (Text(112),)),
     Arrival("handed over", (Text(14, topic=1),), max_tokens=1, sent_in=1),
     2,

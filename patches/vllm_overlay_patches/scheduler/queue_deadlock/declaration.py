@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="queue-deadlock",
     summary="a request that waits for blocks which nothing will free gets them, or else an error",
     issues=[45388, 47272, 39734],

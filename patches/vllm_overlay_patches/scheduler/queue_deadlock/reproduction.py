@@ -3,9 +3,9 @@
 from functools import partial
 
 from vllm_overlay import Cases
-from vllm_overlay_patches.stand_ins import SIMULATION
-from vllm_overlay_patches.stand_ins.simulation.history import HYBRID, WINDOWED, Arrival, Load, Setup, Text
-from vllm_overlay_patches.stand_ins.simulation.playing import check
+from vllm_overlay_patches.fakes import SIMULATION
+from vllm_overlay_patches.fakes.simulation.history import HYBRID, WINDOWED, Arrival, Load, Setup, Text
+from vllm_overlay_patches.fakes.simulation.playing import check
 
 _REMOTE = Setup(spare_blocks=2, connector="fail")
 _LOADER = Arrival("loader", (Text(100),), priority=2, load=Load(96, steps=3))
@@ -65,7 +65,7 @@ CASES.add(
 CASES.add(
     "a hybrid's prompt fits only with no step in flight",
     check,
-    Setup(HYBRID, spare_blocks=1, budget=40, overlapped=True, drafts=3, reads_ahead=True),
+    Setup(HYBRID, spare_blocks=1, budget=40, async_scheduling=True, drafts=3, reads_ahead=True),
     Arrival("long", (Text(124),)),
     fails_on="0.26-0.28",
 )
@@ -83,7 +83,7 @@ CASES.add(
         spare_blocks=0,
         budget=16,
         priorities=True,
-        overlapped=True,
+        async_scheduling=True,
         drafts=1,
         reads_ahead=True,
         connector="fail",

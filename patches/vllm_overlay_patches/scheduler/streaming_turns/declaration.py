@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="streaming-turns",
     summary="each turn of a streaming input goes on from just what was sent, within the model's length",
     issues=[50692, 42489],

@@ -8,44 +8,45 @@ from typing import Any
 
 from vllm_overlay import Proceed, Target
 from vllm_overlay_patches.compat import queues
-from vllm_overlay_patches.seams import plans
-from vllm_overlay_patches.seams.scheduler import ADD, NEW_TURN, STOP
+from vllm_overlay_patches.compat.scheduler import Request, Scheduler
+from vllm_overlay_patches.hook_points import in_flight
+from vllm_overlay_patches.hook_points.scheduler import ADD_REQUEST, NEXT_INPUT_CHUNK, STOPPED_REQUEST
 
 PATCH = "streaming-turns"
 
 
 def join_turns(target: Target) -> None:
-    target.find(*NEW_TURN.paths)
-    plans.track(target)
-    ADD.around(target, "drop turn", _unless_refused)
-    STOP.before(target, "end turn", _end_the_turn)
-    NEW_TURN.around(target, "join", _join)
+    target.find(*NEXT_INPUT_CHUNK.paths)
+    in_flight.track(target)
+    ADD_REQUEST.around(target, _unless_refused)
+    STOPPED_REQUEST.before(target, _end_the_turn)
+    NEXT_INPUT_CHUNK.around(target, _join)
 
 
-def _unless_refused(proceed: Proceed[object], scheduler: Any, request: Any) -> object:
+def _unless_refused(proceed: Proceed[object], scheduler: Scheduler, request: Request) -> object:
     """Its client has not heard of the refusal yet. Taken for a new session, it would lack the history."""
-    return None if request.request_id in plans.of(scheduler).untold else proceed()
+    return None if request.request_id in in_flight.of(scheduler).refused else proceed()
 
 
-def _end_the_turn(scheduler: Any, request: Any) -> None:
+def _end_the_turn(scheduler: Scheduler, request: Request) -> None:
     if not request.resumable or (request.streaming_queue and request.streaming_queue[0] is None):
         return
     kept, computed = request.num_tokens - 1, request.num_computed_tokens
-    request._overlay_has_answered = True
-    plans.void(scheduler, request)
+    vars(request)["_overlay_has_answered"] = True
+    in_flight.discard_output(scheduler, request)
     request.num_computed_tokens = min(computed, kept)
     if not computed:  # it was preempted, and vLLM is about to take it out of the queues for good
-        plans.of(scheduler).after_reading.append(partial(_requeue, scheduler, request))
+        in_flight.of(scheduler).after_update.append(partial(_requeue, scheduler, request))
     elif _cannot_go_back(scheduler, request, computed - kept):
-        plans.start_over(scheduler, request)
+        in_flight.start_over(scheduler, request)
 
 
-def _requeue(scheduler: Any, request: Any, _: object) -> None:
+def _requeue(scheduler: Scheduler, request: Request, _: object) -> None:
     if not request.is_finished():
         queues.requeue(scheduler, request)
 
 
-def _cannot_go_back(scheduler: Any, request: Any, tokens: int) -> bool:
+def _cannot_go_back(scheduler: Scheduler, request: Request, tokens: int) -> bool:
     if scheduler.has_mamba_layers:  # after drafts, its state is not where a new turn looks for it
         return bool(tokens > 0 or scheduler.num_spec_tokens)
     if tokens <= 0:
@@ -62,7 +63,7 @@ def _cannot_go_back(scheduler: Any, request: Any, tokens: int) -> bool:
     return False
 
 
-def _join(proceed: Proceed[object], scheduler: Any, session: Any, update: Any) -> object:
+def _join(proceed: Proceed[object], scheduler: Scheduler, session: Request, update: Any) -> object:
     if not hasattr(session, "_overlay_has_answered"):
         return proceed()
     kept, computed = session.num_tokens - 1, session.num_computed_tokens
@@ -85,20 +86,22 @@ def _join(proceed: Proceed[object], scheduler: Any, session: Any, update: Any) -
         session.num_computed_tokens = computed
         if ending and _wants_logprobs(ending) != _wants_logprobs(following := session.sampling_params):
             session.sampling_params = ending  # by which vLLM has yet to make the turn's last output
-            plans.of(scheduler).after_reading.append(lambda _: setattr(session, "sampling_params", following))
+            in_flight.of(scheduler).after_update.append(
+                lambda _: setattr(session, "sampling_params", following)
+            )
 
 
 def _wants_logprobs(params: Any) -> bool:
     return getattr(params, "num_logprobs", params.logprobs) is not None
 
 
-def _refuse(scheduler: Any, session: Any, length: int) -> None:
+def _refuse(scheduler: Scheduler, session: Request, length: int) -> None:
     why = f"its input has grown to {length} tokens, and the model's length is {scheduler.max_model_len}"
     waits_for_input = type(session.status).WAITING_FOR_STREAMING_REQ
     if session.status == waits_for_input:
-        plans.refuse(scheduler, session, PATCH, why)
+        in_flight.refuse(scheduler, session, PATCH, why)
     else:  # its last turn is ending in this step
         session.streaming_queue.clear()
         session.status = waits_for_input
         scheduler.num_waiting_for_streaming_input += 1
-        plans.refuse_after_the_step(scheduler, session, PATCH, why)
+        in_flight.refuse_after_the_step(scheduler, session, PATCH, why)

@@ -7,11 +7,11 @@ from vllm.sampling_params import SamplingParams
 from vllm.v1.outputs import LogprobsLists
 
 from vllm_overlay import Case, Cases, Fault
-from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL, SIMULATION
-from vllm_overlay_patches.stand_ins.engine import ScriptedEngine
-from vllm_overlay_patches.stand_ins.simulation.building import require_a_known_scheduler
-from vllm_overlay_patches.stand_ins.simulation.history import HYBRID, Arrival, Setup, Text
-from vllm_overlay_patches.stand_ins.simulation.playing import check
+from vllm_overlay_patches.fakes import SCRIPTED_MODEL, SIMULATION
+from vllm_overlay_patches.fakes.engine import ScriptedEngine
+from vllm_overlay_patches.fakes.simulation.building import require_a_known_scheduler
+from vllm_overlay_patches.fakes.simulation.history import HYBRID, Arrival, Setup, Text
+from vllm_overlay_patches.fakes.simulation.playing import check
 
 _TURNS = [
     Arrival("session", (Text(14, topic),), max_tokens=12, stops=True, is_turn=True) for topic in range(4)
@@ -35,19 +35,21 @@ def _end_with_logprobs(next_logprobs: int | None) -> None:
 
 
 CASES = Cases(SIMULATION, partial(check, Setup(), *_TURNS))
-CASES.add("a turn stops with a step in flight", check, Setup(overlapped=True), *_TURNS, fails_on="0.19-0.30")
+CASES.add(
+    "a turn stops with a step in flight", check, Setup(async_scheduling=True), *_TURNS, fails_on="0.19-0.30"
+)
 CASES.add("a turn stops on an accepted draft", check, Setup(drafts=3), *_TURNS, fails_on="0.19-0.32")
 CASES.add(
     "a hybrid's turn stops with a step in flight",
     check,
-    Setup(HYBRID, overlapped=True, caching=False),
+    Setup(HYBRID, async_scheduling=True, caching=False),
     *_TURNS,
 )
 CASES.add("a hybrid's turn follows drafts", check, Setup(HYBRID, drafts=3, caching=False), *_TURNS)
 CASES.add(
     "a turn stops while it is preempted",
     check,
-    Setup(spare_blocks=1, overlapped=True),
+    Setup(spare_blocks=1, async_scheduling=True),
     Arrival("older", (Text(95, topic=1),), max_tokens=9),
     _SHORT,
     _SHORT,

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="uneven-hits",
     summary="with a KV connector, a hybrid resumes only from a prefix that every group of its layers has",
     issues=[43884],

@@ -6,30 +6,38 @@ That holds only if all attention has the longest, and the connector then loads a
 import weakref
 from typing import Any
 
-from vllm_overlay import NotFound, Target
+from vllm_overlay import Target, attached
 from vllm_overlay_patches.compat import kv
-from vllm_overlay_patches.compat.code import names_used_by
-from vllm_overlay_patches.seams.spying import spy_on
+from vllm_overlay_patches.compat.probes import scheduler as probes
+from vllm_overlay_patches.compat.scheduler import Request, Scheduler
+from vllm_overlay_patches.hook_points import kv_connector
 
 _LOOKUP = "find_longest_cache_hit_per_group"
-_FOR_CONNECTOR = "get_computed_blocks_for_connector"
 Hits = tuple[tuple[list[Any], ...], tuple[int, ...]]
 
 
+class _Lookups:
+    """What a scheduler's coordinator and its KV connector know of each other's lookups."""
+
+    def __init__(self) -> None:
+        self.needs_a_load = False
+        """The last local hit is right only if the connector now loads a later Mamba state."""
+        self.unloaded = weakref.WeakValueDictionary[int, Request]()
+        """The requests for which it did not, by the id of `block_hashes`. The coordinator gets no more."""
+
+
 def even_out_hits(target: Target) -> None:
-    used = names_used_by(target.get("Scheduler.schedule"))
-    if _FOR_CONNECTOR in used:
-        target.at("vllm.v1.core.kv_cache_manager").after(
-            f"KVCacheManager.{_FOR_CONNECTOR}", _even_out_windows
-        )
+    if probes.evens_out_hits_only_without_a_load.is_faulty(target):
+        managers = target.at("vllm.v1.core.kv_cache_manager")
+        managers.after("KVCacheManager.get_computed_blocks_for_connector", _even_out_windows)
         return
-    if _LOOKUP not in used:
-        raise NotFound("the scheduler does not take each group's own hit for every connector")
-    target.after("Scheduler.__init__", _note_the_connector)
+    probes.takes_the_longest_groups_hit.require(target)
+    target.after("Scheduler.__init__", _share_the_lookups)
     target.at("vllm.v1.core.kv_cache_coordinator").after(f"HybridKVCacheCoordinator.{_LOOKUP}", _even_out)
+    kv_connector.after_each_lookup(target, _ask_again_unless_it_loads)
 
 
-def _even_out_windows(hit: tuple[Any, ...], cache: Any, request: Any) -> tuple[Any, ...]:
+def _even_out_windows(hit: tuple[Any, ...], cache: Any, request: Request) -> tuple[Any, ...]:
     """This release evens hits out by itself, unless something is loaded. That may not fill a window."""
     *_, is_uneven = hit
     if is_uneven:
@@ -44,30 +52,26 @@ def _attention_falls_short(coordinator: Any, lengths: tuple[int, ...]) -> bool:
     return any(length < max(lengths) and not kv.is_recurrent(each.kv_cache_spec) for length, each in groups)
 
 
-def _note_the_connector(_: None, scheduler: Any) -> None:
+def _share_the_lookups(_: None, scheduler: Scheduler) -> None:
     if scheduler.connector is not None:
-        scheduler.kv_cache_manager.coordinator._overlay_connector = weakref.ref(scheduler.connector)
+        scheduler.kv_cache_manager.coordinator._overlay_lookups = attached(scheduler.connector, _Lookups)
 
 
 def _even_out(hits: Hits, coordinator: Any, block_hashes: list[Any], max_cache_hit_length: int) -> Hits:
-    lengths = hits[1]
-    if min(lengths) == max(lengths) or not hasattr(coordinator, "_overlay_connector"):
+    lengths, lookups = hits[1], getattr(coordinator, "_overlay_lookups", None)
+    if min(lengths) == max(lengths) or lookups is None:
         return hits
-    # By the id of a request's hashes, which are all of it that comes this way.
-    unloaded = vars(coordinator).setdefault("_overlay_unloaded", weakref.WeakValueDictionary())
-    if _attention_falls_short(coordinator, lengths) or id(block_hashes) in unloaded:
-        unloaded.pop(id(block_hashes), None)
+    if lookups.unloaded.pop(id(block_hashes), None) or _attention_falls_short(coordinator, lengths):
         blocks, length, *_ = coordinator.find_longest_cache_hit(block_hashes, max_cache_hit_length)
         return blocks, (length,) * len(lengths)
-
-    def ask_again_unless_it_loads(
-        answer: tuple[int | None, bool], request: Any, *_: object
-    ) -> tuple[int | None, bool]:
-        stop()
-        if answer[0] != 0:
-            return answer
-        unloaded[id(block_hashes)] = request
-        return None, False
-
-    stop = spy_on(coordinator._overlay_connector(), "get_num_new_matched_tokens", ask_again_unless_it_loads)
+    lookups.needs_a_load = True
     return hits
+
+
+def _ask_again_unless_it_loads(hit: kv_connector.ExternalHit, connector: object, request: Request) -> object:
+    lookups = attached(connector, _Lookups)
+    needs_a_load, lookups.needs_a_load = lookups.needs_a_load, False
+    if not needs_a_load or hit[0] != 0:
+        return hit
+    lookups.unloaded[id(request.block_hashes)] = request
+    return None, False

@@ -3,8 +3,8 @@
 from functools import partial
 
 from vllm_overlay import Cases
-from vllm_overlay_patches.stand_ins import SIMULATION
-from vllm_overlay_patches.stand_ins.simulation.history import (
+from vllm_overlay_patches.fakes import SIMULATION
+from vllm_overlay_patches.fakes.simulation.history import (
     FULL,
     HYBRID,
     RECURRENT,
@@ -14,7 +14,7 @@ from vllm_overlay_patches.stand_ins.simulation.history import (
     Setup,
     Text,
 )
-from vllm_overlay_patches.stand_ins.simulation.playing import check, check_hybrid_load
+from vllm_overlay_patches.fakes.simulation.playing import check, check_hybrid_load
 
 _PROMPTS = (
     Arrival("first", (Text(64), Text(49, topic=1))),

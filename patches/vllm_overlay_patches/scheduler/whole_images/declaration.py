@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="whole-images",
     summary="with --disable-chunked-mm-input, no chunk ends inside an image",
     requires="drafter-images",

@@ -4,23 +4,22 @@ A model whose image tokens all see one another then answers from part of it.
 """
 
 from itertools import pairwise
-from typing import Any
 
 from vllm_overlay import Proceed, Target
-from vllm_overlay_patches.compat import queues
-from vllm_overlay_patches.seams.scheduler import IMAGES, in_the_prompt
+from vllm_overlay_patches.compat.probes import scheduler as probes
+from vllm_overlay_patches.compat.scheduler import Request, Scheduler
+from vllm_overlay_patches.hook_points.scheduler import ENCODER_INPUTS
 
 
 def keep_images_whole(target: Target) -> None:
-    queues.require_known(target)
-    IMAGES.around(target, "whole", _end_before_the_image)
+    probes.is_a_tested_scheduler.require(target)
+    ENCODER_INPUTS.around(target, _end_before_the_image)
 
 
-@in_the_prompt
 def _end_before_the_image(
     proceed: Proceed[object],
-    scheduler: Any,
-    request: Any,
+    scheduler: Scheduler,
+    request: Request,
     num_computed_tokens: int,
     num_new_tokens: int,
     shift_computed_tokens: int,

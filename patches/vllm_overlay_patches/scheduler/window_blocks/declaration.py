@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="window-blocks",
     summary="a full cache preempts a request with a sliding window, and does not end the engine",
     when=When(models="sliding-window"),

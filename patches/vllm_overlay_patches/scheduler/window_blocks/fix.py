@@ -5,16 +5,14 @@ vLLM applies that cap in every step too, and so counts no block for a request th
 
 from typing import Any
 
-from vllm_overlay import NotFound, Proceed, Target
-from vllm_overlay_patches.compat.code import source_of
+from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.compat.probes import kv_cache as probes
 
 _CAP = "_max_admission_blocks_per_request"
 
 
 def cap_admission_alone(target: Target) -> None:
-    managers = source_of("vllm.v1.core.single_type_kv_cache_manager")
-    if _CAP not in managers or "apply_admission_cap" in managers:
-        raise NotFound("no step's blocks are capped")
+    probes.caps_a_windows_blocks_in_every_step.require(target)
     target.after("KVCacheManager.__init__", _set_the_caps_aside)
     target.around("KVCacheManager.can_fit_full_sequence", _with_the_caps)
 

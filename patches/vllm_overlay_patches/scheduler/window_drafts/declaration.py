@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="window-drafts",
     summary="a sliding window keeps its oldest block until the drafts in flight are accepted",
     when=When(models="sliding-window", flags="--speculative-config"),

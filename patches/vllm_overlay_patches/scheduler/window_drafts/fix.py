@@ -1,34 +1,34 @@
 """The scheduler takes all drafts in flight to be accepted, and moves the window on by them."""
 
-from collections.abc import Callable, Mapping
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target
-from vllm_overlay_patches.compat.code import source_of
+from vllm_overlay import Function, Target
+from vllm_overlay_patches.compat.probes import kv_cache as probes
+from vllm_overlay_patches.compat.scheduler import Scheduler
 
-_WINDOWS = {"SlidingWindowManager", "ChunkedLocalAttentionManager"}
+_WINDOWS = ("SlidingWindowManager", "ChunkedLocalAttentionManager")
 
 
 def hold_windows_back(target: Target) -> None:
-    if "num_in_flight_tokens" in source_of("vllm.v1.core.kv_cache_manager"):
-        raise NotNeeded("this release does not count tokens in flight")
-    target.after("AsyncScheduler.__init__", _hold_back)
+    probes.moves_a_window_by_unverified_drafts.require(target)
+    target.after("AsyncScheduler.__init__", _share_the_requests)
+    managers = target.at("vllm.v1.core.single_type_kv_cache_manager")
+    for manager in _WINDOWS:
+        managers.wrap(f"{manager}.remove_skipped_blocks", _held_back, ["self", "request_id"])
+        managers.watch_subclasses(manager)
 
 
-def _hold_back(_: None, scheduler: Any) -> None:
-    """On the objects that need it, since the method is called for every request in every step."""
-    for manager in scheduler.kv_cache_manager.coordinator.single_type_managers:
-        if scheduler.num_spec_tokens and _WINDOWS & {each.__name__ for each in type(manager).__mro__}:
-            manager.remove_skipped_blocks = _held_back(manager.remove_skipped_blocks, scheduler.requests)
+def _share_the_requests(_: None, scheduler: Scheduler) -> None:
+    if scheduler.num_spec_tokens:
+        for manager in scheduler.kv_cache_manager.coordinator.single_type_managers:
+            manager._overlay_requests = scheduler.requests
 
 
-def _held_back(free: Callable[..., None], requests: Mapping[str, Any]) -> Callable[..., None]:
-    def remove(name: str, computed: int, *more: Any, **named: Any) -> None:
-        request = requests.get(name)
+def _held_back(free: Function) -> Function:
+    def remove(self: object, request_id: str, total_computed_tokens: int, *args: Any, **kwargs: Any) -> Any:
+        request = getattr(self, "_overlay_requests", {}).get(request_id)
         if request and request.num_output_placeholders > 1:
-            computed -= request.num_output_placeholders - 1  # one of them is no draft
-        if more or named:
-            return free(name, computed, *more, **named)
-        return free(name, computed)  # unpacking nothing is not free
+            total_computed_tokens -= request.num_output_placeholders - 1  # one placeholder is not a draft
+        return free(self, request_id, total_computed_tokens, *args, **kwargs)
 
     return remove

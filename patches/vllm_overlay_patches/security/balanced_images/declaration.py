@@ -3,6 +3,7 @@ from vllm_overlay_patches import Hook, declare
 _MODELS = "vllm.model_executor.models"
 
 PATCH = declare(
+    __name__,
     name="balanced-images",
     summary="DeepSeek-OCR does not take an image whose pixels sum to zero for no image",
     fixed_in="0.32.0",

@@ -3,16 +3,15 @@
 from functools import partial
 from typing import Any
 
-from vllm_overlay import NotFound, Proceed, Target
-from vllm_overlay_patches.compat.code import names_used_by
+from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.compat.probes import runner as probes
 
 _ONE_SHADE = 2 / 255
 
 
 def _mend(model: str, target: Target) -> None:
     parse = f"{model}._parse_and_validate_image_input"
-    if "sum" not in names_used_by(target.get(parse)):
-        raise NotFound("no image is judged by its sum")
+    probes.takes_a_zero_sum_for_no_image.require(target)
     target.wrap(parse, _parsing)
     target.around(f"{model}._encode_local_features", _with_its_crops, watch=False)
 

@@ -3,6 +3,7 @@ from vllm_overlay_patches import Hook, declare
 _ROUTES, _REALTIME = "vllm.entrypoints", ".fix:clean_realtime_errors"
 
 PATCH = declare(
+    __name__,
     name="error-leaks",
     summary="an error tells a client neither a memory address nor where the server is installed",
     since="0.19.0",
@@ -14,5 +15,5 @@ PATCH = declare(
         Hook(f"{_ROUTES}.openai.realtime.protocol", _REALTIME, optional=True, found_in="0.19-0.21"),
         Hook(f"{_ROUTES}.speech_to_text.realtime.protocol", _REALTIME, optional=True, found_in="0.22-0.30"),
     ],
-    rig="prepare_routes",
+    fixture="prepare_routes",
 )

@@ -10,7 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from PIL import Image
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import PAGED_MODEL, web
+from vllm_overlay_patches.fakes import PAGED_MODEL, web
 
 _CHAT = "/v1/chat/completions"
 _NAMES_ITS_ROUTE = hasattr(RequestValidationError([]), "endpoint_file")

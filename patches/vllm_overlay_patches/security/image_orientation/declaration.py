@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="image-orientation",
     summary="the model sees an image as a viewer shows it: turned by its EXIF tag, transparent parts blank",
     since="0.18.0",

@@ -3,13 +3,12 @@ from typing import Any
 
 from PIL import ExifTags, ImageOps
 
-from vllm_overlay import NotNeeded, Proceed, Target
-from vllm_overlay_patches.compat.code import names_used_by
+from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.compat.probes import front_end as probes
 
 
 def show_as_a_viewer(target: Target) -> None:
-    if "mode" not in names_used_by(target.get("ImageMediaIO._convert_image_mode")):
-        raise NotNeeded("this release does not take an RGB image as it is")
+    probes.takes_rgb_images_as_they_are.require(target)
     target.around("ImageMediaIO._convert_image_mode", _as_shown, watch=False)
 
 

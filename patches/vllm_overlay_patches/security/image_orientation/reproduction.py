@@ -5,7 +5,7 @@ from functools import partial
 from PIL import ExifTags, Image
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import media
+from vllm_overlay_patches.fakes import media
 
 
 def _is_seen(size: tuple[int, int], shade: int, **options: object) -> None:

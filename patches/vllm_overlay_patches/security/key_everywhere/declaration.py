@@ -1,8 +1,9 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="key-everywhere",
     summary="every route but /health, /ping and /metrics needs the API key, also /invocations",
     hooks=[Hook("vllm.entrypoints.serve", ".fix:guard_every_route")],
-    rig="prepare_routes",
+    fixture="prepare_routes",
 )

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import PAGED_MODEL, web
+from vllm_overlay_patches.fakes import PAGED_MODEL, web
 
 _KEY = ("--api-key", "sesame")
 

@@ -1,15 +1,14 @@
 import copy
 from typing import Any
 
-from vllm_overlay import NotNeeded, Proceed, Target
+from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.compat.probes import front_end as probes
 
 _SECRETS = ("api_key", "hf_token")
 
 
 def mask_secrets(target: Target) -> None:
-    if target.has("redact_sensitive_args"):
-        raise NotNeeded("this release masks them")
-    target.find("log_non_default_args")
+    probes.logs_secret_arguments.require(target)
     target.around("log_non_default_args", _masked)
 
 

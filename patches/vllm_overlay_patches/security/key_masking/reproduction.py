@@ -4,7 +4,7 @@ import logging
 from functools import partial
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import logged, web
+from vllm_overlay_patches.fakes import logged, web
 
 
 def _is_logged(flag: str, is_secret: bool) -> None:

@@ -1,9 +1,10 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="key-paths",
     summary="neither a Host header nor --root-path gets a request past the API key",
     fixed_in="0.35.0",
     hooks=[Hook("vllm.entrypoints.serve", ".fix:guard_the_routed_path")],
-    rig="prepare_routes",
+    fixture="prepare_routes",
 )

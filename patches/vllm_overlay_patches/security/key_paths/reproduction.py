@@ -6,7 +6,7 @@ from typing import Any
 from starlette.datastructures import URL
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import PAGED_MODEL, web
+from vllm_overlay_patches.fakes import PAGED_MODEL, web
 
 _KEY = ("--api-key", "sesame")
 _HOST = "localhost/health?"

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="kv-transfer-params",
     summary="kv_transfer_params that would crash a NIXL or Mooncake node, or leak its blocks, are refused",
     when=When(flags="--kv-transfer-config"),
@@ -9,5 +10,5 @@ PATCH = declare(
         Hook("vllm.v1.engine.async_llm", ".fix:withhold_from_notices", found_in="0.26-"),
         Hook("vllm.entrypoints.serve", ".fix:check_batches"),
     ],
-    rig="prepare_routes",
+    fixture="prepare_routes",
 )

@@ -6,7 +6,7 @@ from typing import Any
 
 from vllm_overlay import Proceed, Target
 from vllm_overlay_patches.compat.front_end import AdmittedRequest, InputProcessor
-from vllm_overlay_patches.seams import admission, bodies
+from vllm_overlay_patches.hook_points import admission, bodies
 
 _FIELD = "kv_transfer_params"
 _NOTIFY = "AsyncLLM.notify_kv_transfer_request_rejected"

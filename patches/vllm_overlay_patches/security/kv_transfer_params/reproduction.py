@@ -9,7 +9,7 @@ from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import SamplingParams
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import PAGED_MODEL, engine, web
+from vllm_overlay_patches.fakes import PAGED_MODEL, engine, web
 
 _CONNECTORS = "distributed.kv_transfer.kv_connector.v1"
 _WHOLE = {

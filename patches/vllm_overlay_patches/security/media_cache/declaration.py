@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="media-cache",
     summary="the engine gets an image whose first request was refused, and never keeps a stale one",
     symptoms=["Expected a cached item for mm_hash"],

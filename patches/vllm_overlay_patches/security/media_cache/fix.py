@@ -2,28 +2,23 @@
 
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target
-from vllm_overlay_patches.compat.code import source_of
+from vllm_overlay import Target
 from vllm_overlay_patches.compat.front_end import AdmittedRequest
-from vllm_overlay_patches.seams import admission
+from vllm_overlay_patches.compat.probes import front_end as probes
+from vllm_overlay_patches.hook_points import admission
 
-_UNSENT = "_overlay_unsent"
-
-
-def _require_the_fault() -> None:
-    if "class MultiModalReceiverCache" not in source_of("vllm.multimodal.cache"):
-        raise NotNeeded("this release keeps the two caches in step")
+_UNSENT = "_overlay_unsent_item"
 
 
 def keep_in_step(target: Target) -> None:
-    _require_the_fault()
+    probes.multimodal_caches_can_diverge.require(target)
     target.after("MultiModalProcessorSenderCache.get_and_update_item", _offer_until_sent, watch=False)
     target.before("MultiModalReceiverCache.get_and_update_item", _prefer_what_was_sent, watch=False)
 
 
 def note_what_is_sent(target: Target) -> None:
-    _require_the_fault()
-    admission.REQUEST.after(target, "sent media", _let_go)
+    probes.multimodal_caches_can_diverge.require(target)
+    admission.REQUEST.after(target, _let_go)
 
 
 def _offer_until_sent(result: tuple[Any, Any], cache: Any, mm_hash: str) -> tuple[Any, Any]:

@@ -10,8 +10,8 @@ from vllm.sampling_params import SamplingParams
 
 from vllm_overlay import Cases, Fault
 from vllm_overlay.modules import locate
-from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL, require
-from vllm_overlay_patches.stand_ins.engine import PROMPT, ScriptedEngine, call_with_known
+from vllm_overlay_patches.fakes import SCRIPTED_MODEL, require
+from vllm_overlay_patches.fakes.engine import PROMPT, ScriptedEngine, call_with_known
 
 _CONFIG = SimpleNamespace(get_multimodal_config=MultiModalConfig)
 

@@ -3,6 +3,7 @@ from vllm_overlay_patches import Hook, declare
 _FIX = ".fix:check_features"
 
 PATCH = declare(
+    __name__,
     name="media-features",
     summary="on /inference/v1/generate, a client's tensors cannot take another's place in the cache",
     since="0.20.0",
@@ -11,5 +12,5 @@ PATCH = declare(
         Hook("vllm.entrypoints.serve.disagg.serving", _FIX, optional=True),
         Hook("vllm.entrypoints.scale_out.token_in_token_out.serving", _FIX, optional=True),
     ],
-    rig="prepare_routes",
+    fixture="prepare_routes",
 )

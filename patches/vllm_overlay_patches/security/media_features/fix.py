@@ -6,9 +6,9 @@ from typing import Any
 
 from cachetools import LRUCache
 
-from vllm_overlay import NotFound, NotNeeded, Target, attached
-from vllm_overlay_patches.compat.code import source_of
-from vllm_overlay_patches.seams import admission
+from vllm_overlay import Target, attached
+from vllm_overlay_patches.compat.probes import front_end as probes
+from vllm_overlay_patches.hook_points import admission
 
 PATCH = "media-features"
 _SERVE = "ServingTokens.serve_tokens"
@@ -24,11 +24,7 @@ class _CacheKeys:
 
 
 def check_features(target: Target) -> None:
-    if "enable_scale_out" in source_of("vllm.entrypoints.scale_out.factories"):
-        raise NotNeeded("this release serves the route only with --enable-scale-out, for trusted clients")
-    target.find(_SERVE)
-    if "kwargs_data" not in source_of(target.module.__name__):
-        raise NotFound("this release's route reads no features")
+    probes.trusts_client_features.require(target)
     target.before(_SERVE, _check_and_rename, watch=False)
 
 

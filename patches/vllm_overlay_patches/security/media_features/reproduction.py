@@ -10,7 +10,7 @@ from vllm.v1.engine.async_llm import AsyncLLM
 
 from vllm_overlay import Cases, Fault
 from vllm_overlay_patches.compat.code import source_of
-from vllm_overlay_patches.stand_ins import PAGED_MODEL, require, web
+from vllm_overlay_patches.fakes import PAGED_MODEL, require, web
 
 _FACTORIES = "vllm.entrypoints.scale_out.factories"
 _HOMES = ("scale_out.token_in_token_out.mm_serde", "serve.disagg.mm_serde")

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.compat.probes import front_end as probes
 from vllm_overlay_patches.security.media_limits import budget
 
 _FILE_LIMIT = "VLLM_MAX_AUDIO_CLIP_FILESIZE_MB"
@@ -13,7 +14,7 @@ _MODELS_RATE, _BYTES_A_SAMPLE = 16_000, 4
 
 
 def check_audio(target: Target) -> None:
-    budget.require_none_of_vllms()
+    probes.loads_media_without_a_budget.require(target)
     target.find("load_audio")
     target.before("AudioMediaIO.load_bytes", _check_the_size, watch=False)
     target.before("load_audio_soundfile", partial(_check_the_header, target.get("soundfile")))

@@ -4,9 +4,7 @@ import threading
 from collections import Counter
 from contextvars import ContextVar
 
-from vllm_overlay import NotNeeded
-from vllm_overlay_patches.compat.code import source_of
-from vllm_overlay_patches.seams import limits, tally
+from vllm_overlay_patches.common import counters, limits
 
 
 class Refused(ValueError):
@@ -14,7 +12,7 @@ class Refused(ValueError):
 
     def __init__(self, message: str) -> None:
         super().__init__(message)
-        tally.count("media-limits", tally.REFUSED)
+        counters.count("media-limits", counters.REFUSED)
 
 
 class Budget:
@@ -35,8 +33,3 @@ OF_THE_REQUEST: ContextVar[Budget | None] = ContextVar("media_budget", default=N
 def current() -> Budget:
     """Work that no request is known for has a budget of its own."""
     return OF_THE_REQUEST.get() or Budget()
-
-
-def require_none_of_vllms() -> None:
-    if "decoded_budget" in source_of("vllm.multimodal.media.image"):
-        raise NotNeeded("this release has a budget for a request's media")

@@ -3,6 +3,7 @@ from vllm_overlay_patches import Hook, declare
 _MEDIA, _DECODERS = "vllm.multimodal.media", "vllm.multimodal.video_decoders"
 
 PATCH = declare(
+    __name__,
     name="media-limits",
     summary="a request's images, audio and video have limits before they are fetched or decoded",
     since="0.19.0",
@@ -24,5 +25,5 @@ PATCH = declare(
         Hook(f"{_DECODERS}.opencv", ".video:check_video", optional=True, found_in="0.29-0.32"),
         Hook(f"{_DECODERS}.torchcodec", ".video:check_video", optional=True, found_in="0.29-0.32"),
     ],
-    rig="prepare_routes",
+    fixture="prepare_routes",
 )

@@ -5,13 +5,14 @@ from collections.abc import AsyncIterator, Awaitable, Iterator
 from typing import Any
 
 from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.compat.probes import front_end as probes
 from vllm_overlay_patches.security.media_limits import budget
 
 _LIMIT, _CHUNK = "download_bytes", 1 << 20
 
 
 def count_downloads(target: Target) -> None:
-    budget.require_none_of_vllms()
+    probes.loads_media_without_a_budget.require(target)
     target.after("HTTPConnection.get_sync_client", _count_its_responses, watch=False)
     target.around("HTTPConnection.get_async_response", _counting, watch=False)
 
@@ -67,7 +68,7 @@ class _Counted:
 
 def keep_the_reason(target: Target) -> None:
     """These releases call any ValueError of a download an invalid URL."""
-    budget.require_none_of_vllms()
+    probes.loads_media_without_a_budget.require(target)
     target.find("_wrap_media_fetch_error")
     target.around("_wrap_media_fetch_error", _unless_refused)
 

@@ -6,7 +6,8 @@ import math
 from PIL import Image
 
 from vllm_overlay import Target
-from vllm_overlay_patches.seams import limits
+from vllm_overlay_patches.common import limits
+from vllm_overlay_patches.compat.probes import front_end as probes
 from vllm_overlay_patches.security.media_limits import budget
 
 _POSTSCRIPT = (b"%!PS", b"\xc5\xd0\xd3\xc6")
@@ -15,7 +16,7 @@ _IS_A_PROGRAM = "The image is {}, which this server does not read, since it can 
 
 
 def check_images(target: Target) -> None:
-    budget.require_none_of_vllms()
+    probes.loads_media_without_a_budget.require(target)
     target.before("ImageMediaIO.load_bytes", _check, watch=False)
 
 

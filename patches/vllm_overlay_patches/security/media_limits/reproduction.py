@@ -10,7 +10,7 @@ from typing import Any
 
 from vllm_overlay import Cases, Fault
 from vllm_overlay.settings import LIMITS
-from vllm_overlay_patches.stand_ins import media, web
+from vllm_overlay_patches.fakes import media, web
 
 _MEGABYTE = 1 << 20
 _SMALL = {

@@ -6,13 +6,14 @@ from concurrent.futures import Executor, Future
 from typing import Any
 
 from vllm_overlay import Proceed, Target, noting
-from vllm_overlay_patches.seams import web
+from vllm_overlay_patches.compat.probes import front_end as probes
+from vllm_overlay_patches.hook_points import web
 from vllm_overlay_patches.security.media_limits import budget
 
 
 def budget_each_request(target: Target) -> None:
-    budget.require_none_of_vllms()
-    web.middleware("media", _Budgeted)(target)
+    probes.loads_media_without_a_budget.require(target)
+    web.middleware(_Budgeted)(target)
 
 
 class _Budgeted:
@@ -27,7 +28,7 @@ class _Budgeted:
 
 def budget_each_conversation(target: Target) -> None:
     """Pooling routes parse in threads that do not know their request."""
-    budget.require_none_of_vllms()
+    probes.loads_media_without_a_budget.require(target)
     target.find("parse_chat_messages")
     target.around("parse_chat_messages", _with_a_budget)
 
@@ -37,7 +38,7 @@ def _with_a_budget(proceed: Proceed[object]) -> object:
 
 
 def follow_into_threads(target: Target) -> None:
-    budget.require_none_of_vllms()
+    probes.loads_media_without_a_budget.require(target)
     target.replace("global_thread_pool", _InContext(target.get("global_thread_pool")))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sized
 from typing import Any
 
 from vllm_overlay import Function, NotFound, Target
+from vllm_overlay_patches.compat.probes import front_end as probes
 from vllm_overlay_patches.security.media_limits import budget
 
 _BYTES_A_PIXEL = 3
@@ -11,7 +12,7 @@ _WIDTH, _HEIGHT = 3, 4  # OpenCV's numbers for these properties
 
 
 def check_video(target: Target) -> None:
-    budget.require_none_of_vllms()
+    probes.loads_media_without_a_budget.require(target)
     decoders: dict[str, tuple[str, Function]] = {
         "OpenCVVideoBackendMixin": ("read_frames", _for_opencv),
         "PyAVVideoBackendMixin": ("decode_frames", _for_pyav),

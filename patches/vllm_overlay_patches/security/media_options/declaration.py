@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="media-options",
     summary="a request's media options cannot choose code to load, a GPU decoder, or sizes without bound",
     since="0.19.0",
@@ -14,5 +15,5 @@ PATCH = declare(
             found_in="0.24-0.30",
         ),
     ],
-    rig="prepare_routes",
+    fixture="prepare_routes",
 )

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from vllm_overlay_patches.seams import bodies, limits
+from vllm_overlay_patches.common import limits
+from vllm_overlay_patches.hook_points import bodies
 from vllm_overlay_patches.security.media_options import sizes
 
 _OF_THE_LOADER = {"revision", "code_revision", "trust_remote_code", "subfolder", "cache_dir", "auto_map"}

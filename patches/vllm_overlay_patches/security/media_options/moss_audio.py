@@ -4,16 +4,15 @@ from typing import Any
 
 from cachetools import LRUCache
 
-from vllm_overlay import NotFound, Target
-from vllm_overlay_patches.compat.code import mentions
+from vllm_overlay import Target
+from vllm_overlay_patches.compat.probes import front_end as probes
 
 _GET, _CACHE = "MossAudioProcessingInfo.get_hf_processor", "_hf_processor_cache"
 _KEPT_PROCESSORS = 16
 
 
 def bound_the_cache(target: Target) -> None:
-    if not mentions(target.find(_GET), _CACHE):
-        raise NotFound("this model keeps no processors of its own")
+    probes.caches_every_moss_processor.require(target)
     target.before(_GET, _use_a_bounded_cache, watch=False)
 
 

@@ -5,7 +5,7 @@ from functools import partial
 from unittest import mock
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import PAGED_MODEL, require, web
+from vllm_overlay_patches.fakes import PAGED_MODEL, require, web
 
 _SETS = 20
 _CHAT = {"messages": [web.GREETING], "max_tokens": 1}

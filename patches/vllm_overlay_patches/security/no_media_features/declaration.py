@@ -1,10 +1,11 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="no-media-features",
     summary="/inference/v1/generate takes no tensors, hashes or placeholders from a client",
     opt_in=True,
     since="0.19.0",
     hooks=[Hook("vllm.entrypoints.serve", ".fix:refuse_features")],
-    rig="prepare_routes",
+    fixture="prepare_routes",
 )

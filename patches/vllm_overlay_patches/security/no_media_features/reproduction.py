@@ -3,7 +3,7 @@
 from functools import partial
 
 from vllm_overlay import Cases
-from vllm_overlay_patches.stand_ins import PAGED_MODEL, web
+from vllm_overlay_patches.fakes import PAGED_MODEL, web
 
 _ROUTE = "/inference/v1/generate"
 _BODY = {"token_ids": [1, 2], "sampling_params": {"max_tokens": 1}}

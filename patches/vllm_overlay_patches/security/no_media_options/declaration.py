@@ -1,11 +1,12 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="no-media-options",
     summary="a request with mm_processor_kwargs or media_io_kwargs is refused, as from vLLM 0.31",
     opt_in=True,
     since="0.19.0",
     fixed_in="0.31.0",
     hooks=[Hook("vllm.entrypoints.serve", ".fix:refuse_options")],
-    rig="prepare_routes",
+    fixture="prepare_routes",
 )

@@ -3,7 +3,7 @@
 from functools import partial
 
 from vllm_overlay import Cases
-from vllm_overlay_patches.stand_ins import PAGED_MODEL, web
+from vllm_overlay_patches.fakes import PAGED_MODEL, web
 
 _FIELD = "mm_processor_kwargs"
 _BODY = {"messages": [web.GREETING], "max_tokens": 1, _FIELD: {"min_pixels": 10**12}}

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="salt-collisions",
     summary="a cache_salt that equals a LoRA adapter's name does not share that adapter's cached blocks",
     fixed_in="0.31.0",

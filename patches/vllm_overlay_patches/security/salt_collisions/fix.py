@@ -2,17 +2,16 @@
 
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target
-from vllm_overlay_patches.compat.code import source_of
-from vllm_overlay_patches.seams import admission
+from vllm_overlay import Target
+from vllm_overlay_patches.compat.probes import front_end as probes
+from vllm_overlay_patches.hook_points import admission
 
 _MARK = "cache_salt:"
 
 
 def mark_salts(target: Target) -> None:
-    if '("cache_salt", ' in source_of("vllm.v1.core.kv_cache_utils"):
-        raise NotNeeded("this release tags each of a block's extra keys")
-    admission.REQUEST.after(target, "note", _mark)
+    probes.hashes_salt_and_lora_name_alike.require(target)
+    admission.REQUEST.after(target, _mark)
 
 
 def _mark(request: Any, processor: Any) -> None:

@@ -11,7 +11,7 @@ from vllm.v1.core import kv_cache_utils
 from vllm.v1.request import Request
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import SCRIPTED_MODEL, engine
+from vllm_overlay_patches.fakes import SCRIPTED_MODEL, engine
 
 
 def _first_hash(salt: str | None = None, adapter: str | None = None) -> Any:

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="score-keys",
     summary="two late-interaction scores with one X-Request-Id each keep their own query",
     since="0.18.0",
@@ -19,5 +20,5 @@ PATCH = declare(
             found_in="0.20-0.29",
         ),
     ],
-    rig="prepare_routes",
+    fixture="prepare_routes",
 )

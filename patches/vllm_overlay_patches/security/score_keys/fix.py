@@ -4,8 +4,8 @@ import uuid
 from collections.abc import Awaitable
 from typing import Any
 
-from vllm_overlay import NotNeeded, Proceed, Target, attached
-from vllm_overlay_patches.compat.code import source_of
+from vllm_overlay import Proceed, Target, attached
+from vllm_overlay_patches.compat.probes import front_end as probes
 
 
 def rename_the_call(target: Target) -> None:
@@ -18,8 +18,7 @@ def _renamed(proceed: Proceed[object], _: object, request_id: str) -> object:
 
 
 def rename_each_half(target: Target) -> None:
-    if "late_interaction_query_keys" in source_of(target.module.__name__):
-        raise NotNeeded("this release makes up its own keys")
+    probes.keys_queries_by_request_id.require(target)
     for half in ("queries", "docs"):
         target.around(f"ServingScores._flash_late_interaction_encode_{half}", _while_renamed, watch=False)
 

@@ -10,7 +10,7 @@ from unittest import mock
 from vllm.pooling_params import PoolingParams
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import require, web
+from vllm_overlay_patches.fakes import require, web
 
 
 class _Enough(Exception):

@@ -3,6 +3,7 @@ from vllm_overlay_patches import Hook, declare
 _MODELS = ("ernie45_vl", "keye", "keye_vl1_5", "paddleocr_vl")
 
 PATCH = declare(
+    __name__,
     name="stray-placeholders",
     summary="an image's placeholder in a prompt's text is text to ERNIE-VL, Keye and PaddleOCR-VL",
     fixed_in="0.20.0",

@@ -3,24 +3,16 @@
 import contextlib
 from typing import Any
 
-from vllm_overlay import NotFound, Proceed, Target
-from vllm_overlay_patches.compat.code import names_used_by
+from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.compat.probes import runner as probes
 
-_METHOD = "get_mrope_input_positions"
-_SEARCHED = ("image_token_id", "video_token_id", "im_patch_id")
 _TEXT = -1
 
 
 def pass_over_strays(target: Target) -> None:
-    owners = [
-        name
-        for name, kind in vars(target.module).items()
-        if isinstance(kind, type) and kind.__module__ == target.module.__name__ and _METHOD in vars(kind)
-    ]
-    if not any(set(_SEARCHED) & set(names_used_by(target.get(f"{name}.{_METHOD}"))) for name in owners):
-        raise NotFound("no model here searches its prompt")
-    for name in owners:
-        target.around(f"{name}.{_METHOD}", _again_without_strays, watch=False)
+    probes.searches_the_prompt_for_placeholders.require(target)
+    for path in probes.mrope_methods_in(target):
+        target.around(path, _again_without_strays, watch=False)
 
 
 def _again_without_strays(

@@ -1,10 +1,11 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="template-trust",
     summary="no route renders a client's chat template without --trust-request-chat-template",
     since="0.22.0",
     fixed_in="0.30.0",
     hooks=[Hook("vllm.entrypoints.serve", ".fix:refuse_templates")],
-    rig="prepare_routes",
+    fixture="prepare_routes",
 )

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from vllm_overlay_patches.seams import bodies
+from vllm_overlay_patches.hook_points import bodies
 
 
 @bodies.check

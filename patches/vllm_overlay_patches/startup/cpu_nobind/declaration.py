@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="cpu-nobind",
     summary="a CPU server starts with `VLLM_CPU_OMP_THREADS_BIND=nobind`",
     symptoms=["core ids={self.cpu_lists[i]}"],

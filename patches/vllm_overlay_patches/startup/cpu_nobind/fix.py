@@ -2,15 +2,14 @@
 
 from typing import Any
 
-from vllm_overlay import NotNeeded, Proceed, Target
-from vllm_overlay_patches.compat.code import names_used_by
+from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.compat.probes import startup as probes
 
 _PARSE = "OMPProcessManager._parse_omp_threads_bind_env"
 
 
 def start_unbound(target: Target) -> None:
-    if "enumerate" in names_used_by(target.find(_PARSE)):
-        raise NotNeeded("only the ranks that have cores are logged")
+    probes.logs_cores_of_unbound_ranks.require(target)
     target.around(_PARSE, _without_that_line)
 
 

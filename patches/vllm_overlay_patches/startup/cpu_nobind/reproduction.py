@@ -6,8 +6,8 @@ from unittest import mock
 
 from vllm_overlay import Cases, Fault
 from vllm_overlay.modules import locate
-from vllm_overlay_patches.stand_ins import require
-from vllm_overlay_patches.stand_ins.worker import llama_config
+from vllm_overlay_patches.fakes import require
+from vllm_overlay_patches.fakes.worker import llama_config
 
 _MODULE = "vllm.utils.ompmultiprocessing"
 

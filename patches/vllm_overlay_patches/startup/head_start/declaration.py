@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, declare
 
 PATCH = declare(
+    __name__,
     name="head-start",
     summary="`vllm serve` starts sooner, since its processes do not do the same imports one after another",
     issues=[40331],
@@ -11,5 +12,5 @@ PATCH = declare(
         Hook("vllm.model_executor.models.registry", ".inspection:inspect_in_a_fork"),
     ],
     kind="feature",
-    rig="prepare_routes",
+    fixture="prepare_routes",
 )

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from multiprocessing import connection, reduction, spawn, util
 from pathlib import Path
 
-_PROGRAM = "import sys; sys.path[:] = {path!r}; from {module} import wait_for_the_part as w; exec(w({pipe}))"
+_PROGRAM = "import sys; sys.path[:] = {path!r}; from {module} import wait_for_handover as w; exec(w({pipe}))"
 _LIMITS = {getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")}
 _INHERITED = r"^(?:Umask|Uid|Gid|Groups|SigBlk|Cpus_allowed|Mems_allowed):.*"
 
@@ -25,7 +25,7 @@ class EarlyProcess:
         self._inheritance = _inheritance()
         self._pipe, theirs = connection.Pipe()
         with theirs:
-            module = f"{__package__}.understudy"
+            module = f"{__package__}.prestarted_engine"
             program = _PROGRAM.format(path=sys.path, module=module, pipe=theirs.fileno())
             command = [*self._interpreter, "-c", program]
             self.pid: int = util.spawnv_passfds(command[0], command, [theirs.fileno()])  # type: ignore[arg-type]

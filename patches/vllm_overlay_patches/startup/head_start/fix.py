@@ -3,9 +3,7 @@
 It is not forked. An early process that may differ from the one asked for is killed, and vLLM spawns its own.
 """
 
-import dis
 import importlib
-import inspect
 import itertools
 import os
 import sys
@@ -16,7 +14,6 @@ from typing import Any
 
 from vllm_overlay import (
     Function,
-    NotNeeded,
     Proceed,
     Target,
     noting,
@@ -24,6 +21,8 @@ from vllm_overlay import (
     warn_once,
     warning_instead,
 )
+from vllm_overlay_patches.compat.imports import modules_imported_by
+from vllm_overlay_patches.compat.probes import startup as probes
 from vllm_overlay_patches.startup.head_start import collector
 from vllm_overlay_patches.startup.head_start.inspection import runs_the_command
 
@@ -39,8 +38,7 @@ _launching: ContextVar[bool] = ContextVar("launching", default=False)
 
 
 def start_with_the_command(target: Target) -> None:
-    if sys.platform != "linux":
-        raise NotNeeded("only Linux shows what a process inherits")
+    probes.starts_the_engine_late.require(target)
     main = target.find("main")
     target.around("main", lambda proceed: _serve(proceed, main))
 
@@ -83,10 +81,7 @@ def _is_worth_it() -> bool:
 
 def _first_imports(main: Function) -> list[str]:
     """The subcommands, which `main` begins by importing."""
-    names = (
-        each.argval for each in dis.get_instructions(inspect.unwrap(main)) if each.opname == "IMPORT_NAME"
-    )
-    return list(itertools.takewhile(lambda name: name.startswith(f"{_COMMANDS}."), names))
+    return list(itertools.takewhile(lambda name: name.startswith(f"{_COMMANDS}."), modules_imported_by(main)))
 
 
 def _check_arguments(args: object) -> None:

@@ -12,8 +12,8 @@ from unittest import mock
 import psutil
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import require
-from vllm_overlay_patches.stand_ins.worker import llama_config
+from vllm_overlay_patches.fakes import require
+from vllm_overlay_patches.fakes.worker import llama_config
 
 
 def _engine_was_there_before_it_was_asked_for(script: str) -> bool:

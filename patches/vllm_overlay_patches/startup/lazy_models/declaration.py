@@ -3,6 +3,7 @@ from vllm_overlay_patches import Hook, declare
 _ROUTER = "vllm.model_executor.layers.fused_moe.router.custom_routing_router"
 
 PATCH = declare(
+    __name__,
     name="lazy-models",
     summary="the model runners and the experts' router import no model that is not served",
     symptoms=(
@@ -16,5 +17,5 @@ PATCH = declare(
         Hook("vllm.v1.worker.gpu", ".fix:defer_imports_below", optional=True, found_in="0.32-0.34"),
         Hook(_ROUTER, ".routing:compare_only_with_loaded_models", optional=True, found_in="0.18-"),
     ),
-    rig="prepare_cuda",
+    fixture="prepare_cuda",
 )

@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 
 from vllm_overlay import NotFound, Target
-from vllm_overlay_patches.compat.code import source_of
+from vllm_overlay_patches.compat.imports import imports_at_its_top
 from vllm_overlay_patches.startup.deferral import call_substituting, deferred
 
 _DRAFTERS = {
@@ -34,7 +34,7 @@ _WORD = "_overlay_defers_in"
 def defer_imports_below(target: Target) -> None:
     package = target.module.__name__
     candidates = (f"{package}.{each}" for each in _IMPORTERS[package])
-    importers = [each for each in candidates if any(f"\nfrom {m} " in source_of(each) for m in _DEFERRED)]
+    importers = [each for each in candidates if imports_at_its_top(each, _DEFERRED)]
     if not importers:
         raise NotFound(f"no module of {package} imports a model at its top")
     if _Finder not in sys.meta_path:

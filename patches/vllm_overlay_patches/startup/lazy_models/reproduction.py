@@ -5,8 +5,8 @@ import sys
 
 from vllm_overlay import Cases, Fault
 from vllm_overlay.modules import locate
-from vllm_overlay_patches.stand_ins import PRETEND_CUDA, require
-from vllm_overlay_patches.stand_ins.broken_models import Broken, break_models
+from vllm_overlay_patches.fakes import PRETEND_CUDA, require
+from vllm_overlay_patches.fakes.broken_models import Broken, break_models
 
 _ROUTER = "vllm.model_executor.layers.fused_moe.router.custom_routing_router"
 _DRAFTERS = tuple(f"vllm.model_executor.models.{each}" for each in ("deepseek_eagle3", "llama_eagle3"))

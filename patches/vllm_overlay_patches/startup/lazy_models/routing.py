@@ -3,7 +3,8 @@
 import sys
 
 from vllm_overlay import NotFound, Target
-from vllm_overlay_patches.startup.deferral import deferred, modules_imported_by, with_substitutes
+from vllm_overlay_patches.compat.imports import modules_imported_by
+from vllm_overlay_patches.startup.deferral import deferred, with_substitutes
 
 _PATH = "CustomRoutingRouter.routing_method_type"
 _COMPARED = {

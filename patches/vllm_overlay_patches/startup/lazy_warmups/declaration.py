@@ -5,6 +5,7 @@ _QUANTIZATION = "vllm.model_executor.layers.quantization"
 _GATE = ".fix:gate_foreign_imports"
 
 PATCH = declare(
+    __name__,
     name="lazy-warmups",
     summary="a warmup or quantization method of another architecture is neither imported nor run",
     symptoms=(
@@ -32,5 +33,5 @@ PATCH = declare(
         Hook(f"{_WARMUP}.step5_dsa_warmup", _GATE, optional=True, found_in="0.33"),
         Hook(f"{_WARMUP}.qwen_vl_triton_warmup", _GATE, optional=True, found_in="0.30-"),
     ),
-    rig="prepare_cuda",
+    fixture="prepare_cuda",
 )

@@ -10,7 +10,8 @@ from typing import Any
 
 from vllm_overlay import Function, NotFound, Target
 from vllm_overlay.versions import among, vllm_version
-from vllm_overlay_patches.startup.deferral import deferred, modules_imported_by, with_substitutes
+from vllm_overlay_patches.compat.imports import modules_imported_by
+from vllm_overlay_patches.startup.deferral import deferred, with_substitutes
 from vllm_overlay_patches.startup.lazy_warmups.architectures import target_or_drafter_is
 from vllm_overlay_patches.startup.lazy_warmups.sites import SITES, Site
 
@@ -20,7 +21,7 @@ def gate_foreign_imports(target: Target) -> None:
     for site in sites:
         if among(vllm_version(), site.found_in):
             target.find(site.function)
-        if target.has(site.function) and modules_imported_by(target.get(site.function)) & {*site.modules}:
+        if target.has(site.function) and {*modules_imported_by(target.get(site.function))} & {*site.modules}:
             target.wrap(site.function, functools.partial(_gated, site))
     if not target.edits:
         raise NotFound(f"no import of another architecture's code is found in {sites[0].function}")

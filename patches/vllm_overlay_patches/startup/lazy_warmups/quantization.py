@@ -1,6 +1,5 @@
 """To look up any quantization method, or identify any checkpoint, vLLM imports whole models."""
 
-import ast
 import functools
 import sys
 from contextvars import ContextVar
@@ -8,8 +7,8 @@ from typing import Any
 
 from vllm_overlay import Function, NotFound, Proceed, Target, noting
 from vllm_overlay.modules import locate
-from vllm_overlay_patches.compat.code import source_of
 from vllm_overlay_patches.compat.config import ModelConfig
+from vllm_overlay_patches.compat.imports import modules_imported_by, words_in_quantization_claim
 from vllm_overlay_patches.startup import deferral
 from vllm_overlay_patches.startup.lazy_warmups.architectures import model_is, spelt_with
 
@@ -19,7 +18,6 @@ _ARCHITECTURE_OF = {
     "vllm.models.deepseek_v41": "deepseek_v4",
     "vllm.models.inkling2.quant_config": "inkling2",
 }
-_CLAIM = "override_quantization_method"
 # Besides its own architecture's names, all that a known claim mentions.
 _NEUTRAL_WORDS = {"quant_method", "model_type", "architectures", "fp8", "quark"}
 _NONE_FOUND = "no quantization method is found in a model's code"
@@ -28,7 +26,7 @@ _examined: ContextVar[ModelConfig | None] = ContextVar("examined", default=None)
 
 
 def import_only_the_method_asked_for(target: Target) -> None:
-    if not deferral.modules_imported_by(target.get("get_quantization_config")) & _ARCHITECTURE_OF.keys():
+    if not modules_imported_by(target.get("get_quantization_config")) & _ARCHITECTURE_OF.keys():
         raise NotFound(_NONE_FOUND)
 
     def lazily(stock_get: Function) -> Function:
@@ -76,13 +74,5 @@ def _would_decline(module: str, method: str, model_config: ModelConfig | None) -
 @functools.cache
 def _claims_only_its_own_models(module: str) -> bool:
     """Checks the source: if a release let it claim another model, that model would be misread silently."""
-    try:
-        tree = ast.parse(source_of(f"{module}.quant_config") or source_of(module))
-    except (OSError, SyntaxError, ValueError):
-        return False
-    claims = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef) and node.name == _CLAIM]
-    nodes = [node for claim in claims for statement in claim.body for node in ast.walk(statement)]
-    texts = {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
-    constants = {node.id for node in nodes if isinstance(node, ast.Name) and node.id.isupper()}
-    words = (texts | constants) - _NEUTRAL_WORDS
+    words = words_in_quantization_claim(module) - _NEUTRAL_WORDS
     return bool(words) and all(spelt_with(_ARCHITECTURE_OF[module], word) for word in words)

@@ -12,10 +12,10 @@ from vllm.model_executor.warmup import kernel_warmup as warmups
 
 from vllm_overlay import Cases, Fault
 from vllm_overlay.modules import locate
-from vllm_overlay_patches.stand_ins import PRETEND_CUDA, cuda, require
-from vllm_overlay_patches.stand_ins.broken_models import Broken, break_imports
-from vllm_overlay_patches.stand_ins.model import model_folder
-from vllm_overlay_patches.stand_ins.worker import Inert, join_ranks, llama_config, make_worker
+from vllm_overlay_patches.fakes import PRETEND_CUDA, cuda, require
+from vllm_overlay_patches.fakes.broken_models import Broken, break_imports
+from vllm_overlay_patches.fakes.model import model_folder
+from vllm_overlay_patches.fakes.worker import Inert, join_ranks, llama_config, make_worker
 
 _OLDER_LAYOUT = ("vllm.model_executor.models.qwen3_vl", "vllm.model_executor.models.deepseek_v4")
 _ROUTER_GEMM = "vllm.model_executor.kernels.linear.cute_dsl.ll_bf16"

@@ -1,11 +1,11 @@
 """vLLM 0.26 compiles its low-latency router GEMM for every model. Most have no router that uses it."""
 
-import inspect
 import sys
 from contextvars import ContextVar
 from typing import Any
 
-from vllm_overlay import NotNeeded, Proceed, Target, noting
+from vllm_overlay import Proceed, Target, noting
+from vllm_overlay_patches.compat.probes import startup as probes
 
 _WARMUP = "_warmup_ll_bf16_router_gemm"
 _CALLS_THE_GEMM_DIRECTLY = "vllm.models.inkling.nvidia.moe"
@@ -14,9 +14,7 @@ _worker: ContextVar[Any] = ContextVar("worker", default=None)
 
 
 def gate_router_warmup(target: Target) -> None:
-    parameters = inspect.signature(target.find(_WARMUP)).parameters.values()
-    if any(each.default is each.empty for each in parameters):
-        raise NotNeeded("no router GEMM is warmed up regardless of the model")
+    probes.warms_the_router_for_every_model.require(target)
     target.around("kernel_warmup", lambda proceed, worker: noting(_worker, worker, proceed))
     target.around(_WARMUP, _only_if_used)
 

@@ -1,11 +1,12 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="pixtral-imports",
     summary="LLaVA and its relatives load beside transformers 5.17 and later, and Pixtral says what it needs",
     symptoms=["cannot import name 'PixtralRotaryEmbedding'"],
     fixed_in="0.31.0",
     when=When(models="one with images"),
     hooks=[Hook("transformers.models.pixtral.modeling_pixtral", ".fix:hold_the_places", optional=True)],
-    rig="prepare_cuda",
+    fixture="prepare_cuda",
 )

@@ -3,24 +3,17 @@
 Their successor takes other positions, so it cannot stand in for them.
 """
 
-import ast
 from importlib.metadata import version
 from typing import NoReturn
 
-from vllm_overlay import NotNeeded, Target
-from vllm_overlay_patches.compat.code import source_of
-
-_DROPPED = ("PixtralRotaryEmbedding", "position_ids_in_meshgrid")
+from vllm_overlay import Target
+from vllm_overlay_patches.compat.probes import startup as probes
 
 
 def hold_the_places(target: Target) -> None:
-    for statement in ast.parse(source_of("vllm.model_executor.models.pixtral")).body:
-        if isinstance(statement, ast.ImportFrom) and statement.module == target.module.__name__:
-            for name in (each.name for each in statement.names):
-                if name in _DROPPED and not target.has(name):
-                    target.add(name, _refuse)
-    if not target.edits:
-        raise NotNeeded("this transformers has all that vLLM's Pixtral imports")
+    probes.pixtral_imports_dropped_names.require(target)
+    for name in probes.names_that_pixtral_misses(target):
+        target.add(name, _refuse)
 
 
 def _refuse(*_: object, **__: object) -> NoReturn:

@@ -9,8 +9,8 @@ from transformers import PixtralVisionConfig
 from vllm.config import set_current_vllm_config
 
 from vllm_overlay import Cases, ClearerError, Fault
-from vllm_overlay_patches.stand_ins import PRETEND_CUDA
-from vllm_overlay_patches.stand_ins.worker import join_ranks, llama_config
+from vllm_overlay_patches.fakes import PRETEND_CUDA
+from vllm_overlay_patches.fakes.worker import join_ranks, llama_config
 
 _FAILS_ON = None if Version(version("transformers")).release >= (5, 17) else ""
 

@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="rank-agreement",
     summary="a rank with another overlay version or other settings is named at start-up",
     when=When(flags=("--tensor-parallel-size", "--pipeline-parallel-size", "--data-parallel-size")),

@@ -1,6 +1,6 @@
 from vllm_overlay import Cases, Fault
 from vllm_overlay.settings import read_settings
-from vllm_overlay_patches.stand_ins.ranks import start_ranks, with_variables
+from vllm_overlay_patches.fakes.ranks import start_ranks, with_variables
 
 
 def one_rank_has_other_settings() -> None:

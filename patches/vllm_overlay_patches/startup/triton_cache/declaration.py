@@ -1,6 +1,7 @@
 from vllm_overlay_patches import Hook, When, declare
 
 PATCH = declare(
+    __name__,
     name="triton-cache",
     summary="a damaged entry in Triton's cache is rebuilt, instead of failing every start",
     symptoms=(
@@ -15,5 +16,5 @@ PATCH = declare(
         Hook("triton.runtime.cache", ".fix:rebuild_damaged_entries", optional=True, found_in="-"),
         Hook("triton.compiler.compiler", ".fix:check_hits_once_loaded", optional=True, found_in="-"),
     ),
-    rig="prepare_cuda",
+    fixture="prepare_cuda",
 )

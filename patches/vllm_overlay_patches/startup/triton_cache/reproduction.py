@@ -4,12 +4,12 @@ import os
 from functools import partial
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import require_triton
+from vllm_overlay_patches.fakes import require_triton
 
 
 def _damage(name: str, share_left: float | None) -> None:
     require_triton()
-    from vllm_overlay_patches.stand_ins import kernels
+    from vllm_overlay_patches.fakes import kernels
 
     cache = kernels.use_an_empty_cache()
     binary = kernels.compile_kernel().kernel

@@ -3,6 +3,7 @@ from vllm_overlay_patches import Hook, When, declare
 _POSITIONS = ".twins:fall_back_for_position_embedding"
 
 PATCH = declare(
+    __name__,
     name="triton-crash",
     summary="a crash of LLVM's code generator is retried, and then is an error that names the kernel",
     symptoms=(
@@ -24,5 +25,5 @@ PATCH = declare(
             found_in="-",
         ),
     ),
-    rig="prepare_cuda",
+    fixture="prepare_cuda",
 )

@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from vllm_overlay import Function, NotNeeded, Target, Unrecognised, warn_once
+from vllm_overlay import Function, Target, Unrecognised, warn_once
+from vllm_overlay_patches.compat.probes import startup as probes
 
 _STAGE = "llvm.translate_to_asm"
 _GPU_TRIPLES = ("nvptx64-", "amdgcn-")
@@ -12,9 +13,7 @@ _KNOWN_SETTERS = {"set_short_ptr", "set_nvvm_reflect_ftz"}
 
 
 def generate_code_elsewhere(target: Target) -> None:
-    if not target.has("llvm"):
-        raise NotNeeded("this Triton does not generate code with LLVM")
-    target.find(_STAGE)
+    probes.runs_llvm_in_process.require(target)
     library = str(target.module.__file__)
     backend = dir(target.get("nvidia")) if target.has("nvidia") else []
     if unknown := {name for name in backend if name.startswith("set_")} - _KNOWN_SETTERS:

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from vllm_overlay import Cases, ClearerError, Fault, describe
 from vllm_overlay.proof.forking import run_forked
-from vllm_overlay_patches.stand_ins import require_triton
+from vllm_overlay_patches.fakes import require_triton
 
 _RAISED = "the process lives, and the compile raises"
 
 
 def _survive(kernel: str, target: str) -> None:
     require_triton()
-    from vllm_overlay_patches.stand_ins import kernels
+    from vllm_overlay_patches.fakes import kernels
 
     def compile_both() -> None:
         os.dup2(said.fileno(), 2)

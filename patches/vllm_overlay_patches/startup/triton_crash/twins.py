@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from vllm_overlay import Function, NotNeeded, Target, warn_once
+from vllm_overlay import Function, Target, warn_once
+from vllm_overlay_patches.compat.probes import startup as probes
 from vllm_overlay_patches.startup.triton_crash.errors import CompilerCrash
 
 _given_up: set[str] = set()  # a fact about this process's compiler, whichever engine met it
@@ -10,10 +11,7 @@ _given_up: set[str] = set()  # a fact about this process's compiler, whichever e
 
 def fall_back_for_position_embedding(target: Target) -> None:
     kernel, twin = "triton_pos_embed_interpolate", "pos_embed_interpolate_native"
-    if not getattr(target.module, "HAS_TRITON", True):
-        raise NotNeeded("vLLM runs without Triton here")
-    target.find(kernel)
-    target.find(twin)
+    probes.interpolates_with_triton.require(target)
 
     def or_twin(stock: Function) -> Function:
         return lambda *args, **kwargs: _run("position embedding", stock, target.get(twin), *args, **kwargs)

@@ -3,6 +3,7 @@ from vllm_overlay_patches import Hook, declare
 _FIX = ".fix:read_whole_kernels"
 
 PATCH = declare(
+    __name__,
     name="triton-source",
     summary="Triton gets a kernel's whole source on a Python that would cut it short",
     symptoms=("AttributeError: 'NoneType' object has no attribute 'start'",),
@@ -11,5 +12,5 @@ PATCH = declare(
         Hook("triton.runtime.jit", _FIX, optional=True, found_in="-"),
         Hook("triton.runtime.interpreter", _FIX, optional=True),
     ),
-    rig="prepare_cuda",
+    fixture="prepare_cuda",
 )

@@ -4,14 +4,12 @@ import inspect
 import tokenize
 from typing import Any
 
-from vllm_overlay import NotNeeded, Target, Unrecognised
-
-_SAMPLE = ["@decorate(first(), lambda: 0)\n", "def function():\n", "    pass\n"]
+from vllm_overlay import Target, Unrecognised
+from vllm_overlay_patches.compat.probes import startup as probes
 
 
 def read_whole_kernels(target: Target) -> None:
-    if inspect.getblock(_SAMPLE) == _SAMPLE:
-        raise NotNeeded("this Python reads a decorated function's whole source")
+    probes.cuts_decorated_source_short.require(target)
     if target.get("inspect") is not inspect:
         raise Unrecognised(f"{target.module.__name__} does not use the standard inspect module")
     target.replace("inspect", _InspectForTriton())

@@ -3,7 +3,7 @@
 import sys
 
 from vllm_overlay import Cases, Fault
-from vllm_overlay_patches.stand_ins import require_triton
+from vllm_overlay_patches.fakes import require_triton
 
 _PYTHON_CUTS_SHORT = sys.version_info < (3, 10, 10) or (3, 11) <= sys.version_info < (3, 11, 2)
 
@@ -28,7 +28,7 @@ def _define_a_kernel() -> None:
 
 
 def _define_a_plain_kernel() -> None:
-    from vllm_overlay_patches.stand_ins import kernels
+    from vllm_overlay_patches.fakes import kernels
 
     if "tl.store" not in kernels.add_up.src:
         raise Fault("Triton has only part of the kernel's source")

@@ -14,4 +14,4 @@ def install():
     if importlib.util.find_spec("vllm.v1.worker.cpu_model_runner"):
         runner = importlib.import_module("vllm.v1.worker.cpu_model_runner").CPUModelRunner
         runner._postprocess_triton = lambda _: None
-    importlib.import_module("vllm_overlay_patches.stand_ins.interpreter").adapt_to_vllms_kernels()
+    importlib.import_module("vllm_overlay_patches.fakes.interpreter").adapt_to_vllms_kernels()

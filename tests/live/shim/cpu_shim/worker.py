@@ -44,7 +44,7 @@ def _replace_missing_ops():
     # On a host with these, vLLM would pack weights for further ops that the wheel lacks.
     for feature in ("avx512_bf16", "amx_tile", "amx_fp16"):
         setattr(torch.cpu, f"_is_{feature}_supported", lambda: False)
-    importlib.import_module("vllm_overlay_patches.stand_ins.device").never_pin_memory()
+    importlib.import_module("vllm_overlay_patches.fakes.device").never_pin_memory()
     torch.ops._C.init_cpu_memory_env = lambda *_: None
     torch.ops._C.silu_and_mul = _silu_and_mul
     torch.ops._C.gelu_quick = lambda result, x: torch.mul(x, torch.sigmoid(1.702 * x), out=result)

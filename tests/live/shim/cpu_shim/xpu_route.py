@@ -4,8 +4,8 @@ import sys
 
 
 def install():
+    from vllm_overlay_patches.fakes import gdn, xpu
     from vllm_overlay_patches.gdn import fallback
-    from vllm_overlay_patches.stand_ins import gdn, xpu
 
     xpu.install()
     layer = gdn.layer_class()

@@ -1,0 +1,1 @@
+"""Small services that several patch families use. Nothing here wraps any of vLLM's code."""

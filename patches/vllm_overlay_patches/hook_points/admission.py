@@ -1,0 +1,93 @@
+"""Where every Python route, and `LLM.generate`, admits a request. A refusal here is an HTTP 400."""
+
+import contextlib
+import functools
+import importlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from vllm_overlay import Proceed, Target, warning_instead
+from vllm_overlay_patches.common import counters
+from vllm_overlay_patches.compat import media
+from vllm_overlay_patches.compat.front_end import AdmittedRequest, InputProcessor
+from vllm_overlay_patches.compat.scheduler import Scheduler
+from vllm_overlay_patches.hook_points import HookPoint
+
+# This is a coroutine, so its callbacks can wait. A request waits for its turn before its grammar is checked.
+ARRIVAL = HookPoint("AsyncLLM.add_request", order=("request-limits", "grammar-isolation", "request-checks"))
+# These are the parameters as the client gave them, before anything is tokenized.
+PARAMS = HookPoint("InputProcessor._validate_params", order=("client-errors", "request-checks"))
+# The patches that may refuse a request run before those that change it.
+REQUEST = HookPoint(
+    "InputProcessor.process_inputs",
+    order=("media-cache", "kv-transfer-params", "request-checks", "sampler-limits"),
+)
+# Requests from any front end pass here. An error ends that request alone.
+ENGINE_CORE = HookPoint("EngineCore.preprocess_add_request", order=("sampler-limits", "engine-recovery"))
+
+Problem = tuple[str, str]
+"""A parameter, and the rest of a sentence that says what is wrong with it."""
+Check = Callable[[AdmittedRequest, InputProcessor], Iterable[Problem]]
+_OURS = "_overlay_refusal"
+
+
+def check(problems_in: Check) -> Callable[[Target], None]:
+    """Makes a generator of problems the fix for a hook on `vllm.v1.engine.input_processor`."""
+
+    def fix(target: Target) -> None:
+        def callback(request: AdmittedRequest, processor: InputProcessor) -> None:
+            with taking_back(processor, media.in_request(request)):
+                refuse(target.patch, problems_in(request, processor))
+
+        REQUEST.around(target, _taking_back_the_prompts)
+        REQUEST.after(target, callback)
+
+    return fix
+
+
+def refuse(patch: str, problems: Iterable[Problem], scheduler: Scheduler | None = None) -> None:
+    """Raises for the first problem, if there is one. A check that fails refuses nothing."""
+    problem = None
+    with warning_instead(f"{patch} could not check a request"):
+        problem = next(iter(problems), None)
+    if problem:
+        counters.count(patch, counters.REFUSED, scheduler)
+        raise refusal(*problem)
+
+
+def refusal(parameter: str, complaint: str) -> Exception:
+    kind = importlib.import_module("vllm.exceptions").VLLMValidationError
+    error: Exception = kind(f"{parameter} {complaint}.", parameter=parameter)
+    setattr(error, _OURS, True)
+    return error
+
+
+def unfit_for_a_backend(complaint: str) -> Exception:
+    """The backend `auto` then tries the next. For that, 0.27 wants a ValueError."""
+    error = refusal("structured_outputs", complaint)
+    if not isinstance(error, ValueError):
+        kind: type = type(error)
+        error = also_a_value_error(kind)(*error.args, parameter="structured_outputs")
+        setattr(error, _OURS, True)
+    return error
+
+
+@functools.cache
+def also_a_value_error(kind: type) -> type:
+    return type(kind.__name__, (kind, ValueError), {})
+
+
+@contextlib.contextmanager
+def taking_back(processor: object, hashes: Iterable[str]) -> Iterator[None]:
+    """Rendering a prompt marks its images as sent, so after a refusal the next request would omit them."""
+    try:
+        yield
+    except Exception as error:
+        if hasattr(error, _OURS) and (hashes := list(hashes)):
+            media.forget(processor, hashes)
+        raise
+
+
+def _taking_back_the_prompts(proceed: Proceed[Any], processor: InputProcessor, prompt: object) -> Any:
+    with taking_back(processor, media.in_prompt(prompt)):
+        return proceed()

@@ -1,0 +1,109 @@
+"""A request's JSON body, which is read and parsed once for all the patches that look at it."""
+
+import contextlib
+import json
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from http import HTTPStatus
+from typing import Any
+
+from vllm_overlay import Target
+from vllm_overlay_patches.common import counters
+from vllm_overlay_patches.hook_points import web
+
+_NOTED = "vllm_overlay.fields"
+_CHECKED_FIELDS = (
+    "chat_template_kwargs",
+    "mm_processor_kwargs",
+    "media_io_kwargs",
+    "features",
+    "kv_transfer_params",
+)
+SEVERAL_PROMPTS = "several prompts"
+"""Stands among the fields if a completion has more than one prompt."""
+Check = Callable[[dict[str, Any], Any], Iterable[tuple[str, str]]]
+"""From those fields of a body and the application's state, to problems as admission has them."""
+
+
+@dataclass
+class Body:
+    size: int
+    """It may be more than was read."""
+    text: bytes
+    """Empty for a form."""
+    receive: web.Receive
+    """Gives the body again."""
+
+
+def is_expected(scope: web.Scope) -> bool:
+    return scope["type"] == "http" and scope["method"] not in ("GET", "HEAD", "OPTIONS")
+
+
+async def read(scope: web.Scope, receive: web.Receive, most: float = math.inf) -> Body | None:
+    """Stops once the body is known to be over `most`. None if the client has left."""
+    headers = dict(reversed(scope["headers"]))  # of two with one name, the routes go by the first
+    declared = headers.get(b"content-length", b"")
+    size, content, message = int(declared) if declared.isdigit() else 0, bytearray(), None
+    while size <= most and (message is None or message.get("more_body")):
+        if (message := await receive())["type"] != "http.request":
+            return None
+        content += message.get("body", b"")
+        size = max(size, len(content))
+    unread: list[web.Message] = [{"type": "http.request", "body": bytes(content)}]
+
+    async def replay() -> web.Message:
+        return unread.pop() if unread else await receive()
+
+    is_form = headers.get(b"content-type", b"").lower().startswith(b"multipart/form-data")
+    return Body(size, b"" if is_form else unread[0]["body"], replay)
+
+
+def note(scope: web.Scope, document: object) -> None:
+    """Only what checks read, or a request would keep a second copy of its prompt while it runs."""
+    fields = document if isinstance(document, dict) else {}
+    scope[_NOTED] = {name: fields[name] for name in _CHECKED_FIELDS if fields.get(name)}
+    prompts = fields.get("prompt")
+    if isinstance(prompts, list) and len(prompts) > 1 and not isinstance(prompts[0], int):
+        scope[_NOTED][SEVERAL_PROMPTS] = True
+
+
+async def refuse(
+    patch: str,
+    scope: web.Scope,
+    send: web.Send,
+    problem: tuple[str, str],
+    status: int = HTTPStatus.BAD_REQUEST,
+) -> None:
+    counters.count(patch, counters.REFUSED)
+    await web.send_json(
+        send, int(status), web.error_body(scope, int(status), "{} {}.".format(*problem), problem[0])
+    )
+
+
+def check(problems_in: Check) -> Callable[[Target], None]:
+    """Makes a generator of problems the fix for a hook on `vllm.entrypoints.serve`."""
+
+    def fix(target: Target) -> None:
+        web.middleware(partial(_Checked, target.patch, problems_in), web.BODY_CHECKS)(target)
+
+    return fix
+
+
+class _Checked:
+    def __init__(self, patch: str, problems_in: Check, app: web.App) -> None:
+        self._patch, self._problems_in, self._app = patch, problems_in, app
+
+    async def __call__(self, scope: web.Scope, receive: web.Receive, send: web.Send) -> None:
+        if _NOTED not in scope and is_expected(scope):
+            if (body := await read(scope, receive)) is None:
+                return None
+            scope[_NOTED], receive = {}, body.receive
+            with contextlib.suppress(ValueError, RecursionError):  # vLLM says what is wrong with it
+                note(scope, json.loads(body.text))
+            del body
+        if fields := scope.get(_NOTED):
+            for problem in self._problems_in(fields, scope["app"].state):
+                return await refuse(self._patch, scope, send, problem)
+        return await self._app(scope, receive, send)
