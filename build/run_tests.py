@@ -3,7 +3,7 @@
 python3 build/run_tests.py unit                         only what needs no vLLM
 python3 build/run_tests.py                              every test; each slow one on a single release
 python3 build/run_tests.py --full                       every test on every release that it applies to
-python3 build/run_tests.py newest                       one release of releases.txt, by this word or its number
+python3 build/run_tests.py newest                       one release, by this word or its number
 python3 build/run_tests.py newest --patch kv-capacity   one patch
 python3 build/run_tests.py newest --ignore tests/live   further arguments go to pytest
 """

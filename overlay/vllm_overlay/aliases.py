@@ -1,4 +1,4 @@
-"""Reaches the copies of a function that `from x import y` made before it was patched."""
+"""Updates the names that `from x import y` bound to a function before it was patched."""
 
 import itertools
 import operator
@@ -11,7 +11,7 @@ _NEVER_IMPORT_VLLM = sys.stdlib_module_names | {"torch", "numpy"}  # most of wha
 
 
 def defined_in(module: ModuleType, value: object) -> bool:
-    """False for constants, which others share by chance, and for what the module itself imported."""
+    """Returns False for constants, which others may share by chance, and for what the module imported."""
     home = getattr(value, "__module__", None) if callable(value) else None
     return isinstance(home, str) and f"{home}.".startswith(f"{module.__name__}.")
 

@@ -1,4 +1,4 @@
-"""The line that a server logs about the overlay before it starts its engine."""
+"""Logs the overlay's start-up line before a server starts its engine."""
 
 import logging
 from collections.abc import Callable, Sequence

@@ -19,10 +19,10 @@ class Catalogue:
     def __init__(self) -> None:
         self.patches: dict[str, Patch] = {}
         self.unloadable: list[PatchStatus] = []
-        self.postponed: dict[str, str] = {}  # names, by references into a package that is importing vLLM
+        self.postponed: dict[str, str] = {}  # references into a package that is still importing vLLM
 
     def names(self) -> set[str]:
-        """Everything that a setting or an argument may name."""
+        """Returns every name that a setting or an argument may use."""
         families = (patch.family for patch in self.patches.values())
         return {*self.patches, *families, *(status.name for status in self.unloadable)}
 

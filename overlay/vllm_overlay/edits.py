@@ -24,9 +24,9 @@ os.register_at_fork(
 
 class Edit:
     def __init__(self, owner: object, name: str, build: Callable[[Any], object], stays: bool = False) -> None:
-        """`build` gives the new value from the old one, which is ABSENT unless the owner itself holds it.
+        """`build` makes the new value from the old one, which is ABSENT unless the owner itself holds it.
 
-        One that `stays` changes nothing by itself, so no harm is done if it cannot be taken out.
+        An edit that `stays` changes no behaviour by itself, so it does no harm if it cannot be undone.
         """
         self.owner, self.name, self.build, self.stays = owner, name, build, stays
         self.slot, self.before, self.after = (id(owner), name), ABSENT, ABSENT
@@ -61,7 +61,7 @@ def commit(edits: Sequence[Edit]) -> None:
 
 
 def undo(edits: Iterable[Edit]) -> list[str]:
-    """Takes edits out, keeping later ones. Returns the names that other code has since built on."""
+    """Undoes edits and keeps later ones. Returns the names that stay, because other code has wrapped them."""
     return [edit.name for edit in reversed(list(edits)) if not (_undo_one(edit) or edit.stays)]
 
 

@@ -13,18 +13,18 @@ class NotFound(NotNeeded):
 
 
 class Unrecognised(Exception):
-    """Raised by a fix whose target is not what it was written for. The whole patch steps aside."""
+    """Raised by a fix whose target is not what it was written for. The whole patch is then skipped."""
 
 
 class StrictModeError(RuntimeError):
     """A patch could not apply, and VLLM_OVERLAY_STRICT forbids starting without it."""
 
 
-# What other people's code may raise without ending the server. Ctrl-C still gets through.
+# Other code may raise these without ending the server. Ctrl-C still gets through.
 CONTAINED = (Exception, SystemExit)
 
 
 def describe(error: BaseException) -> str:
-    """The error's type and message, on one line."""
+    """Returns the error's type and message on one line."""
     message = " ".join(str(error).split())
     return f"{type(error).__name__}: {message}" if message else type(error).__name__

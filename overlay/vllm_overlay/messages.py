@@ -1,4 +1,4 @@
-"""Says each thing once for a server and all the processes that it starts."""
+"""Logs each warning only once for a server and all the processes that it starts."""
 
 import contextlib
 import logging
@@ -34,7 +34,7 @@ def warn_once(message: str) -> None:
 
 @contextlib.contextmanager
 def warning_instead(consequence: str) -> Iterator[None]:
-    """For work whose failure leaves vLLM as it would be on stock."""
+    """Turns an exception into a warning. Use it for work whose failure leaves vLLM as it is on stock."""
     try:
         yield
     except StrictModeError:

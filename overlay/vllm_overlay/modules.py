@@ -1,4 +1,4 @@
-"""Questions about modules that must be answered without importing them."""
+"""Finds out about modules without importing them."""
 
 import functools
 import importlib
@@ -10,7 +10,7 @@ from types import ModuleType
 
 
 def locate(name: str) -> str | None:
-    """The module's file ("" if it has none), or None if there is no such module."""
+    """Returns the module's file ("" if it has none), or None if there is no such module."""
     loaded = sys.modules.get(name)
     if loaded is not None:
         return getattr(loaded, "__file__", None) or ""
@@ -37,7 +37,7 @@ def _search(name: str, _path: tuple[str, ...]) -> str | None:
 
 
 def fully_imported(name: str) -> ModuleType | None:
-    """The module, if its body has run to the end."""
+    """Returns the module if its body has run to the end."""
     if still_running(name):
         importlib.import_module(name)  # waits if another thread is running it
     return None if still_running(name) else sys.modules.get(name)

@@ -1,4 +1,4 @@
-"""Whether a call of a method reaches the wrapper that a patch put on one of the class's bases."""
+"""Tells whether a call of a method reaches the wrapper that a patch put on a base class."""
 
 from types import FunctionType
 from typing import Any
@@ -7,10 +7,7 @@ _DEEPEST_WRAPPING = 32
 
 
 def bypasser(running: type, name: str, wrapper: object) -> type | None:
-    """The class whose own method has no way to reach `wrapper`, if there is one.
-
-    An override that names the method is taken to pass the call on, as with `super()`.
-    """
+    """Returns the class whose override cannot reach `wrapper`. One that names the method is taken to."""
     for owner in running.__mro__:
         if name in vars(owner):
             if not isinstance(method := vars(owner)[name], FunctionType):
@@ -24,7 +21,7 @@ def bypasser(running: type, name: str, wrapper: object) -> type | None:
 
 
 def _layers(method: Any) -> list[Any]:
-    """The method, and the functions that it holds: as a decorator does, in a closure, or in a global."""
+    """Returns the method and the functions that it holds, as a decorator does, in a closure or a global."""
     found, newest = [method], [method]
     for _ in range(_DEEPEST_WRAPPING):
         held = {id(each): each for layer in newest for each in _held_by(layer)}

@@ -32,11 +32,11 @@ class Hook:
     module: str
     fix: str | Callable[[Target], None]
     optional: bool = False
-    """Some releases lack the module, and the patch is whole without it there."""
+    """Some releases lack the module, and the patch is complete without it there."""
     traced: bool = False
     """torch.compile traces the edited code, so the edit must change vLLM's compile-cache key."""
     found_in: str | None = None
-    """The releases whose module has the code to mend, such as "0.19-0.21". By default, the patch's."""
+    """The releases in which this hook must find the fault, such as "0.19-0.21". By default, the patch's."""
 
     def __post_init__(self) -> None:
         spans(self.found_in or "")
@@ -49,7 +49,7 @@ class When(NamedTuple):
 
     models: Sequence[str] = ()
     flags: Sequence[str] = ()
-    """Of `vllm serve`, whether given or on by default."""
+    """Flags of `vllm serve`, whether they are given or on by default."""
     devices: Sequence[str] = ()
 
     def __str__(self) -> str:
@@ -107,7 +107,7 @@ class Patch:
                 raise ValueError(f"{self.name}: {release!r} is not a vLLM release such as '0.26.0'")
 
     def affects(self, version: str) -> bool:
-        """Whether the declared releases include `version`. One that cannot be read is included."""
+        """Tells whether the declared releases include `version`. An unreadable version is included."""
         release = parse_release(version)
         if release is None:
             return True
@@ -115,7 +115,7 @@ class Patch:
         return (first is None or first <= release) and (end is None or release < end)
 
     def surely_affects(self, version: str, releases: str | None = None) -> bool:
-        """`releases` are a hook's or a case's own, if it has them. An unreadable version is left out."""
+        """Like `affects`, but an unreadable version is left out. A hook or a case may pass its `releases`."""
         if releases is not None:
             return among(version, releases)
         is_any_release = not (self.since or self.fixed_in)
@@ -133,5 +133,5 @@ def _listed(entries: Sequence[str]) -> Sequence[str]:
 
 
 def resolve(reference: object) -> Any:
-    """What a "module:attribute" string names. Anything else stands for itself."""
+    """Returns what a "module:attribute" string names. Any other value is returned as it is."""
     return resolve_name(reference) if isinstance(reference, str) else reference

@@ -1,4 +1,4 @@
-"""The overlay's life in one process, from the import of vLLM on."""
+"""Applies and tracks the patches in one process, from the import of vLLM on."""
 
 import contextlib
 import sys
@@ -19,7 +19,7 @@ from vllm_overlay.versions import vllm_version
 started = False
 _catalogue: Catalogue | None = None
 trackers: dict[str, Tracker] = {}
-"""By patch. Replaced, never changed, since another thread may be reading it."""
+"""This is keyed by patch name. It is replaced and never changed, since another thread may be reading it."""
 _joined: set[str] = set()
 
 
@@ -44,7 +44,7 @@ def load_as_plugin() -> None:
 
 
 def patch_statuses() -> list[PatchStatus]:
-    """The state of every installed patch in this process. Imports none of their targets."""
+    """Returns the state of every installed patch in this process, without importing their targets."""
     load_catalogue()
     settings = read_settings()
     statuses = []
@@ -60,12 +60,12 @@ def patch_statuses() -> list[PatchStatus]:
 
 
 def awaited_modules() -> list[tuple[str, str]]:
-    """Pairs of a patch's name and a module that it has yet to see."""
+    """Returns pairs of a patch's name and a module that has not been imported yet."""
     return [(name, module) for name, tracker in trackers.items() for module in tracker.awaited_modules()]
 
 
 def _refresh() -> None:
-    """Follows the settings as they are now: Ray sets a worker's variables after it imports vLLM."""
+    """Follows the settings as they are now, since Ray sets a worker's variables after it imports vLLM."""
     global started
     started = True
     with _contained():
@@ -109,7 +109,7 @@ def _why_off(patch: Patch, settings: Settings, dependants: tuple[str, ...] = ())
 
 
 def _lacks_a_requirement(tracker: Tracker, settings: Settings) -> bool:
-    """If so, switches the patch off. Nobody asked for that, so it is said."""
+    """Switches the patch off if a patch that it requires is off, and warns since nobody asked for that."""
     reason = _why_off(tracker.patch, settings) if tracker.patch.requires else None
     if reason and not tracker.status().broken:
         tracker.switch_off(reason)
@@ -175,7 +175,7 @@ def _unloadable() -> list[PatchStatus]:
 
 
 def _enforce_strict_mode() -> None:
-    """Checked at every step, because vLLM catches the errors of some imports."""
+    """This is checked after every import, because vLLM catches the errors of some imports."""
     if read_settings().strict and (broken := [status for status in _known_statuses() if status.broken]):
         details = "; ".join(f"{status.name} is {status.state}: {status.reason}" for status in broken)
         names = ",".join(status.name for status in broken)

@@ -52,7 +52,7 @@ class Settings(NamedTuple):
     unreadable: tuple[str, ...]
 
     def why_off(self, patch: Patch) -> str | None:
-        """A patch's own name outranks its family's; between equals, off wins."""
+        """A patch's own name outranks its family's. If both variables name it, the patch is off."""
         if not self.on:
             return f"{MASTER} is off"
         for label in (patch.name, patch.family):
@@ -94,7 +94,7 @@ def read_switch(
 
 
 def read_seconds(variable: str, default: float, environment: Mapping[str, str] = os.environ) -> float:
-    """A limit such as 90, 90s or 30m. With 0 or "off" there is none, which reads as infinity."""
+    """Reads a limit such as 90, 90s or 30m. 0 or "off" means no limit, and gives infinity."""
     word = _tidy(environment.get(variable, ""))
     if found := re.fullmatch(_DURATION, word):
         return float(found[1]) * _SECONDS_IN["".join(found.groups("")[1:])] or math.inf
@@ -108,7 +108,7 @@ def read_seconds(variable: str, default: float, environment: Mapping[str, str] =
 def read_limits(
     defaults: Mapping[str, float], environment: Mapping[str, str] = os.environ
 ) -> dict[str, float]:
-    """Pairs such as `tools=5000, body_bytes=1GiB`. With 0 or "off" there is none, which reads as infinity."""
+    """Reads pairs such as `tools=5000, body_bytes=1GiB`. 0 or "off" means no limit, and gives infinity."""
     limits = dict(defaults)
     for pair in filter(None, re.split(_BETWEEN_LIMITS, _tidy(environment.get(LIMITS, "")).strip(",; "))):
         found = re.fullmatch(_LIMIT, pair.replace(",", ""))

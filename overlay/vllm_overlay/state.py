@@ -1,4 +1,4 @@
-"""What can be said about a patch in this process."""
+"""The states that a patch can have in a process."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ _MOST_TELLING = (State.FAILED, State.UNRECOGNISED, State.OFF, State.APPLIED, Sta
 
 
 def overall(statuses: Iterable[PatchStatus]) -> list[PatchStatus]:
-    """One for each patch, from those of a server's several processes."""
+    """Merges the statuses from a server's processes into one for each patch."""
     by_patch: dict[str, list[PatchStatus]] = {}
     for status in statuses:
         by_patch.setdefault(status.name, []).append(status)

@@ -31,7 +31,7 @@ class Target:
         self._chains: dict[tuple[int, str], callbacks.Chain] = {}
 
     def at(self, module: str) -> "Target":
-        """Another module, whose edits stand or fall with this one's."""
+        """Returns a target for another module, whose edits are applied and undone along with this one's."""
         other = copy.copy(self)
         other.module = importlib.import_module(module)
         return other
@@ -44,7 +44,7 @@ class Target:
         return True
 
     def get(self, path: str) -> Any:
-        """The attribute as it is now. Raises `Unrecognised` if there is none."""
+        """Returns the attribute as it is now. Raises `Unrecognised` if there is none."""
         try:
             return reduce(getattr, path.split("."), self.module)
         except AttributeError:
@@ -127,7 +127,7 @@ class Target:
         self.edits.append(Edit(*self._split(path), lambda _: value))
 
     def watch_subclasses(self, path: str) -> None:
-        """Call last. The patch steps aside if the class is instantiated with a wrapped method bypassed."""
+        """Call this last. The patch is taken off if a subclass in use bypasses a wrapped method."""
         base = self.get(path)
         for edit in self.edits[:]:
             if edit.owner is base and not edit.stays and callable(getattr(base, edit.name, None)):

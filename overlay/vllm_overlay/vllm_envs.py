@@ -41,7 +41,7 @@ def register(envs: ModuleType, traced_patches: Callable[[], list[str]]) -> None:
 
 
 def fingerprint(fix_module: str) -> str:
-    """A digest of a traced fix's source: its folder, or its file if it is in no package."""
+    """Returns a digest of a traced fix's source: its folder, or its file if it is in no package."""
     if not _controls_cache_key:
         raise Unrecognised("it edits traced code, but this vLLM's compile-cache key cannot be changed")
     module = sys.modules[fix_module]

@@ -32,7 +32,7 @@ def through(chain: Chain, owner: object, name: str, current: Any) -> object:
 
 
 def as_function(owner: object, attribute: Any) -> Any:
-    """A callable that takes a method's instance or class as its first argument."""
+    """Returns a callable that takes a method's instance or class as its first argument."""
     if type(attribute) in (staticmethod, classmethod):
         return attribute.__func__
     if not isinstance(owner, type) or type(attribute) is FunctionType or not hasattr(attribute, "__get__"):

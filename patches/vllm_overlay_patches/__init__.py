@@ -12,19 +12,21 @@ from vllm_overlay import When as When
 _ISSUE = "https://github.com/vllm-project/vllm/issues/{}"
 
 
-def declare(
-    module: str, hooks: Sequence[Hook], issues: Sequence[int] = (), fixture: str = "prepare", **stated: Any
-) -> Patch:
-    """Fills in what follows from the declaration's `__name__`. A hook names its fix relative to that folder.
+class PatchFolder:
+    """The folder of a declaration, given its `__name__`. The family and the reproduction follow from it."""
 
-    `issues` are numbers in vLLM's tracker. `fixture` is the function of `fakes` that the reproduction needs.
-    """
-    package = module.rpartition(".")[0]
-    return Patch(
-        family=package.split(".")[1].replace("_", "-"),
-        hooks=[replace(hook, fix=resolve_name(str(hook.fix), package)) for hook in hooks],
-        upstream=(*map(_ISSUE.format, issues), *stated.pop("upstream", ())),
-        reproduction=f"{package}.reproduction:CASES",
-        preload=f"{__name__}.fakes:{fixture}",
-        **stated,
-    )
+    def __init__(self, module: str) -> None:
+        self._package = module.rpartition(".")[0]
+
+    def declare(
+        self, hooks: Sequence[Hook], issues: Sequence[int] = (), fixture: str = "prepare", **stated: Any
+    ) -> Patch:
+        """`issues` are numbers in vLLM's tracker, and `fixture` is the function of `fakes` for its cases."""
+        return Patch(
+            family=self._package.split(".")[1].replace("_", "-"),
+            hooks=[replace(hook, fix=resolve_name(str(hook.fix), self._package)) for hook in hooks],
+            upstream=(*map(_ISSUE.format, issues), *stated.pop("upstream", ())),
+            reproduction=f"{self._package}.reproduction:CASES",
+            preload=f"{__name__}.fakes:{fixture}",
+            **stated,
+        )

@@ -1,1 +1,1 @@
-"""Published advisories, and where each stands on a release or an install."""
+"""Tracks published security advisories, and whether each affects a release or an install."""

@@ -1,4 +1,4 @@
-"""Whether an advisory is closed, open or beside the point, given which patches are in force."""
+"""Decides whether an advisory is closed, open or irrelevant, given which patches are applied."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from vllm_overlay.versions import among
 OPEN, CLOSED, NOT_AFFECTED = STATUSES = "open", "closed", "not affected"
 
 Obstacle = Callable[[Patch], str | None]
-"""Why a patch is not in force, if it is not."""
+"""Says why a patch is not applied, or returns None if it is."""
 
 
 @dataclass(frozen=True)
@@ -19,12 +19,12 @@ class Finding:
     status: str
     reason: str
     patches: Sequence[str] = ()
-    """Those that close it, or would if they were in force."""
+    """The patches that close it, or that would if they were applied."""
     action: str = ""
 
 
 def assess(record: Record, version: str, patches: Mapping[str, Patch], obstacle: Obstacle) -> list[Finding]:
-    """The open ones first, and of those the worst."""
+    """Returns the findings with the open ones first, and the most severe first among those."""
 
     def place(finding: Finding) -> tuple[int, bool, int]:
         advisory = finding.advisory

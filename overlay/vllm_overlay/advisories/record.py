@@ -17,7 +17,7 @@ class Closure:
     """One way to close an advisory."""
 
     cases: Mapping[str, Sequence[str]]
-    """The patches that it takes, each with the cases of `verify` that show it."""
+    """The patches that are needed, each with the cases of `verify` that demonstrate it."""
     releases: str = "-"
 
 
@@ -33,18 +33,18 @@ class Advisory:
     since: str | None = None
     fixed_in: str | None = None
     last_affected: str | None = None
-    """Where the advisory names no fix. It says only what was tried, so it clears no later release."""
+    """Used if the advisory names no fix. It says only what was tested, so it clears no later release."""
     code_since: str | None = None
     """The first release that has the code, where that is later than the advisory says."""
     closures: Sequence[Closure] = ()
     remains: str = ""
-    """What a closure leaves."""
+    """What is still open after a closure."""
     why_open: str = ""
     workaround: str = ""
 
     @property
     def rank(self) -> int:
-        """One that has no severity may have any."""
+        """An advisory without a severity is ranked as if it could have any."""
         return SEVERITIES.index(self.severity) if self.severity in SEVERITIES else len(SEVERITIES)
 
     def is_fixed_in(self, version: str) -> bool:

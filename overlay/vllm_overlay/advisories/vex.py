@@ -1,4 +1,4 @@
-"""Findings as an OpenVEX 0.2.0 document, for scanners."""
+"""Writes the findings as an OpenVEX 0.2.0 document, for vulnerability scanners."""
 
 import uuid
 from collections.abc import Sequence

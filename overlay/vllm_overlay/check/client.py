@@ -1,4 +1,4 @@
-"""The requests that `check` makes, and what it learns of the server before it starts."""
+"""Makes the requests for `check`, and reads the server's configuration beforehand."""
 
 import http.client
 import json
@@ -54,7 +54,7 @@ class Client:
         self.engine = self._read_metrics(max_model_len)
 
     def complete(self, prompt: str | list[int], **options: object) -> dict[str, Any]:
-        """The one choice of a completion."""
+        """Returns the only choice of a completion request."""
         body = {"model": self.model, "prompt": prompt, "temperature": 0, "ignore_eos": True}
         reply = self._fetch("/v1/completions", body | {"return_token_ids": True} | options)
         try:

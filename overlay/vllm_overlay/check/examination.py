@@ -25,7 +25,7 @@ class Finding:
     result: str
     requests: int = 0
     wrong: int = 0
-    """Including those that the server answered with an error."""
+    """This includes the requests that the server answered with an error."""
     largest_difference: float | None = None
     reason: str = ""
     """Why it was not tested, or the first error."""
@@ -61,7 +61,7 @@ class Examination:
         return map(self._judge, self._traffic.patterns())
 
     def _words(self) -> list[int]:
-        """Token ids that are surely in the vocabulary. Each piece is short enough for any model length."""
+        """Returns token ids that are in the vocabulary, in pieces short enough for any model length."""
         pieces = (PROSE[start : start + 90] for start in range(0, len(PROSE), 90))
         choices = [self._client.complete(piece, max_tokens=1, add_special_tokens=False) for piece in pieces]
         if not all(choice.get("prompt_token_ids") for choice in choices):
@@ -69,7 +69,7 @@ class Examination:
         return [token for choice in choices for token in choice["prompt_token_ids"]]
 
     def _measure_noise(self) -> float:
-        """The largest difference between a decode and a prefill, for requests that are alone and ordinary."""
+        """Returns the largest difference between a decode and a prefill, for ordinary requests sent alone."""
         self._show("measuring the model's rounding noise")
         answers = [self._ask(probe) for probe in self._traffic.for_noise()]
         if all(self._scorer.next_token(each.text, len(each.text) - 1) == 0 for each in answers):

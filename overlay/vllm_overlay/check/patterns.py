@@ -1,4 +1,4 @@
-"""The traffic. Each pattern aims at a boundary where vLLM changes kernels, CUDA graphs or batch rows."""
+"""Generates traffic for the boundaries at which vLLM changes kernels, CUDA graphs or batch rows."""
 
 import random
 from collections.abc import Iterable, Iterator, Sequence
@@ -36,7 +36,7 @@ class Pattern:
     name: str
     probes: list[Probe] = field(default_factory=list)
     concurrent: bool = False
-    """Otherwise each is sent alone, so that the shape of its batch does not depend on timing."""
+    """If false, each request is sent alone, so that the shape of its batch does not depend on timing."""
     why_not: str = ""
 
 
@@ -51,7 +51,7 @@ class Traffic:
         self.longest_decode = 1 + (_GUESSED_SPECULATIVE_TOKENS if drafts is None else drafts)
 
     def is_plain_prefill(self, length: int) -> bool:
-        """False if the last chunk of such a prompt may have a decode's length, and so meet the faults."""
+        """Returns False if the prompt's last chunk may have a decode's length, and so meet the faults."""
         sizes = filter(None, (self._engine.cached_block_size, self._chunk_size))
         return not any(
             0 < rest <= self.longest_decode for rest in (length, *(length % size for size in sizes))
@@ -121,7 +121,7 @@ class Traffic:
         ]
 
     def _probe(self, length: int, tokens: int = 0, after: Sequence[int] = (), **options: object) -> Probe:
-        """Half are greedy. The others pick among three tokens, so that drafts are right, wrong and absent."""
+        """Half the requests are greedy. The rest pick among three tokens, so that drafts are often wrong."""
         dice = self._dice
         if dice.random() < 0.5:
             allowed = dice.sample(sorted(set(self._words)), 3)
@@ -130,7 +130,7 @@ class Traffic:
         return Probe([*after, *self._text(length)], options)
 
     def _text(self, length: int) -> list[int]:
-        """Runs of prose, in an order that no other prompt has."""
+        """Returns runs of prose, in an order that no other prompt has."""
         text: list[int] = []
         while len(text) < length:
             start = self._dice.randrange(len(self._words))

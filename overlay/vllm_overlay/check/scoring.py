@@ -16,7 +16,7 @@ from vllm_overlay.cli.refusal import Refusal
 
 _LONGEST_SCORED_AT_ONCE = 100
 _TRIES = 3
-"""Stock vLLM can mix up the allowed tokens of two requests in a batch."""
+"""A request is retried, since stock vLLM can mix up the allowed tokens of two requests in a batch."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Answer:
     text: list[int]
     """The prompt and what was generated."""
     logprobs: dict[int, float]
-    """As served, by position in the text."""
+    """The logprobs as they were served, by position in the text."""
     has_prompt_logprobs: bool = False
 
     @classmethod
@@ -62,7 +62,7 @@ class Scorer:
         return {at: _difference(answer.logprobs[at], self.next_token(answer.text, at)) for at in positions}
 
     def error_of(self, answer: Answer, tolerance: float) -> float:
-        """The mean of the two largest differences, since a wrong state moves more than one token."""
+        """Returns the mean of the two largest differences, since a wrong state affects several tokens."""
         plain = [*filter(self._is_plain_prefill, answer.logprobs)] or [*answer.logprobs]
         if not (whole := self._whole(answer)):
             spread = {*plain[:2], *plain[len(plain) // 2 :][:1], *plain[-1:]}
@@ -77,7 +77,7 @@ class Scorer:
         return _two_largest(confirmed)
 
     def _whole(self, answer: Answer) -> dict[int, float]:
-        """Empty if prompt logprobs cannot judge this answer."""
+        """Returns nothing if prompt logprobs cannot judge this answer."""
         if len(answer.text) > _LONGEST_SCORED_AT_ONCE or answer.has_prompt_logprobs:
             return {}
         try:

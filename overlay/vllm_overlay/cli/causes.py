@@ -1,4 +1,4 @@
-"""How `explain` shows what went wrong."""
+"""Prints the causes that `explain` has found."""
 
 import re
 from dataclasses import asdict

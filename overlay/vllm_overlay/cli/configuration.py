@@ -1,4 +1,4 @@
-"""What a `vllm serve` command line would run, as the installed vLLM reads it."""
+"""Works out what a `vllm serve` command line would run, as the installed vLLM reads it."""
 
 import argparse
 import importlib
@@ -49,7 +49,7 @@ class Configuration:
         self._is_a_drafter = type(getattr(self._model, "hf_config", None)).__name__ == "SpeculatorsConfig"
 
     def has(self, entry: str) -> bool | None:
-        """Whether it matches an entry of a patch's `when`. None if that is not known."""
+        """Tells whether this matches an entry of a patch's `when`. It returns None if that is not known."""
         if entry.startswith("--"):
             return self._has_flag(entry)
         if any(entry in each for each in DEVICES_OF_A_TYPE.values()):

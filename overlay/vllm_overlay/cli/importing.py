@@ -1,4 +1,4 @@
-"""Does in this process what a server's would, so that each patch is judged."""
+"""Imports what a server's processes would, so that each patch gets its real state."""
 
 import importlib
 import os

@@ -24,7 +24,7 @@ class PatchStates:
     statuses: list[PatchStatus]
     vllm: str
     has: Callable[[str], bool | None] | None = None
-    """Of the user's configuration, if one was given."""
+    """Answers questions about the user's configuration, if one was given."""
     target: Upgrade | None = None
 
     def as_json(self) -> dict[str, object]:

@@ -1,4 +1,4 @@
-"""How a part of a command gives up."""
+"""The exception with which any part of a command gives up."""
 
 
 class Refusal(Exception):

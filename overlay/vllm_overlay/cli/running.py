@@ -20,13 +20,13 @@ _LABEL = re.compile(r'(\w+)=("(?:[^"\\]|\\.)*")')
 class Server:
     url: str
     overlay: str | None
-    """None if it does not publish its patches."""
+    """The overlay's version, or None if the server does not publish its patches."""
     vllm: str | None
     statuses: list[PatchStatus]
     processes: dict[str, dict[str, list[str]]]
     """For each patch, its states in each kind of process."""
     counts: dict[str, int]
-    """By series, with its labels."""
+    """The value of each series, keyed by its name and labels."""
     is_stuck: bool
 
 

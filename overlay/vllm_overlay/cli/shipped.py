@@ -13,7 +13,7 @@ _Content = TypeVar("_Content")
 
 
 def shipped(file: str, parse: Callable[[bytes], _Content]) -> list[_Content]:
-    """Of each package that has the file, and can be read."""
+    """Parses the file from each package that has it and can be read."""
     found = []
     for package in sorted({entry.module.partition(".")[0] for entry in entry_points(group=GROUP)}):
         with contextlib.suppress(*CONTAINED):

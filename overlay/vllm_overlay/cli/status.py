@@ -65,7 +65,7 @@ def _of_this_environment(serve: Sequence[str], upgrade: Upgrade | None, as_json:
 
 
 def _answers_for(serve: Sequence[str], progress: Callable[[str], None]) -> Callable[[str], bool | None]:
-    """Every question is asked now, while what vLLM prints is kept from the report."""
+    """Every question is asked now, while vLLM's own output is kept out of the report."""
     progress("reading the model and the flags")
     configuration, patches = Configuration(serve), runtime.load_catalogue().patches.values()
     entries = {entry for patch in patches for kind in patch.when for entry in kind}

@@ -1,4 +1,4 @@
-"""What another release of vLLM would change, from the verdicts that a package of patches ships."""
+"""Works out what another vLLM release would change, from the verdicts that a package of patches ships."""
 
 import json
 
@@ -52,13 +52,13 @@ class Upgrade:
         return NEW if is_there else ABSENT
 
     def _depends_on_more(self, patch: Patch) -> bool:
-        """A release that is declared to have the fault was without it, as on another Python."""
+        """Tells whether a release declared faulty was measured without it, as on another Python."""
         clean = (name for name, each in self._verdicts.items() if each.get(patch.name) == "not affected")
         return any(map(patch.affects, clean))
 
 
 def is_here(patch: Patch, status: PatchStatus, version: str) -> bool:
-    """Whether this vLLM has the fault. What a patch has found in the code counts for more than a number."""
+    """Tells whether this vLLM has the fault. What a patch found in the code outweighs the version number."""
     if status.state in (State.APPLIED, State.NOT_NEEDED):
         return status.state is State.APPLIED and (patch.affects(version) or is_modified(version))
     return patch.affects(version)

@@ -1,4 +1,4 @@
-"""Something that went wrong, as a log or a report has it."""
+"""Describes something that went wrong, as a log or a crash report records it."""
 
 import re
 import signal
@@ -23,17 +23,17 @@ class Cause:
     quote: Quote
     process: str = ""
     form: str = "exception"
-    """Its kind, unless its words say more."""
+    """The kind of cause, unless its text says more."""
     outcome: str = UNKNOWN
     frame: Quote | None = None
-    """The deepest."""
+    """The innermost frame of its traceback."""
     source: Quote | None = None
     detail: str = ""
     """Further lines of the message."""
     ending: Quote | None = None
-    """What says how its process ended."""
+    """The line that says how its process ended."""
     lines: range = range(0)
-    """From its first, to the last that it brought about."""
+    """The lines from its first to the last one that it caused."""
 
     def __post_init__(self) -> None:
         self.lines = self.lines or range(self.quote.line, self.quote.line + 1)

@@ -1,4 +1,4 @@
-"""Follows each process's tracebacks, which may interleave, and makes one error of each chain."""
+"""Follows each process's tracebacks, which may interleave, and joins chained exceptions into one error."""
 
 import re
 from dataclasses import dataclass, field
@@ -17,13 +17,13 @@ _LONGEST_PART = 500
 @dataclass(eq=False)
 class Chain:
     lead: str
-    """What its process wrote just before it."""
+    """The line that its process wrote just before the traceback."""
     start: Line
     first_line: int
     cause: Cause | None = None
-    """None until its first link ends."""
+    """This is None until the first exception of the chain has been read."""
     outermost: str = ""
-    """The function that caught the latest link."""
+    """The function that caught the chain's latest exception."""
     places: list[str] = field(default_factory=list)
     frame: Quote | None = None
     source: Quote | None = None
@@ -37,7 +37,7 @@ class Chains:
         self._leads: dict[str, str] = {}
 
     def read(self, number: int, line: Line) -> Chain | bool:
-        """The chain, if the line ends one of its links. Otherwise, whether the line is part of one."""
+        """Returns the chain if the line ends one of its exceptions, or else whether it belongs to one."""
         chain, text = self._latest.get(line.writer), line.text
         frame = FRAME.match(text)
         if frame and ", in " not in text and " in " in text:
@@ -64,12 +64,12 @@ class Chains:
         return True
 
     def without_frames(self) -> Quote | None:
-        """The start of a traceback of which nothing more could be read."""
+        """Handles the start of a traceback of which nothing more could be read."""
         unread = (each for each in self._latest.values() if not (each.frame or each.cause))
         return next((Quote(each.first_line, each.start.text) for each in unread), None)
 
     def cut_off(self) -> Cause | None:
-        """The deepest frame of the last traceback that never reaches its error."""
+        """Returns the innermost frame of the last traceback that is cut off before its error."""
         frames = [each.frame for each in self._latest.values() if each.frame and not each.cause]
         if not frames:
             return None
@@ -103,5 +103,5 @@ def _end_link(chain: Chain, error: Quote) -> None:
 
 
 def says_less(root: str, link: str) -> bool:
-    """An error with no message is often just a signal to its catcher. An assert's source speaks for it."""
+    """An error without a message is often just a signal to its catcher. An assert has its source instead."""
     return ": " not in root and ": " in link and not root.startswith(("AssertionError", "MemoryError"))

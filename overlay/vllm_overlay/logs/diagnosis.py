@@ -1,4 +1,4 @@
-"""Which declared faults a log's symptoms point to."""
+"""Decides which declared faults a log's symptoms point to."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class ForeignFault:
     name: str
     summary: str
     symptoms: Sequence[str]
-    """All of them, in this order."""
+    """All of these must appear, in this order."""
     remedy: str
 
 
@@ -71,7 +71,7 @@ def diagnose(
 
 
 def is_in_the_cause(diagnosis: Diagnosis, findings: Findings) -> bool | None:
-    """Whether its line is among the first cause's, or follows from it. None if the log has no such cause."""
+    """Tells whether its line is part of the first cause or follows from it, or None if there is no cause."""
     return diagnosis.quote.line in findings.first_cause.lines if findings.first_cause else None
 
 

@@ -1,4 +1,4 @@
-"""Turns a log's lines into the events of a timeline."""
+"""Parses a log's lines into the events of a timeline."""
 
 import re
 from collections import deque
@@ -120,7 +120,7 @@ class EventParser:
         return True
 
     def _so_far(self) -> tuple[str, ...]:
-        """The patches named since the last engine started."""
+        """Returns the patches that have been named since the last engine started."""
         return () if self.setups[-1].configuration else self.setups[-1].in_force
 
     def _read_statistics(self, quote: Quote, found: re.Match[str]) -> None:

@@ -38,7 +38,7 @@ class Entry(NamedTuple):
 
 
 def unwrapped(entries: Sequence[Entry]) -> list[Entry]:
-    """The same lines as the program wrote them. One line of a file may hold several."""
+    """Returns the lines as the program wrote them. One line of the file may hold several."""
     entries = _without_prefixes(list(_out_of_strings(list(_out_of_columns(entries)))))
     sources = {entry.source for entry in entries}
     if len(sources) > max(2, len(entries) // 3):  # they hold an id of each line
@@ -56,7 +56,7 @@ def _prefixes(entries: Sequence[Entry]) -> list[str]:
 
 
 def _source_in(wrapping: str) -> str:
-    """Without times, numbers and levels, which differ between the lines of one program."""
+    """Leaves out times, numbers and levels, which differ between the lines of one program."""
     return "".join(f"{word} " for word in re.split(r"[\s,;]+", wrapping) if _NAMES_A_SOURCE.match(word))
 
 
@@ -88,7 +88,7 @@ def _cells(row: str, delimiter: str) -> list[str]:
 
 
 def _out_of_strings(entries: Sequence[Entry]) -> Iterator[Entry]:
-    """As JSON and logfmt have them, at any depth and however the file is laid out in lines."""
+    """Finds the lines in JSON and logfmt strings, at any depth and however the file is laid out."""
     strings = [list(_strings_in(entry.text)) for entry in entries]
     fields = {name for each in strings for name, value in each if _own_start(value) is not None}
     for entry, found in zip(entries, strings, strict=True):
@@ -105,7 +105,7 @@ def _out_of_strings(entries: Sequence[Entry]) -> Iterator[Entry]:
 
 
 def _strings_in(text: str) -> Iterator[tuple[str, str]]:
-    """Each value with the name of its field. None if the line has become the program's own before any."""
+    """Returns each value with its field's name, or None if the line is already the program's own."""
     if (quote := text.find('"')) < 0 or OWN_START.search(text, 0, quote):
         return
     for found in _STRING.finditer(text, quote):
@@ -143,7 +143,7 @@ def _without_prefixes(entries: list[Entry]) -> list[Entry]:
 
 
 def _shape_of(prefix: str) -> str:
-    """A regex for prefixes with the same punctuation. The last gap is exact, since indentation follows."""
+    """Returns a regex for prefixes with the same punctuation. The last gap must be exact."""
     head = prefix.rstrip(" ")
     parts = re.findall(r"\w[\w.-]*| +|.", head)
     pattern = (

@@ -1,4 +1,4 @@
-"""Takes off what terminals, containers and loggers put around a program's own lines."""
+"""Strips what terminals, containers and loggers put around a program's own lines."""
 
 import json
 import re
@@ -22,13 +22,13 @@ _OWN_PREFIXES = re.compile(rf"(?P<process>(?:{exports.PROCESS})*)(?P<logger>{exp
 @dataclass(frozen=True)
 class Line:
     writer: str
-    """What tells this line's process from others that write to the same log."""
+    """This tells the line's process from others that write to the same log."""
     text: str
     is_error: bool
     is_logged: bool = False
-    """Through vLLM's logger, at any level."""
+    """The line went through vLLM's logger, at any level."""
     time: str = ""
-    """As that logger has it: the month, the day and the time of day."""
+    """The month, the day and the time of day, as that logger writes them."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def without_colour(data: bytes) -> bytes:
 
 
 def spelt_out(data: bytes) -> bytes:
-    """All of the text, with journald's byte lists decoded at one go, and so out of their places."""
+    """Returns all of the text, with journald's byte lists decoded together and so out of order."""
     if data.rfind(b'"MESSAGE"') < 0:
         return data
     parts = _UNCHECKED_BYTE_LIST.split(data)
@@ -81,7 +81,7 @@ def _decoded(byte_lists: Collection[bytes]) -> dict[bytes, bytes] | None:
 
 
 def unwrap(physical_lines: Iterable[tuple[int, bytes]]) -> list[tuple[int, Line]]:
-    """A program's lines, each with the number of the file's line on which it stands."""
+    """Yields a program's lines, each with the number of the file's line that holds it."""
     entries = [
         Entry(number, "", text)
         for number, physical in physical_lines

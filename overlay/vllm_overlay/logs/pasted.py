@@ -19,7 +19,7 @@ def with_plain_spaces(data: bytes) -> bytes:
 
 
 def rejoined(data: bytes) -> bytes:
-    """As it was before it was wrapped at some width, if it was."""
+    """Joins the lines again if a terminal has wrapped them at some width."""
     lines = [line.removesuffix("\r") for line in data.decode(errors="surrogateescape").split("\n")]
     width = max(map(len, lines))
     if width not in _WIDTHS:
@@ -43,7 +43,7 @@ def rejoined(data: bytes) -> bytes:
 
 
 def _breaks(lines: list[str], width: int) -> set[int]:
-    """The lines that go on in the next."""
+    """Finds the lines that continue in the next one."""
     found, start = set[int](), ""
     for index, (line, following) in enumerate(pairwise(lines)):
         start = start if index - 1 in found else line

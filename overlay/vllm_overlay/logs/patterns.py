@@ -1,4 +1,4 @@
-"""What lines mean: vLLM's, the overlay's, and those of what runs around them."""
+"""Patterns for the log lines of vLLM, of the overlay, and of the programs around them."""
 
 import re
 
@@ -20,7 +20,7 @@ STATISTICS = re.compile(
 )
 STOPPING = _any(r"^\[shutdown\] ", r"^Shutdown initiated", r"Shutting down(?: FastAPI.*)?$")
 
-# Just before a traceback.
+# These come just before a traceback.
 SURVIVED = _any(r"vllm-overlay: the engine replays its requests", r"vllm-overlay: request .* ends alone")
 RECOVERED = _any(r"vllm-overlay: the engine replays its requests")
 DOOMED = _any(
@@ -30,7 +30,7 @@ DOOMED = _any(
 )
 IN_A_THREAD = _any(r"Exception in thread ")
 
-# In a traceback's frames.
+# These are looked for in a traceback's frames.
 LAST_RESORTS = ("run_engine_core", "worker_main", "output_handler")
 PROGRAMS = ("<module>", "_run_module_as_main", "_bootstrap")
 VITAL_THREAD = _any(r":process_(?:in|out)put_sockets?\b", r":async_output_busy_loop")
@@ -82,7 +82,7 @@ AN_ERROR_WITHIN = _any(
     r"encountered.{1,3}a.{1,3}fatal.{1,3}error",
     r"\bEngineDeadError",
 )
-"""In a line that was not read as an error, this shows that something still stands around vLLM's own text."""
+"""In a line that was not parsed as an error, this shows that a prefix still surrounds vLLM's own text."""
 
 # What makes a block of the log worth reading line by line.
 MARKS_OF_AN_END = {
@@ -104,6 +104,6 @@ MARKS_OF_WORK = {b"Avg generation throughput"}
 
 
 def is_echo(error: str) -> bool:
-    """Even one that the log's end has cut short."""
+    """Tells whether an error only reports another process's death, even if the log's end has cut it short."""
     is_bare = error in ("RuntimeError", "Exception")
     return not is_bare and any(echo.startswith(error[: len(echo)]) for echo in _ECHOES)

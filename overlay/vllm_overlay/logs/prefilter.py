@@ -9,7 +9,7 @@ _WORD_BYTES = 8
 
 
 class Prefilter:
-    """Wherever a phrase starts, it covers some aligned words of the text, and those can be looked up."""
+    """Wherever a phrase starts, it covers some aligned 8-byte words of the text, which can be looked up."""
 
     def __init__(self, phrases: Iterable[bytes]) -> None:
         self._outlines = {phrase: phrase.translate(None, _IGNORED) for phrase in phrases}
@@ -20,7 +20,7 @@ class Prefilter:
         self._words = {word for each in self._alignments.values() for words in each for word in words}
 
     def possible_in(self, data: bytes) -> set[bytes]:
-        """Every phrase that is on a line of the data, even in colour or in JSON, and a few that are not."""
+        """Returns every phrase on a line of the data, even in colour or JSON, and a few that are not."""
         text = b"\n".join(set(data.translate(None, _IGNORED).split(b"\n")))
         seen = self._words.intersection(_words(text))
         return {

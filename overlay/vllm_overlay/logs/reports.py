@@ -25,7 +25,7 @@ class Report:
     vllm: str
     setup: Setup
     searchable: Block
-    """With functions named as a traceback names them."""
+    """Returns the report's text, with functions named as a traceback names them."""
 
 
 def is_one(first: Block) -> bool:

@@ -1,7 +1,4 @@
-"""One pass over a log: where each symptom is, and which vLLM wrote it.
-
-Only blocks that pass the prefilter are searched, and only lines that match are taken apart. That makes it fast.
-"""
+"""Finds each symptom in one pass over a log. For speed, only blocks that pass the prefilter are searched."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -118,7 +115,7 @@ def _search(saved: Block, needles: dict[str, bytes], leads: set[bytes], findings
 
 
 def _searchable(data: bytes) -> bytes:
-    """The same whether or not it was saved as a JSON string. Every line stays a line."""
+    """Returns the same text whether or not it was saved as a JSON string. Every line stays a line."""
     return data.replace(b"\\u0027", b"'").replace(b"\\", b"") if b"\\" in data else data
 
 

@@ -1,4 +1,4 @@
-"""How the server that wrote a part of a log was set up, as far as the log says."""
+"""Records how the server that wrote a part of a log was set up, as far as the log says."""
 
 import re
 from dataclasses import dataclass
@@ -11,12 +11,12 @@ _UNSET = ("None", "False", "1")
 @dataclass(frozen=True)
 class Setup:
     line: int = 0
-    """From which it holds."""
+    """The line from which this setup applies."""
     configuration: str = ""
     in_force: tuple[str, ...] = ()
 
     def has(self, entry: str) -> bool | None:
-        """Whether it matches an entry of a patch's `when`."""
+        """Tells whether this matches an entry of a patch's `when`."""
         if not entry.startswith("--"):
             devices = DEVICES_OF_A_TYPE.get(self._value_of("device_config") or "")
             is_a_device = any(entry in each for each in DEVICES_OF_A_TYPE.values())

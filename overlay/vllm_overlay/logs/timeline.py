@@ -7,9 +7,9 @@ from vllm_overlay.logs.causes import CONTAINED, FATAL, HANG, Cause
 
 CONTAINED_KEPT = 5
 OVERLAYS_VERDICT = "stuck"
-"""In place of an engine's name, for a hang that the overlay has found."""
+"""This takes the place of an engine's name, for a hang that the overlay has reported."""
 _LIFE_TO_CLEAR = 2
-"""In lines of statistics. The first one after an error may count only the work before it."""
+"""This counts lines of statistics. The first one after an error may cover only the work before it."""
 
 
 class Weight(IntEnum):
@@ -27,9 +27,9 @@ class Timeline:
         self.contained: deque[Cause] = deque(maxlen=CONTAINED_KEPT)
         self.has_served = False
         self.is_stopping = False
-        """It was asked to."""
+        """The server has been asked to stop."""
         self._suspects: dict[str, tuple[Cause, float]] = {}
-        """For each process, an error that may yet prove fatal, and how much life had been seen by then."""
+        """For each process, an error that may prove fatal, and how much activity had been seen by then."""
         self._bystander: Cause | None = None
         self._cripple: Cause | None = None
         self._hangs: dict[str, Cause] = {}
@@ -39,7 +39,7 @@ class Timeline:
         self._life = 0.0
 
     def first_cause(self) -> Cause | None:
-        """That of the last death or hang. Failing one, an error whose outcome the log does not show."""
+        """Returns the cause of the last death or hang, or else an error whose outcome is unknown."""
         return self._of_this_run() or self._earlier or self._first_suspect() or self._bystander
 
     def latest(self) -> Cause | None:
@@ -90,12 +90,12 @@ class Timeline:
         self._suspects[cause.process] = cause, self._life
 
     def note(self, cause: Cause) -> None:
-        """An error that cannot be what ended an engine."""
+        """Records an error that cannot be what ended an engine."""
         if not (self._death or self.is_stopping):  # requests that a shutdown cuts off log errors
             self._bystander = cause
 
     def cripple(self, cause: Cause) -> None:
-        """The requests that are running may finish, but no more will."""
+        """Records an error after which the running requests may finish, but no new one will."""
         if not (self._death or self.is_stopping):
             self._cripple = self._cripple or cause
 

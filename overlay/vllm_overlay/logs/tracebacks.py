@@ -1,4 +1,4 @@
-"""Keeps the few blocks of a log that tell its timeline, so that only those are read line by line."""
+"""Keeps the few blocks of a log that explain what happened, so that only those are read line by line."""
 
 import operator
 from collections import deque
@@ -15,7 +15,7 @@ MARKS = patterns.MARKS_OF_AN_END | patterns.MARKS_OF_A_START | patterns.MARKS_OF
 
 
 class _Shelf:
-    """The last blocks with one of some marks, each with the block after it."""
+    """Keeps the last blocks that hold one of some marks, each with the block after it."""
 
     def __init__(self, marks: Collection[bytes], room: int) -> None:
         self.blocks: deque[tuple[int, Block]] = deque(maxlen=room)
@@ -64,13 +64,13 @@ class ErrorFinder:
 
 
 def _is_newest_first(lines: list[tuple[int, Line]]) -> bool:
-    """As many collectors export a log."""
+    """Many log collectors export the newest line first."""
     times = [line.time for _, line in lines if line.time]
     forward, backward = (sum(map(order, times, times[1:])) for order in (operator.lt, operator.gt))
     return bool(backward > 2 * forward)
 
 
 def innermost_of(parser: EventParser) -> Quote | None:
-    """The first cause, or else the last error that was survived."""
+    """Returns the first cause, or else the last error that was survived."""
     cause = parser.first_cause() or next(reversed(parser.timeline.contained), None)
     return cause.quote if cause else None

@@ -16,7 +16,7 @@ class Fault(Exception):
     @classmethod
     @contextlib.contextmanager
     def on(cls, *kinds: type[Exception], saying: str = "the engine dies") -> Iterator[None]:
-        """An error of these kinds in the block is the fault."""
+        """Treats an exception of these kinds in the block as the fault."""
         try:
             yield
         except kinds as error:
@@ -28,7 +28,7 @@ class ClearerError(Exception):
 
 
 class NotTried(Exception):
-    """Raised by a case that this install cannot play. The message says what it lacks."""
+    """Raised by a case that this install cannot run. The message says what it lacks."""
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,9 @@ class Case:
     name: str
     run: Callable[[], None]
     stand_in: str | None = None
-    """What plays the device or the model, if anything does."""
+    """Names the fake that takes the place of the device or the model, if there is one."""
     control: Callable[[], None] | None = None
-    """The same rig with nothing provoked. It must return on both sides. Cases may share one."""
+    """The same setup without the trigger. It must return on stock and patched. Cases may share one."""
     fails_on: str | None = None
     """Where stock must show the fault, such as "0.19-0.25, 0.30-". By default, the patch's releases."""
 
@@ -49,7 +49,7 @@ class Case:
 
 
 class Cases(list[Case]):
-    """Cases that share a stand-in and, unless one names its own, a control."""
+    """A list of cases that share a fake and, unless one names its own, a control."""
 
     def __init__(self, stand_in: str | None = None, control: Callable[[], None] | None = None) -> None:
         self._stand_in, self._control = stand_in, control

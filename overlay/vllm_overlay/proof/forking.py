@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 
 def run_forked(function: Callable[[], None], timeout: float | None = None) -> str | None:
-    """None if the function returned. Otherwise, how its process ended."""
+    """Returns None if the function returned, and otherwise how its process ended."""
     _flush()
     returned, mark_returned = os.pipe()  # an exit status of 0 alone could be an os._exit half-way
     pid = os.fork()

@@ -1,4 +1,4 @@
-"""uv installs no bytecode, and two sides that import in step would each compile all of it."""
+"""Compiles bytecode ahead. uv installs none, and the two sides would otherwise each compile all of it."""
 
 import contextlib
 import importlib

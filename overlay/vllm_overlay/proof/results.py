@@ -1,4 +1,4 @@
-"""What each side saw, and what that means for a patch."""
+"""Holds what the stock and the patched process each saw, and judges a patch by the difference."""
 
 from dataclasses import dataclass, field
 from enum import Enum

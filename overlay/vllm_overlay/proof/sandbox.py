@@ -1,4 +1,4 @@
-"""The environment of a side: no device, no network, and no cache shared with a running server."""
+"""Builds the environment for a reproduction: no device, no network, and no cache shared with a server."""
 
 import os
 from pathlib import Path

@@ -124,7 +124,7 @@ def _preload_module(patch: Patch) -> str:
 
 
 def _given_control(seen: Observation, control: Observation) -> Observation:
-    """A rig that fails with nothing provoked proves nothing. If only the patched one does, that is harm."""
+    """A case whose control fails proves nothing. If only the patched control fails, the patch does harm."""
     if control.outcome is Outcome.CLEAN:
         return replace(seen, controlled=True)
     harmed = control.outcome is Outcome.FAULT and read_settings().on

@@ -1,4 +1,4 @@
-"""What this process's cgroup shows of its memory limit and the OOM killer, in cgroups v1 or v2."""
+"""Reads the memory limit and the OOM kill count of this process's cgroup, in cgroups v1 or v2."""
 
 import os
 import re

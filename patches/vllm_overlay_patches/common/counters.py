@@ -1,4 +1,4 @@
-"""What the patches have refused, contained or recovered from. `request-counts` publishes it."""
+"""Counts the requests that patches refuse or contain, and recoveries. request-counts publishes them."""
 
 from collections import deque
 from typing import Any
@@ -8,7 +8,7 @@ from vllm_overlay_patches.compat.scheduler import Scheduler
 
 REFUSED, CONTAINED = "refused", "contained"
 CAUSES = SCHEDULER, WORKER, STALL, NAN = "scheduler", "worker", "stall", "nan"
-"""The outcomes that count a recovery, and not a request that has ended."""
+"""These outcomes count a recovery of the engine, and not a request that has ended."""
 SERIES = {
     REFUSED: (
         *("request-checks", "sampler-limits", "request-containment", "engine-recovery"),
@@ -18,7 +18,7 @@ SERIES = {
     ),
     CONTAINED: ("request-containment", "kv-abort-race", "engine-recovery", "grammar-constraints"),
 }
-"""The patches that count each outcome. A series must exist before its first event for a rate to show that."""
+"""The patches that count each outcome. Each series starts at zero, so that `rate()` sees its first event."""
 
 counter: Any = None
 """The Prometheus counter, if this process serves /metrics. vLLM keeps one registry for all its engines."""
@@ -27,11 +27,12 @@ recoveries: Any = None
 
 class Unsent:
     def __init__(self) -> None:
-        self.events: deque[tuple[str, str]] = deque(maxlen=100_000)  # nothing may be taking them
+        # bounded, since request-counts may be off
+        self.events: deque[tuple[str, str]] = deque(maxlen=100_000)
 
 
 def count(patch: str, outcome: str, scheduler: Scheduler | None = None) -> None:
-    """An engine core serves no metrics, so an event there waits with its scheduler."""
+    """EngineCore serves no metrics, so an event there waits on its scheduler until it is sent."""
     if scheduler is not None:
         attached(scheduler, Unsent).events.append((patch, outcome))
     elif counter is not None:

@@ -1,4 +1,4 @@
-"""The patches that are off for one engine, though they are applied in its process."""
+"""Records the patches that are off for one engine, although they are applied in its process."""
 
 from vllm_overlay import attached
 
@@ -8,5 +8,5 @@ class _Reasons(dict[str, str]):
 
 
 def of(engine: object) -> dict[str, str]:
-    """The reason for each patch. A patch adds itself."""
+    """Returns the reason for each such patch. A patch adds its own entry."""
     return attached(engine, _Reasons)

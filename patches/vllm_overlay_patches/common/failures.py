@@ -1,4 +1,4 @@
-"""Which errors can be survived, and how a request that ends in one says why."""
+"""Decides which errors can be survived, and how a failed request carries its reason to the client."""
 
 import traceback
 from collections.abc import Iterator
@@ -6,25 +6,25 @@ from types import FrameType
 
 from vllm_overlay_patches.compat.front_end import Output
 
-# A request that ends in an error carries its reason as `stop_reason`, after one of these.
+# A failed request carries its reason in `stop_reason`, after one of these prefixes.
 CLIENTS_FAULT, SERVERS_FAULT = "vllm-overlay refused: ", "vllm-overlay contained: "
 UNSERVABLE = "vllm-overlay cannot serve this request: "
 INVALID_ANSWER = "vllm-overlay: the model's answer breaks its JSON schema: "
 # An output that vLLM made keeps its own `stop_reason`, and carries ours under this key of `trace_headers`.
 REASON_HEADER = "vllm-overlay-reason"
 NO_REQUEST = "vllm-overlay passed over"
-"""The id for an output that must keep its place in a batch, and reach nobody."""
+"""The request id of an output that has to keep its position in a batch, but must reach no client."""
 
 _FATAL_TYPES = {"MemoryError", "OutOfMemoryError", "AcceleratorError", "DistError", "EngineDeadError"}
 _FATAL_WORDS = ("CUDA error", "HIP error", "NCCL", "UR_RESULT_ERROR", "out of memory", "std::bad_alloc")
 
 
 class RequestFailed(RuntimeError):
-    """For a request's queue. vLLM's `generate` and `encode` raise EngineGenerateError from it."""
+    """This is put on a request's queue. vLLM's `generate` and `encode` raise EngineGenerateError from it."""
 
 
 def is_survivable(error: BaseException) -> bool:
-    """False for a lack of memory, a device error or a broken collective, also as another error's cause."""
+    """Returns False if the error or its cause is out of memory, a device error or a broken collective."""
     if not isinstance(error, Exception) and type(error).__name__ != "PanicException":  # from Rust
         return False
     if any(kind.__name__ in _FATAL_TYPES for kind in type(error).__mro__):

@@ -1,24 +1,24 @@
-"""Where patches tell of a death, a freeze or a recovery. `crash-reports` writes each down."""
+"""Lets patches report a death, a freeze or a recovery. crash-reports writes a file for each."""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from vllm_overlay import warning_instead
 
-KINDS = DEATH, FREEZE, RECOVERY = "death", "freeze", "recovery"
+DEATH, FREEZE, RECOVERY = "death", "freeze", "recovery"
 
 
 class Incident(NamedTuple):
     kind: str
     summary: str
-    """It must hold nothing of a request, and so no error's message."""
+    """This must hold nothing from a request, and therefore no exception's message."""
     error: BaseException | None = None
     stacks: Mapping[str, str] = {}
-    """By process."""
+    """The Python stacks of each process."""
     engine: object = None
-    """If it is in this process."""
+    """The EngineCore, if it is in this process."""
     history: bytes = b""
-    """The engine's, if it is in another."""
+    """The records of the engine's last steps, if the engine is in another process."""
 
 
 writer: Callable[[Incident], None] | None = None

@@ -21,7 +21,7 @@ _TABLE = {
     "free_form": (4 << 20, "characters of JSON"),
     "copied_bytes": (256 << 20, "bytes of parameters over all its sequences"),
     "download_bytes": (256 << 20, "bytes or more to download"),
-    # The most that a sampler takes by default is 768 frames, which in 4K is 18 GiB.
+    # vLLM's video samplers take up to 768 frames by default, which in 4K is 18 GiB.
     "decoded_bytes": (max(2 << 30, min(20 << 30, cgroup.usable_bytes() // 2)), "bytes or more once decoded"),
     "audio_bytes": (2 << 30, "bytes or more of decoded audio"),
     "image_pixels": (178_956_970, "pixels"),
@@ -44,5 +44,5 @@ in_force = functools.cache(read)
 
 
 def too_large(limit: str, amount: float, most: float) -> str:
-    """The rest of a sentence about a field."""
+    """Returns the rest of a sentence whose subject is the field."""
     return f"is too large: {amount:.0f} {UNITS[limit]}, and the limit is {most} ({LIMITS}={limit}=...)"

@@ -12,6 +12,6 @@ _HOMES = (
 
 
 def source() -> str:
-    """That of the module which defines it. Empty if there is none."""
+    """Returns the source of the module that defines the middleware, or an empty string."""
     sources = (source_of(f"vllm.entrypoints.{each}") for each in _HOMES)
     return next((each for each in sources if f"class {MIDDLEWARE}" in each), "")

@@ -1,4 +1,4 @@
-"""What a `scheduler_output` says of the requests in its batch. It is the same for both model runners."""
+"""Reads from a `scheduler_output` what kinds of request its batch has, for either model runner."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,7 +9,7 @@ BlockIds = Sequence[Sequence[int]]
 
 
 def first_chunks(batch: SchedulerOutput) -> Iterator[tuple[str, BlockIds]]:
-    """The requests that start from their first token, with the blocks that they are given in this step."""
+    """Yields the requests that start at their first token, with the blocks that they get in this step."""
     for new in batch.scheduled_new_reqs:
         if not new.num_computed_tokens:
             yield new.req_id, new.block_ids
@@ -23,7 +23,7 @@ def first_chunks(batch: SchedulerOutput) -> Iterator[tuple[str, BlockIds]]:
 
 
 def prefills(batch: SchedulerOutput) -> set[str]:
-    """The requests that cannot run as a decode, which is one token and any drafts after an existing state."""
+    """Returns the requests that cannot run as a decode, which is one token and any drafts after it."""
     found = {req_id for req_id, _ in first_chunks(batch)}
     scheduled, drafts = batch.num_scheduled_tokens, batch.scheduled_spec_decode_tokens
     if batch.total_num_scheduled_tokens != len(scheduled) + sum(map(len, drafts.values())):

@@ -1,4 +1,4 @@
-"""An engine's configuration. Each attribute here is on every release."""
+"""Protocols for `VllmConfig` and its parts. Every release has each attribute."""
 
 from typing import Any, Protocol
 

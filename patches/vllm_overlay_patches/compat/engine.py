@@ -1,4 +1,4 @@
-"""The engine core. Each attribute here is on every release, unless it says otherwise."""
+"""A Protocol for `EngineCore`, and access to the steps that it has in flight."""
 
 from collections import deque
 from collections.abc import Callable
@@ -25,13 +25,13 @@ class Engine(Configured, Protocol):
 
 
 def steps_in_flight(engine: Engine) -> list[Any]:
-    """Those that the workers have been given, and whose output the scheduler has not read."""
+    """Returns each `scheduler_output` that the workers have, and whose results are not read yet."""
     deferred = getattr(engine, "deferred_step", None)
     return [*(scheduler_output for _, scheduler_output, _ in engine.batch_queue or ()), *(deferred or ())[:1]]
 
 
 def take_futures(engine: Engine) -> list[Future[Any]]:
-    """Drops the steps in flight. Returns what the workers still owe for them, oldest first."""
+    """Drops the steps in flight, and returns their futures, oldest first."""
     futures = []
     while engine.batch_queue:
         sampled, _, executed = engine.batch_queue.pop()
@@ -43,10 +43,10 @@ def take_futures(engine: Engine) -> list[Future[Any]]:
 
 
 def has_its_own_process(engine: object) -> bool:
-    """If so, it also has an `input_queue` and an `output_queue`, each served by a thread."""
+    """An engine in its own process has an `input_queue` and an `output_queue`, each served by a thread."""
     return hasattr(engine, "input_queue")
 
 
 def keeps_exact_streaming_input(scheduler: Any) -> bool:
-    """Older releases keep as much of a chunk's output as was computed, which drafts and async steps change."""
+    """Older releases keep only as much of an input chunk's output as had been computed."""
     return "num_stale_output_tokens" in names_used_by(type(scheduler)._handle_stopped_request)

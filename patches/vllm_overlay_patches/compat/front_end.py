@@ -1,4 +1,4 @@
-"""Admission and the output processor. Each attribute here is on every release."""
+"""Protocols for the input processor and the output processor. Every release has each attribute."""
 
 import functools
 import importlib
@@ -33,7 +33,7 @@ class Params(Protocol):
 
 
 class AdmittedRequest(Protocol):
-    """vLLM's EngineCoreRequest. One for pooling has no `sampling_params`."""
+    """vLLM's `EngineCoreRequest`. A pooling request has no `sampling_params`."""
 
     sampling_params: Params | None
     prompt_token_ids: list[int] | None
@@ -77,7 +77,7 @@ def reads_as_an_object(extra_arg: str) -> bool:
 
 @functools.cache
 def waits_beyond_the_context() -> bool:
-    """Whether this vLLM keeps a request whose context is full, for tokens that it can never get."""
+    """Tells whether this vLLM keeps a request with a full context waiting for its `min_tokens`."""
     full = SimpleNamespace(
         sampling_params=importlib.import_module("vllm").SamplingParams(min_tokens=2, max_tokens=2),
         pooling_params=None,

@@ -1,4 +1,4 @@
-"""Grammars, their manager and its reasoning parser."""
+"""Protocols for grammars, and access to the `StructuredOutputManager` and its reasoning parser."""
 
 import contextlib
 from collections.abc import Callable
@@ -26,7 +26,7 @@ class XgrammarGrammar(Grammar, Protocol):
 
 
 def advances_grammars(manager: object) -> bool:
-    """Later managers feed a step's tokens to the grammar. Earlier ones only say `should_advance`."""
+    """Later managers have `accept_tokens`. Earlier ones have `should_advance`, and the scheduler feeds."""
     return hasattr(manager, "accept_tokens")
 
 
@@ -48,7 +48,7 @@ def compiling_status(statuses: Any) -> int:
 
 
 def uncompiled(scheduler: Scheduler) -> set[str] | None:
-    """The requests that it will end for a grammar that did not compile. None if it ends no such request."""
+    """Returns the requests whose grammar did not compile, or None if this release does not track them."""
     return getattr(scheduler, "grammar_compile_error_reqs", None)
 
 
@@ -58,7 +58,7 @@ def is_reasoning(manager: GrammarManager, request: Request) -> bool:
 
 
 def answer_start(manager: GrammarManager, request: Request, tokens: list[int]) -> int | None:
-    """How many of `tokens`, which would follow the request's, are reasoning. None unless it ends in them."""
+    """If reasoning ends within `tokens`, which follow the request's own, returns how many are reasoning."""
     if not is_reasoning(manager, request):
         return None
     reasoner = reasoner_for(manager, request)
@@ -75,7 +75,7 @@ def answer_start(manager: GrammarManager, request: Request, tokens: list[int]) -
 
 
 def allows_nothing(manager: Any, grammar: Grammar) -> bool:
-    """False if that cannot be told."""
+    """Tells whether the grammar masks every token. If that cannot be found out, it returns False."""
     with contextlib.suppress(Exception):
         row = manager._grammar_bitmask[:1].clone().fill_(-1)
         grammar.fill_bitmask(row, 0)
@@ -84,7 +84,7 @@ def allows_nothing(manager: Any, grammar: Grammar) -> bool:
 
 
 def wait_for_mask_threads(manager: GrammarManager) -> None:
-    """After an error they may still be filling masks, and two threads in one matcher corrupt it."""
+    """After an error the threads may still be filling bitmasks, and two threads would corrupt a matcher."""
     if threads := vars(manager).get("executor_for_fillmask"):
         threads.shutdown()
         vars(manager)["executor_for_fillmask"] = ThreadPoolExecutor(threads._max_workers)

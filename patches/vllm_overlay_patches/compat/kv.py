@@ -1,4 +1,4 @@
-"""Layer specs, their groups and the planner."""
+"""Access to KV cache specs, KV cache groups and the code that makes the KV cache config."""
 
 import importlib
 from types import ModuleType
@@ -15,7 +15,7 @@ class Spec(Protocol):
 
 
 class Cache(Protocol):
-    """vLLM's KVCacheConfig: the plan for one worker."""
+    """vLLM's `KVCacheConfig` for one worker."""
 
     kv_cache_groups: list[Any]
 
@@ -40,7 +40,7 @@ def specs_in(group: Any) -> dict[str, Spec]:
 
 
 def all_specs_in(*groups: Any) -> list[Spec]:
-    """Including those whose layers are all on other pipeline stages, if a group tells of them."""
+    """The result includes specs whose layers are on other pipeline stages, if the group lists them."""
     found: list[Spec] = []
     for group in groups:
         if hasattr(group, "distinct_specs"):
@@ -51,7 +51,7 @@ def all_specs_in(*groups: Any) -> list[Spec]:
 
 
 def whole_groups(cache: Cache) -> list[Any]:
-    """The groups of one stage's cache, in a form that has the other stages' specs too."""
+    """Returns one pipeline stage's groups, in a form that also has the other stages' specs."""
     return list(getattr(cache, "global_kv_cache_groups", None) or cache.kv_cache_groups)
 
 
@@ -73,13 +73,13 @@ def overlays_unlike_pages() -> bool:
 
 
 def block_size_resolver() -> Any:
-    """vLLM's function for the scheduler's and the prefix hash's block. None where both are the smallest."""
+    """Returns vLLM's `resolve_kv_cache_block_sizes`, or None if vLLM just uses the smallest block size."""
     utilities = importlib.import_module("vllm.v1.core.kv_cache_utils")
     return getattr(utilities, "resolve_kv_cache_block_sizes", None)
 
 
 def layout_of(cache: Any) -> object:
-    """None on releases with one layout."""
+    """Returns the KV cache layout, or None on a release that has only one."""
     return cache.get_resolved_kv_cache_layout() if getattr(cache, "kv_cache_layout", None) else None
 
 
@@ -96,7 +96,7 @@ def needs_one_block_table(drafter: object) -> bool:
 
 
 def states_of(layer: Any) -> list[Any]:
-    """A recurrent layer's state tensors, each indexed by block."""
+    """Returns a Mamba layer's state tensors, each of which is indexed by block."""
     caches = layer.kv_cache
     if isinstance(caches[0], list | tuple):  # older releases keep them for each virtual engine
         caches = caches[0]

@@ -1,4 +1,4 @@
-"""The front end's record of the media that the engine core has been sent."""
+"""Access to the API server's record of which multimodal items EngineCore has in its cache."""
 
 import asyncio
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Where a scheduler keeps its requests, and how one is moved from outside a step."""
+"""Finds and moves requests in the scheduler's queues, whose names differ between releases."""
 
 import time
 from typing import Any
@@ -10,7 +10,7 @@ _QUEUES = ("kv_holding_waiting", "skipped_waiting", "async_kv_waiting", "waiting
 
 
 def hybrids_take_loads() -> bool:
-    """Older releases say that they have not been made for that."""
+    """vLLM 0.22 and earlier assert if a KV connector has a hit for a Mamba hybrid."""
     return "is not verified yet" not in source_of("vllm.v1.core.sched.scheduler")
 
 
@@ -28,7 +28,7 @@ def is_any_loading(scheduler: Scheduler) -> bool:
 
 
 def is_any_moving(scheduler: Scheduler) -> bool:
-    """Whether a connector is loading blocks, or still has those of a request that has ended."""
+    """Tells whether a KV connector is loading blocks, or still holds those of a finished request."""
     return is_any_loading(scheduler) or any(each.is_finished() for each in scheduler.requests.values())
 
 
@@ -37,7 +37,7 @@ def _was_given_a_load(request: Request) -> bool:
 
 
 def is_for_another_node(scheduler: Scheduler, request: Request) -> bool:
-    """Whether a connector may keep its blocks once it has ended, for a decode node to read."""
+    """Tells whether a KV connector may keep the request's blocks for a decode node to read."""
     if scheduler.connector is None or not request.kv_transfer_params:
         return False
     return bool(scheduler.vllm_config.kv_transfer_config.is_kv_producer)
@@ -50,7 +50,7 @@ def take_out(scheduler: Scheduler, request: Request) -> None:
 
 
 def requeue(scheduler: Scheduler, request: Request) -> None:
-    """In the one queue that fits its state."""
+    """Moves the request to the one queue that fits its status."""
     take_out(scheduler, request)
     scheduler._enqueue_waiting_request(request)
 
@@ -68,7 +68,7 @@ def hold_until_this_step_returns(scheduler: Any, request: Any) -> None:
 
 
 def set_max_num_running_reqs(scheduler: Scheduler, count: int) -> int:
-    """How many requests may run at once. Returns how many could."""
+    """Sets how many requests may run at once, and returns the previous limit."""
     name = "max_num_active_reqs" if hasattr(scheduler, "max_num_active_reqs") else "max_num_running_reqs"
     before: int = getattr(scheduler, name)
     setattr(scheduler, name, count)
@@ -76,7 +76,7 @@ def set_max_num_running_reqs(scheduler: Scheduler, count: int) -> int:
 
 
 def free_blocks(scheduler: Scheduler, request: Request) -> None:
-    """Of a request that is not running. What is in the prefix cache stays there."""
+    """Frees the blocks of a request that is not running. Cached blocks stay in the prefix cache."""
     getattr(scheduler, "_free_request_blocks", scheduler.kv_cache_manager.free)(request)
     scheduler.encoder_cache_manager.free(request)
     getattr(scheduler, "_inflight_prefills", set()).discard(request)
@@ -86,9 +86,10 @@ def free_blocks(scheduler: Scheduler, request: Request) -> None:
 
 
 def release_stale_reservations(scheduler: Any) -> None:
-    """Blocks stay set aside for the rest of a prompt, even once its load has failed and left it none."""
+    """vLLM keeps blocks reserved for the rest of a prompt, even after its KV load has failed."""
     reserved: set[Any] = getattr(scheduler, "_inflight_prefills", set())
-    parked = getattr(scheduler, "_parked_reservations", ())  # where later releases keep those of loads
+    # later releases keep the reservations of loads here
+    parked = getattr(scheduler, "_parked_reservations", ())
     stale = {
         each for each in (*reserved, *parked) if not (each.num_computed_tokens or _was_given_a_load(each))
     }
@@ -106,7 +107,7 @@ def keep_only_the_encoder_input_at(scheduler: Scheduler, request: Request, posit
 
 
 def blocks_of(scheduler: Scheduler, request: Request) -> list[tuple[int, list[Any]]]:
-    """Each group's block size, and the request's blocks in it."""
+    """Returns, for each KV cache group, its block size and the request's blocks."""
     managers = scheduler.kv_cache_manager.coordinator.single_type_managers
     return [(each.block_size, each.req_to_blocks.get(request.request_id, [])) for each in managers]
 
@@ -116,5 +117,5 @@ def hash_block_size(scheduler: Scheduler) -> int:
 
 
 def frees_as_it_goes(manager: Any) -> bool:
-    """True for a window's group or a recurrent one."""
+    """Tells whether a group frees blocks as the request goes on, as sliding windows and Mamba do."""
     return bool(manager.get_num_skipped_tokens(1 << 40))

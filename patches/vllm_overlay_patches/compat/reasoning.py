@@ -1,4 +1,4 @@
-"""Where a finished answer's reasoning ends. vLLM applies a grammar only from there on."""
+"""Finds where a finished answer's reasoning ends, since vLLM applies a grammar only from there on."""
 
 import bisect
 import importlib
@@ -6,7 +6,7 @@ from typing import Any
 
 
 def parser_for(config: Any, tokenizer: Any, options: dict[str, Any]) -> Any:
-    """The parser that the engine core makes for a request. None if the grammar covers every token."""
+    """Returns the reasoning parser as EngineCore would make it, or None if the grammar covers every token."""
     if not config.reasoning_parser or getattr(config, "enable_in_reasoning", False):
         return None
     parsers = importlib.import_module("vllm.reasoning").ReasoningParserManager
@@ -16,7 +16,7 @@ def parser_for(config: Any, tokenizer: Any, options: dict[str, Any]) -> Any:
 
 
 def length_of(parser: Any, prompt: list[int], output: list[int], has_ended: bool | None) -> int:
-    """How many of the output's tokens are reasoning. `has_ended` is the request's `reasoning_ended`."""
+    """Returns how many output tokens are reasoning. `has_ended` is the request's `reasoning_ended`."""
     if has_ended or (has_ended is None and parser.is_reasoning_end(prompt)):
         return 0
     if not output or not parser.is_reasoning_end(prompt + output):

@@ -1,4 +1,4 @@
-"""Which of a release's recurrent layers can run with speculative decoding."""
+"""Tells which of a release's Mamba layers work with speculative decoding."""
 
 import os
 
@@ -7,7 +7,7 @@ from vllm_overlay_patches.compat.code import source_of
 from vllm_overlay_patches.compat.runners import V1_MODULE
 
 _LAYERS = "vllm.model_executor.layers.mamba"
-# The module of each model type's recurrent layer, for the layers that began without support for drafts.
+# The module of each model type's Mamba layer, for the layers that began without support for drafts.
 _LAYER_OF = {
     **dict.fromkeys(("mamba", "falcon_mamba", "jamba"), f"{_LAYERS}.mamba_mixer"),
     **dict.fromkeys(("lfm2", "lfm2_moe"), f"{_LAYERS}.short_conv"),
@@ -15,7 +15,7 @@ _LAYER_OF = {
 
 
 def can_take_back_drafts(model_type: str) -> bool:
-    """False only where it is known that the model cannot. Nothing is imported, since the API server asks."""
+    """Returns False only if the model is known not to. It imports nothing, since the API server asks."""
     if model_type == "mamba2":
         return _counts_accepted_tokens_without_attention()
     layer = _LAYER_OF.get(model_type)

@@ -1,4 +1,4 @@
-"""vLLM's two model runners."""
+"""Protocols for vLLM's two model runners, and what differs between their releases."""
 
 import importlib
 from typing import Any, Protocol
@@ -30,7 +30,7 @@ class V1Runner(Protocol):
 
 
 class MambaGroups(dict[int, Any]):
-    """A runner's KV cache groups that hold recurrent state, by index. Attach it once the cache exists."""
+    """A runner's Mamba KV cache groups, by index. Attach it only once the KV cache exists."""
 
     def __init__(self, runner: Any) -> None:
         groups = getattr(getattr(runner, "kv_cache_config", None), "kv_cache_groups", ())

@@ -91,7 +91,7 @@ def _table_sizes(module: str) -> dict[str, int]:
 
 
 def _bad_words_limit(name: str) -> int | None:
-    """A constant at first, and later a variable that operators can raise."""
+    """This limit was a constant at first, and later became an environment variable."""
     return _constant(_V2_BAD_WORDS, name) or getattr(
         importlib.import_module("vllm.envs"), f"VLLM_{name}", None
     )

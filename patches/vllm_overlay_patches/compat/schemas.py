@@ -1,4 +1,4 @@
-"""The parts of a JSON schema that are schemas themselves, and no names or values."""
+"""Walks the parts of a JSON schema that are schemas themselves, and not property names or values."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -21,7 +21,7 @@ _ONE_OR_A_LIST = (
 
 
 def subschemas(schema: object) -> Iterator[dict[str, Any]]:
-    """With the schema itself."""
+    """Yields the schema itself and every schema within it."""
     pending = [schema]
     while pending:
         if isinstance(part := pending.pop(), list):

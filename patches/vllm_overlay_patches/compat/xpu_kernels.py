@@ -1,4 +1,4 @@
-"""What the installed vllm-xpu-kernels does with drafts. It is compiled, so only its version can tell."""
+"""Tells how the installed vllm-xpu-kernels handles draft tokens. For compiled code, the version decides."""
 
 import functools
 import importlib.metadata
@@ -13,11 +13,11 @@ from vllm_overlay_patches.compat.code import mentions
 OP_BODY = "_gdn_attention_core_xpu_impl"
 _FIRST_WITH_DRAFTS = (0, 1, 9)
 RAN_FALLBACK = "_vllm_overlay_ran_fallback"
-"""Set on a layer whose drafts the fallback handles."""
+"""This attribute is set on a layer whose draft tokens the fallback handles."""
 
 
 def is_given_drafts() -> bool:
-    """Whether vLLM's op hands speculative rows to the kernel: from 0.23, and in Intel's builds of 0.21."""
+    """Tells whether vLLM's op passes speculative rows to the kernel, as 0.23 and Intel's 0.21 do."""
     body = getattr(sys.modules.get("vllm._xpu_ops"), OP_BODY, None)
     return body is not None and mentions(body, "num_accepted_tokens")
 
@@ -47,7 +47,7 @@ def refuses_ragged_drafts() -> bool:
 
 @functools.cache  # asked in each step
 def keeps_a_window_in_each_slot() -> bool:
-    """Where vLLM's other kernels and the fallback keep one longer convolution window, in the first slot."""
+    """vLLM's other kernels and the fallback keep one longer convolution window in the first slot instead."""
     return is_given_drafts() and _older_than((0, 1, 14), pinned_from_vllm=(0, 29))
 
 

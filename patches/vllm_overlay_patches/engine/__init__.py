@@ -1,1 +1,1 @@
-"""Faults that nobody has reported: the engine outlives them, and their clients are told."""
+"""Keeps EngineCore serving after faults that nobody has reported, and tells the affected clients."""

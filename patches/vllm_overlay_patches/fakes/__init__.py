@@ -1,4 +1,4 @@
-"""What plays the device and the model in reproductions. A server never imports this package."""
+"""Fake devices and models for the reproductions. A server never imports this package."""
 
 import contextlib
 import importlib
@@ -16,7 +16,7 @@ INTERPRETER = "Triton's interpreter plays the GPU"
 FAKE_GPU = "a fake GPU, which replays CUDA graphs and runs the kernels in Triton's interpreter"
 TORCH_FOR_SYCL = "torch, on the CPU, plays the XPU's kernel"
 
-# Most of each preload's time. None of them asks vLLM for its platform.
+# These take most of each preload's time. None of them asks vLLM for its platform.
 _SLOW_LIBRARIES = (
     "transformers.models.auto.image_processing_auto",
     "transformers.models.auto.modeling_auto",
@@ -48,7 +48,7 @@ def before_preloads() -> None:
 
 
 def prepare() -> None:
-    """Call before importing more of vLLM than its top package: its modules keep the platform they saw."""
+    """Call this before importing any of vLLM's submodules, since they keep the platform that they saw."""
     importlib.import_module(f"{__name__}.device").become_the_platform()
     importlib.import_module(f"{__name__}.engine").warm_up()
     for shared in ("served", "simulation.playing"):

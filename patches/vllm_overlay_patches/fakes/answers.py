@@ -25,7 +25,7 @@ def asking_for(max_tokens: int = 60, ignore_eos: bool = False, **constraint: Any
 
 
 def answer_in(tokens: list[int]) -> str:
-    """The text after any reasoning."""
+    """Returns the text that follows any reasoning."""
     start = tokens.index(END_OF_THOUGHT) + 1 if END_OF_THOUGHT in tokens else 0
     return decode([token for token in tokens[start:] if token != STOP])
 
@@ -42,7 +42,7 @@ def require_a_tide(text: str) -> None:
 
 
 def a_valid_answer(drafts: int = 0, **engine: Any) -> None:
-    """The control of most cases: the model wishes for what the grammar allows."""
+    """This is the control of most cases: the model writes what the grammar allows."""
     request = ScriptedEngine(drafts, **engine).generate(asking_for(), [*ANSWER, STOP])
     if require_stop(request) != decode(ANSWER):
         raise Fault(f"the answer is changed to {decode(list(request.output_token_ids))!r}")

@@ -18,7 +18,7 @@ def break_imports(is_broken: Callable[[str], bool]) -> None:
 
 
 def break_models(*modules: str) -> None:
-    """Even if they have been imported."""
+    """This also works for models that have already been imported."""
     for name in [each for each in sys.modules if f"{each}.".startswith(tuple(f"{m}." for m in modules))]:
         del sys.modules[name]
     break_imports(modules.__contains__)

@@ -1,4 +1,4 @@
-"""vLLM's real engine core and executor over the paged model, and a client that keeps what it is sent."""
+"""vLLM's real EngineCore and executor over a fake model, and a client that keeps what it is sent."""
 
 import gc
 from collections import defaultdict
@@ -22,7 +22,7 @@ class NeverEnds(Exception):
 
 
 def host_kv_cache(_: object, config: Any, block_size: int = engine.BLOCK_SIZE) -> Any:
-    """In place of the engine's profiling of its device."""
+    """Takes the place of the engine's memory profiling."""
     cache = engine.kv_cache_config(config)
     if hasattr(cache, "hash_block_size"):
         cache.hash_block_size = cache.cache_hit_alignment_tokens = block_size
@@ -80,7 +80,7 @@ class Client:
         self.core.post_step(ran)
 
     def run(self) -> None:
-        """Steps only while a server's loop would."""
+        """Steps the engine only for as long as a server's busy loop would."""
         for _ in range(MOST_STEPS):
             if not self.has_work():
                 return

@@ -1,4 +1,4 @@
-"""A device that is only host memory, so that any build of vLLM can be configured without touching its own."""
+"""A fake device in host memory, so that any build of vLLM can be configured without using a real one."""
 
 import importlib
 from typing import Any

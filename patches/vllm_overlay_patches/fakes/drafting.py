@@ -1,4 +1,4 @@
-"""Plays requests through a GDN layer as a drafting server would, and checks them against one plain pass."""
+"""Runs requests through a GDN layer with speculative decoding, and compares them with one prefill."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence

@@ -71,7 +71,7 @@ def input_processor(config: Any) -> Any:
 
 
 def admit(processor: Any, params: Any, tokens: Sequence[int] = PROMPT) -> Any:
-    """The request that the engine core would get. Raises if a server would refuse it."""
+    """Returns the request that EngineCore would get. Raises if a server would refuse it."""
     prompt = {"type": "token", "prompt_token_ids": list(tokens)}
     name = f"request-{next(attached(processor, itertools.count))}"
     return call_with_known(processor.process_inputs, name, prompt, params, supported_tasks=("generate",))
@@ -97,7 +97,7 @@ class ScriptedEngine:
         connector: Any = None,
         **grammars: str,
     ) -> None:
-        """`async_scheduling` schedules a step before the last one's output is read, as async scheduling does."""
+        """With `async_scheduling`, a step is scheduled before the last one's output is read."""
         self._drafts, self._overlapped = drafts, async_scheduling
         config = engine_config(drafts, batch_size, **grammars)
         config.scheduler_config.async_scheduling = async_scheduling
@@ -108,7 +108,7 @@ class ScriptedEngine:
             config, kv_cache_config(config), self._grammars, block_size=BLOCK_SIZE
         )
         self.outputs: list[Any] = []
-        """What the front end would have been sent."""
+        """What the API server would have been sent."""
         self.alter_draft: Callable[[list[int]], list[int]] = list
         self._scripts: dict[str, Sequence[int]] = {}
         self._in_flight: tuple[Any, Any] | None = None
@@ -123,7 +123,7 @@ class ScriptedEngine:
         return self._new_request(params, resumable).structured_output_request.grammar
 
     def add(self, params: Any, script: Sequence[int], session: str | None = None) -> Any:
-        """Requests with the same `session` are turns of one streaming input."""
+        """Requests with the same `session` are chunks of one request's streaming input."""
         request = self._new_request(params, resumable=session is not None)
         request.request_id = session or request.request_id
         self._scripts[request.request_id] = script
@@ -136,7 +136,7 @@ class ScriptedEngine:
         return request
 
     def run(self) -> None:
-        """Until every request has finished, or waits for its next turn."""
+        """Steps until every request has finished, or waits for its next input chunk."""
         for _ in range(CONTEXT_LENGTH):
             if not self.scheduler.has_unfinished_requests():
                 return
@@ -161,7 +161,7 @@ class ScriptedEngine:
         )
 
     def sample(self, plan: Any, masks: Any, own_drafts: dict[str, list[int]] | None = None) -> Any:
-        """The runner's output for a step: each draft is kept up to its first wrong token."""
+        """Returns the runner's output for a step. Draft tokens are accepted up to the first wrong one."""
         drafted = plan.scheduled_spec_decode_tokens
         rows_of = rows_by_request(masks, drafted, self._drafts) if masks else {}
         if own_drafts:

@@ -18,7 +18,7 @@ def output_processor(engine: ScriptedEngine) -> Any:
 
 
 def expect(engine: ScriptedEngine, processor: Any, params: Any, queue: Any = None) -> str:
-    """Tells the output processor of a new request, and returns its id."""
+    """Adds a new request to the output processor, and returns its id."""
     request = admit(engine.processor, params)
     request.external_req_id = request.request_id
     processor.add_request(request, "", queue=queue)
@@ -26,7 +26,7 @@ def expect(engine: ScriptedEngine, processor: Any, params: Any, queue: Any = Non
 
 
 def reply_to(engine: ScriptedEngine, params: Any, script: Sequence[int]) -> Any:
-    """The `CompletionOutput` that an offline caller gets of a model that wishes to write the script."""
+    """Returns the `CompletionOutput` that an offline caller gets if the model writes the script."""
     processor = output_processor(engine)
     name = expect(engine, processor, params)
     engine.outputs.clear()

@@ -52,9 +52,9 @@ class Row:
     tokens: int
     context: int = 0
     drafts: int = -1
-    """-1 marks a row without, as vLLM's runners do."""
+    """-1 marks a row without draft tokens, as in vLLM's runners."""
     accepted: int = 1
-    """Tokens, the last step."""
+    """The number of tokens that were accepted in the last step."""
 
 
 @dataclasses.dataclass
@@ -155,7 +155,7 @@ class Rig:
         )
 
     def slots(self, request: int) -> list[int]:
-        """Neither in order nor adjacent."""
+        """The slots are deliberately neither in order nor adjacent."""
         return [
             1 + (request * (self.drafts + 1) + column) * 11 % (self.slot_count - 1)
             for column in range(self.drafts + 1)
@@ -213,7 +213,7 @@ class Rig:
         return qkvz[:, : -out[0].numel()].clone(), *(half.contiguous() for half in ba.chunk(2, dim=1)), out
 
     def triton_core(self, rows: Sequence[Row], qkvz: Tensor, ba: Tensor) -> Tensor:
-        """What a CUDA worker runs between the projections."""
+        """Runs what a CUDA worker runs between the projections."""
         arguments = self.core_arguments(qkvz, ba)
         with self.step(rows):
             self.module._forward_core(*arguments)

@@ -1,7 +1,4 @@
-"""vLLM's real start-up, from arguments to a KV cache plan and a scheduler, over workers with no device.
-
-The layers that own a cache are real. The rest of the model is left out.
-"""
+"""vLLM's real start-up as far as the scheduler. Of the model, only the layers with a KV cache are built."""
 
 import contextlib
 import copy
@@ -91,13 +88,13 @@ class Engine:
         self.config.cache_config.num_gpu_blocks = self.cache.num_blocks
 
     def tokens(self) -> int:
-        """How many fit, by vLLM's own reckoning."""
+        """Returns how many tokens fit in the KV cache, by vLLM's own calculation."""
         cache = self.workers[0].cache
         requests = kv_cache_utils.get_max_concurrency_for_kv_cache_config(self.config, cache)
         return int(requests * self.config.model_config.max_model_len)
 
     def block_sizes(self) -> tuple[int, int]:
-        """The scheduler's and the prefix hash's."""
+        """Returns the scheduler's block size and the hash block size."""
         if resolve := block_size_resolver():
             return tuple(resolve(self.cache, self.config))
         return (self.config.cache_config.block_size,) * 2
@@ -189,7 +186,7 @@ class _Worker(WorkerBase):
 
 
 def _v1_runner(config: Any, drafted: int) -> Any:
-    """With no buffers, and a draft model that owns the last layers."""
+    """Builds a V1 runner with no buffers, and with a draft model that owns the last layers."""
     runner = object.__new__(importlib.import_module(V1_MODULE).GPUModelRunner)
     drafter = object.__new__(importlib.import_module("vllm.v1.spec_decode.draft_model").DraftModelProposer)
     drafter._draft_attn_layer_names = set(list(config.compilation_config.static_forward_context)[-drafted:])

@@ -1,4 +1,4 @@
-"""Prompts that share prefixes, through the real scheduler, with a ledger in place of the recurrent state."""
+"""Sends prompts with shared prefixes through the real scheduler, and records each Mamba state's position."""
 
 import random
 
@@ -55,7 +55,7 @@ class Traffic:
         return self
 
     def chat(self, chats: int, turns: int, system: int, seed: int = 0) -> float:
-        """The share of prompt tokens that hit. Chats share a system prompt, and take turns four at a time."""
+        """Returns the share of prompt tokens that hit. Chats share a system prompt, four at a time."""
         rng = random.Random(seed)
         histories, sent, earlier = [[1] * system for _ in range(chats)], 0, len(self.hits)
         for _ in range(turns):

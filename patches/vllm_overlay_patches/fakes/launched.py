@@ -1,4 +1,4 @@
-"""`vllm serve`'s own command and HTTP launcher around the served paged model, with no routes."""
+"""`vllm serve`'s own command and HTTP launcher around the fake model, with no routes."""
 
 import argparse
 import asyncio
@@ -32,7 +32,7 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
 
 
 def exit_status(scenario: Callable[[Any], Awaitable[object]], **options: Any) -> object:
-    """That of a server whose front end is given to `scenario`, which must bring about its end."""
+    """Returns the exit status of a server. `scenario` gets its `AsyncLLM`, and must make it end."""
 
     async def run_server(_: object) -> None:
         async with served.serving(**options) as front_end:

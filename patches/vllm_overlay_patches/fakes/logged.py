@@ -1,4 +1,4 @@
-"""What this process logs."""
+"""Collects what this process logs."""
 
 import io
 import logging

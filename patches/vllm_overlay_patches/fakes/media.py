@@ -75,7 +75,7 @@ def silence_in_a_container(seconds: int, rate: int = 16_000) -> bytes:
 
 @contextlib.contextmanager
 def offering(content: bytes) -> Iterator[str]:
-    """Its address."""
+    """Serves the media on loopback, and gives the server's address."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:

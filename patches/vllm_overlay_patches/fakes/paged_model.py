@@ -22,7 +22,7 @@ _MASKED_DRAFT = -1
 @dataclass
 class _Row:
     request: Any
-    """The plan's NewRequestData."""
+    """The `NewRequestData` from the `scheduler_output`."""
     tokens: list[int]
     blocks: list[int]
     computed: int
@@ -30,13 +30,13 @@ class _Row:
 
 
 class PagedRunner:
-    """Like vLLM's runners, it keeps each request's tokens and block table, and learns of changes by plans."""
+    """Like vLLM's runners, it keeps each request's tokens and blocks, and reads only `scheduler_output`."""
 
     device = torch.device("cpu")
 
     def __init__(self, drafts: int) -> None:
         self.tokens_of: Callable[[str], list[int]]
-        """Those of a request that starts or resumes. A plan for the V1 runner leaves them out."""
+        """The tokens of a request that starts or resumes. A `scheduler_output` for V1 omits them."""
         self.rows: dict[str, _Row] = {}
         self._drafts = drafts
         self._slots: dict[int, list[int]] = {}
@@ -95,7 +95,7 @@ class PagedRunner:
     def _run(self, row: _Row, plan: Any, masks: Any) -> list[int]:
         name = row.request.req_id
         planned = plan.scheduled_spec_decode_tokens.get(name, [])
-        # Under asynchronous scheduling, a plan has only placeholders for the drafts.
+        # Under async scheduling, the `scheduler_output` has only placeholders for the draft tokens.
         drafts = [*row.drafts, *[_MASKED_DRAFT] * len(planned)][: len(planned)]
         for _ in range(plan.num_scheduled_tokens[name] - len(drafts)):
             self._write(row)

@@ -26,7 +26,7 @@ def with_variables(**variables: str) -> Callable[[], None]:
 
 
 def start_ranks(preparations: Sequence[Callable[[], None]]) -> list[str]:
-    """What each rank logged, and then `joined` or its error."""
+    """Returns what each rank logged, followed by `joined` or its error."""
     fork = multiprocessing.get_context("fork")
     with tempfile.TemporaryDirectory() as folder:
         everyone_done = fork.Barrier(len(preparations))

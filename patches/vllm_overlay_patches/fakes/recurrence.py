@@ -1,4 +1,4 @@
-"""Gated DeltaNet by its definition, a request and a token at a time: the measure of the faster versions."""
+"""A reference Gated DeltaNet, one request and one token at a time, against which kernels are tested."""
 
 from dataclasses import dataclass
 from itertools import pairwise

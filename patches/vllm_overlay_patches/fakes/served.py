@@ -1,4 +1,4 @@
-"""vLLM's real front end and engine process over the paged model, which a request can hold up or end."""
+"""vLLM's real `AsyncLLM` and engine process over a fake model, which a request can hang or crash."""
 
 import asyncio
 import contextlib
@@ -30,7 +30,7 @@ _names = itertools.count()
 
 
 def mishap(action: Callable[[], object]) -> int:
-    """The seed of a request in whose first step the worker does that, once. Call before the engine starts."""
+    """Returns the seed of a request in whose first step the worker does that. Call it before `serving`."""
     _mishaps[seed := 1000 + len(_mishaps)] = action
     return seed
 
@@ -87,7 +87,7 @@ def require_an_engine() -> None:
 async def serving(
     config: Any = None, executor: type = UniProcExecutor, worker: type = Worker
 ) -> AsyncIterator[Any]:
-    """The front end of an engine that is forked from this process."""
+    """Yields the `AsyncLLM` of an engine that is forked from this process."""
     config = config or core.core_config()
     require_an_engine()
     config.parallel_config.worker_cls = f"{worker.__module__}.{worker.__name__}"
@@ -120,7 +120,7 @@ async def generate(
 
 
 async def is_healthy(front_end: Any) -> bool:
-    """As /health has it."""
+    """Answers as /health would."""
     try:
         await front_end.check_health()
     except EngineDeadError:

@@ -1,4 +1,4 @@
-"""vLLM's real web application over the paged model. Requests are calls, and no port is opened."""
+"""vLLM's real web application over a fake model. Requests are function calls, and no port is opened."""
 
 import asyncio
 import contextlib
@@ -64,7 +64,7 @@ async def client(*flags: str) -> AsyncIterator[Any]:
 def session(
     conversation: Callable[..., Awaitable[None]], *arguments: object, flags: tuple[str, ...] = ()
 ) -> None:
-    """As a case: `conversation` gets a client, and the arguments."""
+    """Runs a case. `conversation` is called with a client and the arguments."""
 
     async def run() -> None:
         async with client(*flags) as http:
@@ -74,7 +74,7 @@ def session(
 
 
 async def post(http: Any, route: str, **body: object) -> tuple[int, Any]:
-    """The status and the reply. Where the connection would be dropped, 0 and the exception."""
+    """Returns the status and the reply, or 0 and the exception if the connection would be dropped."""
     try:
         reply = await http.post(route, json={"model": MODEL, **body})
     except Exception as error:
@@ -84,7 +84,7 @@ async def post(http: Any, route: str, **body: object) -> tuple[int, Any]:
 
 
 async def is_served(http: Any, route: str = "/v1/chat/completions", **body: object) -> None:
-    """As a control."""
+    """This serves as a control."""
     status, reply = await post(http, route, **(body or {"messages": [GREETING], "max_tokens": 1}))
     if status != 200:
         raise Fault(f"an ordinary request gets {status}: {reply}")
@@ -99,7 +99,7 @@ async def is_refused(http: Any, route: str, field: str, body: dict[str, object])
 
 
 async def within_a_request(work: Callable[[], Awaitable[object]]) -> None:
-    """Under all the application's layers, with no engine. What `work` raises is raised here."""
+    """Runs `work` inside all the application's middleware, with no engine, and passes on its exception."""
 
     async def route() -> None:
         try:

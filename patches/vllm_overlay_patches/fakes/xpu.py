@@ -24,7 +24,7 @@ calls: list[SimpleNamespace] = []
 
 
 def install() -> None:
-    """Then imports vLLM's real XPU ops."""
+    """Installs the fake kernel, and then imports vLLM's real XPU ops."""
     for name in _KERNEL_PACKAGE:
         sys.modules[name] = SimpleNamespace(flash_attn_varlen_func=None, apply_rotary_emb=None)  # type: ignore[assignment]
     torch.ops._xpu_C.gdn_attention = gdn_attention

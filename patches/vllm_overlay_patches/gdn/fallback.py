@@ -1,4 +1,4 @@
-"""One speculative step of a Gated DeltaNet layer: in a compiled kernel, or failing that in torch."""
+"""Runs one speculative step of a Gated DeltaNet layer, in Triton kernels or else in plain torch."""
 
 from torch import Tensor
 
@@ -8,7 +8,7 @@ from vllm_overlay_patches.gdn.layout import Layer, Plan, UnknownLayout, check
 __all__ = ["SCRATCH_BYTES", "Layer", "Plan", "UnknownLayout", "copy_output_gate", "step"]
 
 SCRATCH_BYTES = 256 << 20
-"""The most recurrent state that torch holds in fp32 at once. A larger batch is done in parts."""
+"""The most Mamba state that torch holds in fp32 at once. A larger batch is done in parts."""
 
 
 def step(layer: Layer, plan: Plan, qkvz: Tensor, ba: Tensor, out: Tensor, plain: bool = False) -> None:

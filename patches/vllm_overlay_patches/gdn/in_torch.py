@@ -32,7 +32,7 @@ def step(layer: Layer, plan: Plan, qkvz: Tensor, ba: Tensor, out: Tensor, scratc
 
 
 def _convolve(layer: Layer, plan: Plan, qkvz: Tensor) -> Tensor:
-    """[B, T, channels] in fp32."""
+    """Returns the convolution's output as [B, T, channels], in fp32."""
     if layer.interleaved:
         columns = flat_order(layer.key_heads, layer.key_size, layer.channels, qkvz.shape[1], qkvz.device)
         fresh = qkvz[plan.inputs[..., None], columns]
@@ -56,7 +56,7 @@ def _convolve(layer: Layer, plan: Plan, qkvz: Tensor) -> Tensor:
 
 
 def _gates(layer: Layer, plan: Plan, ba: Tensor) -> tuple[Tensor, Tensor]:
-    """How much each token writes, and how much of the state it keeps: [B, H, T, R, 1] each."""
+    """Returns how much each token writes, and how much of the state it keeps, as [B, H, T, R, 1] each."""
     raw = torch.where(plan.padding, plan.closed_gate, ba[plan.inputs])  # writes nothing and keeps all
     groups = layer.key_heads if layer.interleaved else 1
     b, a = (half.flatten(2) if groups == 1 else half for half in raw.unflatten(2, (groups, 2, -1)).unbind(3))
@@ -93,7 +93,7 @@ class _Tokens:
 
 
 def _advance(states: Tensor, plan: Plan, tokens: _Tokens, scratch_bytes: int) -> Tensor:
-    """A few large operations, whatever the batch. The copy is freed, so the next layer reuses its memory."""
+    """This takes a few large operations for any batch. The next layer reuses the memory of the copy."""
     batch, heads, count, groups, size = tokens.values.shape
     at_once = max(1, scratch_bytes // (4 * states[0].numel()))
     parts = []

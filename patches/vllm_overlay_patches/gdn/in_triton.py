@@ -1,4 +1,4 @@
-"""The step as two Triton kernels, which read each state once and write it once a token."""
+"""The speculative GDN step as two Triton kernels, which read each state once and write it once a token."""
 
 import torch
 import triton
@@ -104,7 +104,7 @@ def _convolve(  # type: ignore[no-untyped-def]
 
 @triton.jit  # type: ignore[untyped-decorator]
 def _window(row, old, row_stride, fresh, token_stride, places, length, exists, WIDTH: tl.constexpr):  # type: ignore[no-untyped-def]
-    """Rows of the cached window, followed by the step's tokens."""
+    """Loads rows of the cached convolution window, followed by the step's tokens."""
     token = row - (WIDTH - 1)
     is_fresh = (token >= 0) & (token < length)
     place = tl.load(places + token, mask=is_fresh, other=0)

@@ -107,6 +107,6 @@ def check(layer: Layer, plan: Plan, qkvz: Tensor, ba: Tensor) -> None:
 
 @cache
 def flat_order(heads: int, key_size: int, channels: int, width: int, device: torch.device) -> Tensor:
-    """The column of each channel in an interleaved projection."""
+    """Returns the column of each channel in an interleaved projection."""
     by_head = torch.arange(width, device=device).view(heads, -1)[:, : channels // heads]
     return torch.cat([part.flatten() for part in by_head.tensor_split([key_size, 2 * key_size], dim=1)])

@@ -1,4 +1,4 @@
-"""A compiled kernel touches no request's state until it has agreed with torch on this very device."""
+"""Lets a compiled kernel serve requests only once it has agreed with torch on the actual device."""
 
 import dataclasses
 from collections.abc import Callable, Hashable
@@ -13,7 +13,7 @@ from vllm_overlay_patches.gdn.layout import Layer, Plan
 
 Step = Callable[[Layer, Plan, Tensor, Tensor, Tensor], None]
 
-# As shares of the largest value. A half type is allowed about two of its rounding steps.
+# These are fractions of the largest value. A 16-bit type is allowed about two of its rounding steps.
 _TOLERANCE = {torch.float32: 1e-4, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
 _verdicts: dict[Hashable, bool] = {}
 
@@ -21,7 +21,7 @@ _verdicts: dict[Hashable, bool] = {}
 def passes(
     kernel: Step, reference: Step, layer: Layer, plan: Plan, qkvz: Tensor, ba: Tensor, out: Tensor
 ) -> bool:
-    """Waits for the device, but only the first time that it meets a kind of layer."""
+    """This synchronizes with the device, but only the first time that it sees a kind of layer."""
     caches = layer.conv_state, layer.recurrent_state
     kind = (
         *(kernel, qkvz.device, plan.inputs.shape[1], layer.key_heads, layer.interleaved, layer.activation),
@@ -61,7 +61,7 @@ def _difference(name: str, got: Tensor, wanted: Tensor) -> str | None:
 
 
 def _rehearse(step: Step, layer: Layer, tokens: int, *like: Tensor) -> dict[str, Tensor]:
-    """On caches of its own: a full draft after an acceptance, a token after a rejection, and padding."""
+    """Runs a full draft after an acceptance, a token after a rejection, and padding, on scratch caches."""
     device = layer.conv_state.device
     slots = [list(range(tokens, 0, -1)), [tokens + 1] * tokens, [0] * tokens]
     indices = [0, tokens, tokens + 1, tokens + 1], slots, [tokens, 1, 1], list(range(1, tokens + 2))
@@ -75,7 +75,7 @@ def _rehearse(step: Step, layer: Layer, tokens: int, *like: Tensor) -> dict[str,
 
 
 def _noise(like: Tensor, rows: int) -> Tensor:
-    """Laid out as `like` is. It draws no random numbers, which would change what requests sample."""
+    """Returns data with the layout of `like`. Drawing random numbers would change what requests sample."""
     size = 1 + sum(
         (length - 1) * stride for length, stride in zip(like.shape[1:], like.stride()[1:], strict=True)
     )

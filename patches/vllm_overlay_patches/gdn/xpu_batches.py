@@ -31,16 +31,16 @@ def describe_layer(module: Any, caches: Any, interleaved: bool) -> fallback.Laye
 
 
 def metadata_of(module: Any, context: Any) -> Any:
-    """None in a profiling run."""
+    """Returns the layer's attention metadata, or None in a profiling run."""
     metadata = context.attn_metadata.get(module.prefix) if isinstance(context.attn_metadata, dict) else None
     if (slots := getattr(metadata, "non_spec_state_indices_tensor", None)) is not None:
-        # With drafts configured these are a column of a wider table, which the kernels refuse or misread.
+        # With speculative decoding these are a column of a wider table, which the kernels refuse or misread.
         metadata.non_spec_state_indices_tensor = slots.contiguous()  # type: ignore[union-attr]
     return metadata
 
 
 def step_of(layer_name: str) -> tuple[Any, Any, Any]:
-    """The layer, its metadata and the forward context, for vLLM's op, which is given only the name."""
+    """Looks up the layer, its metadata and the forward context, since vLLM's op is given only a name."""
     from vllm.forward_context import get_forward_context
 
     context = get_forward_context()
@@ -97,7 +97,7 @@ def plan_for(metadata: Any, width: int) -> fallback.Plan:
 
 
 def _plain_rows(metadata: Any) -> tuple[Any, Tensor | None]:
-    """Metadata for a batch of the rows without drafts alone, and their tokens' places in the real one."""
+    """Returns metadata for just the rows without drafts, and their tokens' positions in the real batch."""
     tokens = metadata.num_prefill_tokens + metadata.num_decode_tokens
     if not tokens:
         return None, None

@@ -1,4 +1,4 @@
-"""Upstream's seam: the custom op that holds a GDN layer's core on an XPU, opaque to torch.compile."""
+"""Adds callbacks to the custom op that runs a GDN layer on an XPU. torch.compile does not trace into it."""
 
 import functools
 import warnings

@@ -1,1 +1,1 @@
-"""A stuck or dead server says so, and says why."""
+"""Makes a stuck or dead server report that, along with the cause."""

@@ -1,6 +1,6 @@
-"""The shape of an engine's last steps: sizes and features, and nothing of what the requests say.
+"""Records the sizes and features of an engine's last steps, and nothing of what its requests say.
 
-It is kept as two rings of fixed records, in memory that the engine's parent can read once it is dead.
+They are two rings of fixed records, in memory that the engine's parent can read after its death.
 """
 
 import mmap
@@ -41,10 +41,10 @@ _EXECUTE_MODEL = InstanceHookPoint("Executor.execute_model")
 class History:
     def __init__(self, engine: Engine) -> None:
         self.calls = 0
-        """Those given to the workers, even empty ones. It stays 0 in an engine that steps in its own way."""
+        """The calls of `execute_model`. It stays 0 in an engine that runs its steps in another way."""
         self.steps = 0
         self.tokens = 0
-        """In the last step."""
+        """The number of tokens in the last step."""
         self._in_flight = deque[int](maxlen=getattr(engine, "batch_queue_size", None) or 1)
         self.records = _memory(engine)
         self._shapes = self._requests = 0
@@ -139,7 +139,7 @@ def of_process(pid: int) -> bytes:
 
 
 def decoded(records: bytes) -> dict[str, list[dict[str, Any]]]:
-    """Oldest first."""
+    """Returns the steps and the requests, oldest first."""
     records = records[:_BYTES].ljust(_BYTES, b"\0")
     steps = _rows(_STEP, _STEP_FIELDS, records[:_REQUESTS_AT])
     requests = _rows(_REQUEST, _REQUEST_FIELDS, records[_REQUESTS_AT:])

@@ -1,4 +1,4 @@
-"""Under vLLM's logger, so that it follows its settings."""
+"""The health patches log under vLLM's logger, so that they follow its settings."""
 
 import logging
 import multiprocessing

@@ -1,4 +1,4 @@
-"""Gauges and counters on vLLM's /metrics, with or without its own."""
+"""Registers gauges and counters on /metrics, whether or not vLLM's own metrics are on."""
 
 import contextlib
 import functools

@@ -1,4 +1,4 @@
-"""Each patch's state in each kind of process, as far as this process has learnt them."""
+"""Collects each patch's state in the API server, the engines and the workers."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -19,7 +19,7 @@ class ProcessState(NamedTuple):
 
 
 of_the_others: list[ProcessState] = []
-"""As last heard, for a report."""
+"""The states that the other processes last reported. A crash report includes them."""
 
 
 def here(process: str, engine: object = None) -> list[ProcessState]:

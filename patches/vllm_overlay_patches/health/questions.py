@@ -1,7 +1,6 @@
-"""Lets a front end ask an engine something while its loop is held up.
+"""Lets the API server ask EngineCore something while the engine's busy loop is blocked.
 
-A question travels as one of vLLM's utility calls, so it reaches any machine. The thread that reads
-the engine's socket answers it, and the loop never sees it.
+A question travels as a utility call. The engine's input thread answers it, and the loop never sees it.
 """
 
 import asyncio
@@ -46,7 +45,7 @@ def _answer_at_once(enqueue: Proceed[None], input_queue: object, item: tuple[Any
 
 
 def ask(client: Any, engine: bytes, question: str) -> asyncio.Task[Any]:
-    """Do not cancel it while the client lives: on some releases a late answer would end all replies."""
+    """Do not cancel the task while the client lives. On some releases a late answer stops all outputs."""
     task = asyncio.create_task(client._call_utility_async(question, engine=engine))
     task.add_done_callback(lambda _: task.cancelled() or task.exception())  # nobody may be waiting by then
     return task
@@ -57,6 +56,6 @@ def can_be_asked(client: object) -> bool:
 
 
 def run_beside_outputs(front_end: Any, work: Coroutine[None, None, None]) -> None:
-    """It ends with the output handler. It must not hold the front end, which ends when it is dropped."""
+    """The task ends with the output handler. It must not refer to `AsyncLLM`, which would keep that alive."""
     task = asyncio.create_task(work)
     front_end.output_handler.add_done_callback(lambda _: task.cancel())

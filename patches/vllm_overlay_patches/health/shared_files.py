@@ -1,7 +1,6 @@
-"""Files in memory through which a process tells of itself, even when it cannot run or has been killed.
+"""In-memory files that other processes can read through /proc, even if the writer is stuck or killed.
 
-Each is named for its purpose and its writer, and other processes reach it through /proc. One that a
-parent has made for its child outlives that child. None needs a disk, or is left behind.
+Each is named for its purpose and its writer. One that a parent creates for its child outlives that child.
 """
 
 import contextlib
@@ -41,7 +40,7 @@ def left_by(child: BaseProcess, purpose: str) -> bytes:
 
 
 def accept(purpose: str) -> io.FileIO | None:
-    """The file that this process's parent holds for it, if there is one."""
+    """Opens the file that this process's parent holds for it, if there is one."""
     parent = multiprocessing.parent_process()
     return _open(parent.pid, purpose, os.getpid()) if parent and parent.pid else None
 

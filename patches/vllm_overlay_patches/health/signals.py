@@ -1,4 +1,4 @@
-"""Who handles a signal. `signal.getsignal` does not know of handlers that a native library has set."""
+"""Finds the handler of a signal. `signal.getsignal` does not see handlers that a native library has set."""
 
 import ctypes
 
@@ -8,7 +8,7 @@ _set = ctypes.PYFUNCTYPE(_ADDRESS, ctypes.c_int, _ADDRESS)(("PyOS_setsig", ctype
 
 
 def handler_of(number: int) -> int | None:
-    """Its address, or None for the default action."""
+    """Returns the handler's address, or None for the default action."""
     address: int | None = _get(number)
     return address
 

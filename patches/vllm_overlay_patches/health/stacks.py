@@ -36,7 +36,7 @@ def of_this_process() -> dict[str, str]:
 
 
 def of_tree(pid: int) -> dict[str, str]:
-    """Those of a process and its descendants. The signal would kill one that has no file for the answer."""
+    """Returns the stacks of a process and its descendants. One with no file for them is not signalled."""
     asked: dict[str, tuple[io.FileIO, int, str]] = {}
     with contextlib.ExitStack() as files:
         for process in tree(pid):

@@ -1,4 +1,4 @@
-"""Where every Python route, and `LLM.generate`, admits a request. A refusal here is an HTTP 400."""
+"""Where requests from every Python route and from `LLM.generate` are admitted. A refusal is an HTTP 400."""
 
 import contextlib
 import functools
@@ -32,7 +32,7 @@ _OURS = "_overlay_refusal"
 
 
 def check(problems_in: Check) -> Callable[[Target], None]:
-    """Makes a generator of problems the fix for a hook on `vllm.v1.engine.input_processor`."""
+    """Turns a generator of problems into the fix for a hook on `vllm.v1.engine.input_processor`."""
 
     def fix(target: Target) -> None:
         def callback(request: AdmittedRequest, processor: InputProcessor) -> None:
@@ -46,7 +46,7 @@ def check(problems_in: Check) -> Callable[[Target], None]:
 
 
 def refuse(patch: str, problems: Iterable[Problem], scheduler: Scheduler | None = None) -> None:
-    """Raises for the first problem, if there is one. A check that fails refuses nothing."""
+    """Raises for the first problem, if there is one. If the check itself fails, the request is admitted."""
     problem = None
     with warning_instead(f"{patch} could not check a request"):
         problem = next(iter(problems), None)
@@ -63,7 +63,7 @@ def refusal(parameter: str, complaint: str) -> Exception:
 
 
 def unfit_for_a_backend(complaint: str) -> Exception:
-    """The backend `auto` then tries the next. For that, 0.27 wants a ValueError."""
+    """The backend `auto` then tries the next backend. In vLLM 0.27 it does so only for a ValueError."""
     error = refusal("structured_outputs", complaint)
     if not isinstance(error, ValueError):
         kind: type = type(error)
@@ -79,7 +79,7 @@ def also_a_value_error(kind: type) -> type:
 
 @contextlib.contextmanager
 def taking_back(processor: object, hashes: Iterable[str]) -> Iterator[None]:
-    """Rendering a prompt marks its images as sent, so after a refusal the next request would omit them."""
+    """Rendering marks a prompt's multimodal items as sent. After a refusal, that has to be undone."""
     try:
         yield
     except Exception as error:

@@ -22,19 +22,19 @@ _CHECKED_FIELDS = (
     "kv_transfer_params",
 )
 SEVERAL_PROMPTS = "several prompts"
-"""Stands among the fields if a completion has more than one prompt."""
+"""This key is among the fields if a completion request has more than one prompt."""
 Check = Callable[[dict[str, Any], Any], Iterable[tuple[str, str]]]
-"""From those fields of a body and the application's state, to problems as admission has them."""
+"""A check takes those fields and the application's state, and yields problems as admission does."""
 
 
 @dataclass
 class Body:
     size: int
-    """It may be more than was read."""
+    """The size may be more than was read."""
     text: bytes
-    """Empty for a form."""
+    """This is empty for a multipart form."""
     receive: web.Receive
-    """Gives the body again."""
+    """This ASGI callable delivers the body again."""
 
 
 def is_expected(scope: web.Scope) -> bool:
@@ -42,7 +42,7 @@ def is_expected(scope: web.Scope) -> bool:
 
 
 async def read(scope: web.Scope, receive: web.Receive, most: float = math.inf) -> Body | None:
-    """Stops once the body is known to be over `most`. None if the client has left."""
+    """Stops once the body is known to be over `most` bytes. Returns None if the client has left."""
     headers = dict(reversed(scope["headers"]))  # of two with one name, the routes go by the first
     declared = headers.get(b"content-length", b"")
     size, content, message = int(declared) if declared.isdigit() else 0, bytearray(), None
@@ -61,7 +61,7 @@ async def read(scope: web.Scope, receive: web.Receive, most: float = math.inf) -
 
 
 def note(scope: web.Scope, document: object) -> None:
-    """Only what checks read, or a request would keep a second copy of its prompt while it runs."""
+    """Keeps only the fields that checks read, so that a running request has no second copy of its prompt."""
     fields = document if isinstance(document, dict) else {}
     scope[_NOTED] = {name: fields[name] for name in _CHECKED_FIELDS if fields.get(name)}
     prompts = fields.get("prompt")
@@ -83,7 +83,7 @@ async def refuse(
 
 
 def check(problems_in: Check) -> Callable[[Target], None]:
-    """Makes a generator of problems the fix for a hook on `vllm.entrypoints.serve`."""
+    """Turns a generator of problems into the fix for a hook on `vllm.entrypoints.serve`."""
 
     def fix(target: Target) -> None:
         web.middleware(partial(_Checked, target.patch, problems_in), web.BODY_CHECKS)(target)

@@ -1,4 +1,4 @@
-"""The web application, in `vllm.entrypoints.serve`, and how each of its protocols tells of an error."""
+"""Adds middleware to the API server, and formats errors for OpenAI's and Anthropic's protocols."""
 
 import json
 from collections.abc import Awaitable, Callable, MutableMapping
@@ -24,7 +24,7 @@ _ANTHROPIC_KINDS = {404: "not_found_error", 413: "request_too_large", 429: "rate
 
 
 def middleware(layer: Callable[[App], App], label: str = "") -> Callable[[Target], None]:
-    """A fix that puts `layer` inside all of vLLM's own, so after the API key and within the metrics."""
+    """Returns a fix that puts `layer` inside vLLM's own middleware, and so after its API key check."""
 
     def fix(target: Target) -> None:
         APP.before(target, lambda app: app.add_middleware(layer), label=label)

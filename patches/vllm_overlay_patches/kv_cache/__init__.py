@@ -1,1 +1,1 @@
-"""Patches for how the KV cache is planned and resumed from."""
+"""Patches for how the KV cache is laid out, and for resuming from the prefix cache."""

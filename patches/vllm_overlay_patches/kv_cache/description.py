@@ -1,4 +1,4 @@
-"""Describes vLLM's layer specs to the planner, and what this release can do with them."""
+"""Describes vLLM's KV cache specs to the planner, along with what this release can do with them."""
 
 import dataclasses
 import importlib
@@ -34,7 +34,7 @@ _ENDLESS_BLOCK = 1 << 30
 
 
 def describe(config: Config, entries: kv.Layers) -> Geometry | None:
-    """None if the layers are not all of kinds that the planner knows."""
+    """Returns None if some layer is of a kind that the planner does not know."""
     if not all(map(_is_plain, entries.values())) or _has_its_own_layout(config):
         return None
     alike: dict[tuple[Any, Kernel | None], list[str]] = defaultdict(list)
@@ -56,7 +56,7 @@ def describe(config: Config, entries: kv.Layers) -> Geometry | None:
         _kind(config, layers, entries[layers[0]], kernel, policies.index(_policy(entry)), step)
         for (entry, kernel), layers in alike.items()
     )
-    if cache.enable_prefix_caching:  # the recurrent block must divide every other
+    if cache.enable_prefix_caching:  # the Mamba block must divide every other
         state_step = math.lcm(*(kind.step for kind in kinds if kind.state_bytes))
         kinds = tuple(dataclasses.replace(kind, step=math.lcm(kind.step, state_step)) for kind in kinds)
     drafter = notes.drafter_in(entries)
@@ -75,7 +75,7 @@ def describe(config: Config, entries: kv.Layers) -> Geometry | None:
 
 
 def resized(entry: Any, block: int, page: int | None = None) -> Any:
-    """The layer with another block, and padded to `page` if it does not fill that."""
+    """Returns the layer with another block size, padded to `page` bytes if it does not fill them."""
     spec = dataclasses.replace(kv.spec_of(entry), block_size=block, page_size_padded=None)
     if page not in (None, spec.page_size_bytes):
         spec = dataclasses.replace(spec, page_size_padded=page)
@@ -158,7 +158,7 @@ def _blocks_per_request(config: Config, entry: Any) -> int:
 
 
 def _checkpoint_step(config: Config, entry: Any) -> int:
-    """The tokens between two places where a prefill kernel can save its state."""
+    """Returns the number of tokens between two positions at which a prefill kernel can save its state."""
     if getattr(config.cache_config, "mamba_cache_mode", None) == "all":
         return int(config.model_config.get_mamba_chunk_size())
     settings = entry.manager_config.params if hasattr(entry, "manager_config") else entry
@@ -166,7 +166,6 @@ def _checkpoint_step(config: Config, entry: Any) -> int:
 
 
 def _longest_state_block(config: Config) -> int | None:
-    """Releases whose scheduler cannot fill a recurrent block over several steps refuse a longer one."""
     scheduler = config.scheduler_config
     if not kv.limits_state_blocks_to_a_step(config):
         return None
@@ -178,7 +177,7 @@ def _longest_state_block(config: Config) -> int | None:
 def _padding(config: Config, spec: kv.Spec) -> Padding:
     interface = importlib.import_module(type(spec).__module__)
     if not hasattr(interface, "compute_layout_strides"):
-        # Where this flag exists, `kv-page-size` mends the views of split pages.
+        # Where this flag exists, kv-page-size fixes the views of pages that are split into kernel blocks.
         return Padding.ALWAYS if getattr(spec, "indexes_kv_by_block_stride", False) else Padding.NEVER
     if isinstance(spec, interface.MLAAttentionSpec):
         return Padding.NEVER

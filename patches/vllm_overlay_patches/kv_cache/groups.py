@@ -1,4 +1,4 @@
-"""Turns vLLM's groups into a plan for the checker, and a plan into vLLM's groups."""
+"""Converts between vLLM's KV cache groups and the planner's `Plan`."""
 
 import copy
 import dataclasses
@@ -59,7 +59,7 @@ def _stride(spec: Any) -> int:
 
 
 def _hash_block(config: Config, groups: list[Any], blocks: list[int]) -> int:
-    """Some releases hash by a common multiple when the recurrent block is not the smallest."""
+    """Some releases hash by a common multiple when the Mamba block is not the smallest."""
     resolve = kv.block_size_resolver()
     specs = (group.kv_cache_spec for group in groups if hasattr(group, "kv_cache_spec"))
     if resolve is None or not any(kv.is_recurrent(spec) and spec.block_size > min(blocks) for spec in specs):

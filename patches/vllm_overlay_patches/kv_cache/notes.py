@@ -1,7 +1,6 @@
-"""What workers and the engine tell each other, riding on the layer specs that they already exchange.
+"""Notes that the workers and the engine attach to the KV cache specs that they already exchange.
 
-A note is an attribute outside a spec's fields, so vLLM neither compares nor hashes it. It holds only
-built-in types, so a process without the overlay can unpickle it.
+vLLM neither compares nor hashes a note, and a process without the overlay can still unpickle it.
 """
 
 from typing import Any

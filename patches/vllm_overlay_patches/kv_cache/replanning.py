@@ -1,4 +1,4 @@
-"""Lets vLLM plan first, and plans anew only if it cannot, its plan is unsound, or capacity is asked for."""
+"""Uses vLLM's KV cache groups, unless vLLM cannot make any, they are unsound, or kv-capacity is on."""
 
 import importlib
 import itertools
@@ -116,7 +116,7 @@ class _Planning:
                 yield as_full_attention, self.stock_groups(entries=entries)
 
     def _roomier(self, geometry: Geometry, groups: list[Any]) -> list[Any] | None:
-        """A plan that holds more, if `kv-capacity` is on. If it is off, says when it would be worth it."""
+        """Returns groups that hold more tokens if kv-capacity is on. Otherwise it logs a hint."""
         single_stage = self.config.parallel_config.pipeline_parallel_size == 1
         plain = single_stage and self.config.kv_transfer_config is None and not geometry.keeps_blocks
         if not (geometry.mixed_pages and plain) or notes.a_worker_is_silent(self.entries):

@@ -1,4 +1,4 @@
-"""What the log says about a plan."""
+"""Writes the log messages about a KV cache layout."""
 
 import dataclasses
 import math

@@ -1,4 +1,4 @@
-"""A worker's part in a plan: it reports its kernels beforehand, and adopts the block sizes afterwards."""
+"""Has each worker report its kernels' block sizes, and later adopt the block sizes that were planned."""
 
 import contextlib
 import importlib
@@ -21,7 +21,7 @@ def take_part(target: Target) -> None:
 
 
 def name_the_drafter(target: Target) -> None:
-    # On the runner, since it also plans a cache to profile with, from specs that it does not report.
+    # This hooks the runner, which also makes a KV cache for profiling from specs that it does not report.
     target.find(_REPORT)
     target.after(_REPORT, _note_a_drafter_with_one_table, watch=False)
 
@@ -39,7 +39,7 @@ def listen_for_silence(target: Target) -> None:
 
 
 def kernel_of(config: Config, layer: str, spec: kv.Spec) -> Kernel | None:
-    """None where this process has not loaded the layer, or its backend does not say."""
+    """Returns None if this process has not loaded the layer, or its backend does not say."""
     with contextlib.suppress(Exception):
         backend = config.compilation_config.static_forward_context[layer].get_attn_backend()
         with importlib.import_module("vllm.config").set_current_vllm_config(config):

@@ -1,1 +1,1 @@
-"""A reply holds what its request produced, and then ends."""
+"""Makes sure that a reply holds exactly what its request produced, and then ends."""

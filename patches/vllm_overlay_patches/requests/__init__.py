@@ -1,1 +1,1 @@
-"""Fixes that keep one request from ending the engine."""
+"""Keeps one request from crashing EngineCore."""

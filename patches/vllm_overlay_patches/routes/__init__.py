@@ -1,1 +1,1 @@
-"""No request holds up the others, and a client's error is answered as one."""
+"""Keeps one HTTP request from holding up the others, and answers a client's error with a 4xx."""

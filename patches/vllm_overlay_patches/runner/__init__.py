@@ -1,1 +1,1 @@
-"""A model runner gives each request what is its own, and nothing that it cannot take."""
+"""Keeps a model runner from mixing up the state of different requests, and from crashing on a batch."""

@@ -1,1 +1,1 @@
-"""The scheduler neither stalls nor loses a token."""
+"""Keeps the scheduler from stalling, losing tokens, or giving a request the wrong KV cache blocks."""

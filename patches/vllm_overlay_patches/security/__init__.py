@@ -1,1 +1,1 @@
-"""The defences of published advisories, on the releases that came before them."""
+"""Brings the fixes for published security advisories to the releases that came before them."""

@@ -1,4 +1,4 @@
-"""Asks for the API key where vLLM's own middleware would let a request by."""
+"""Asks for the API key where vLLM's own middleware would let a request through."""
 
 import sys
 from collections.abc import Callable
@@ -15,11 +15,11 @@ from vllm_overlay_patches.hook_points import web
 
 _SURELY_GUARDED = {"path": "/v1", "root_path": "", "headers": [], "method": "GET"}
 IsGuarded = Callable[[str, ModuleType], bool]
-"""Is given the path by which a request will be routed, and the module of vLLM's middleware."""
+"""This is given the path by which a request will be routed, and the module of vLLM's middleware."""
 
 
 def demand(target: Target, is_guarded: IsGuarded) -> None:
-    """A layer of the application, since under `python -m` vLLM's middleware may be out of a hook's reach."""
+    """This adds middleware, since under `python -m` a hook may be unable to reach vLLM's own."""
     probes.has_api_key_middleware.require(target)
     web.middleware(partial(_KeyCheck, is_guarded))(target)
 

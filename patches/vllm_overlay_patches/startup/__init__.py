@@ -1,1 +1,1 @@
-"""Faults that stop a server from starting."""
+"""Fixes faults that keep a server from starting, and makes it start sooner."""

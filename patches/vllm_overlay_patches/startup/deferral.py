@@ -40,9 +40,9 @@ def deferred(module: str, name: str, **known_attributes: object) -> Deferred:
 
 
 def with_substitutes(function: Function, substitute: Substitute) -> Function:
-    """A twin of `function` in which `from module import name` gives `substitute(module, name)`, unless None.
+    """Copies `function` so that `from module import name` gives `substitute(module, name)`, unless None.
 
-    The twin has builtins of its own, so no other function or thread is affected.
+    The copy has builtins of its own, so no other function or thread is affected.
     """
     if not isinstance(function, FunctionType) or hasattr(function, "__wrapped__"):
         # Another tool's wrapper holds the function itself.
@@ -62,7 +62,7 @@ def with_substitutes(function: Function, substitute: Substitute) -> Function:
 def call_substituting(
     function: Function, code: CodeType, substitute: Substitute, /, *args: Any, **kwargs: Any
 ) -> Any:
-    """For this call the shared importer stands in, and substitutes for `code` on this thread."""
+    """Replaces `__import__` during this call, and substitutes only for `code` on this thread."""
     callers, usual, own_import = (
         {(id(code), threading.get_ident())},
         builtins.__import__,

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="error-replies",
-    summary="a request that the engine ends in an error gets an error on every route, and no empty success",
+    summary="a request that the engine ends in an error gets an error on every route, not an empty success",
     hooks=[
         Hook("vllm.v1.engine.output_processor", ".fix:raise_errors"),
         Hook(

@@ -1,4 +1,4 @@
-"""Streams skip an output with no tokens, whatever its ending. Every route passes on an exception."""
+"""Streaming routes skip a failed output that has no tokens, so the error is raised as an exception."""
 
 import sys
 from typing import Any
@@ -35,11 +35,12 @@ def _vllm_reports(output: Any, state: Any) -> bool:
 def _raise_error(output: Any, state: Any) -> None:
     reason, is_pooling = failures.reason_in(output), state.detokenizer is None
     if is_pooling and output.pooling_output is None:
-        output.pooling_output = torch.empty(0)  # as for an abort; vLLM would take None for a text's output
+        # as for an abort; vLLM would take None for a generation request
+        output.pooling_output = torch.empty(0)
     would_be_skipped = state.is_prefilling and state.output_kind.name == "DELTA"
     has_a_reason = reason.startswith((failures.UNSERVABLE, failures.INVALID_ANSWER))
     if state.queue is not None and (is_pooling or would_be_skipped or has_a_reason):
-        # The queue keeps an exception over the output that follows, which vLLM still counts.
+        # The queue keeps this exception in preference to the output that follows, which vLLM still counts.
         state.queue.put(RequestFailed(reason if reason.startswith("vllm-overlay") else _NO_REASON))
 
 

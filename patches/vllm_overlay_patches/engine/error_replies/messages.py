@@ -1,4 +1,4 @@
-"""A stream from /v1/messages takes an error for a malformed chunk, and reports that in the error's place."""
+"""A /v1/messages stream takes an error for a malformed chunk, and reports that instead of the error."""
 
 import contextlib
 import json

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="media-cache-misses",
-    summary="a request for an image that the multimodal cache lacks does not make its eviction loop for ever",
+    summary="a miss in EngineCore's multimodal cache does not send its eviction into an endless loop",
     issues=[43941],
     fixed_in="0.24.0",
     hooks=[Hook("vllm.utils.cache", ".fix:touch_only_what_is_there")],

@@ -1,4 +1,4 @@
-"""Tells one request from another, and makes the plainest one there is."""
+"""Identifies a request by its content, and builds a minimal request with which to test the engine."""
 
 import hashlib
 import uuid
@@ -12,7 +12,7 @@ _CANARY_PROMPT, _CANARY_TOKENS = 8, 3
 
 
 def fingerprint(arrival: Any) -> bytes:
-    """The same for the same request, whoever sends it and whenever."""
+    """Returns a digest that is the same for the same request, whoever sends it and whenever."""
     parts = (
         [] if arrival.prompt_token_ids is None else list(map(int, arrival.prompt_token_ids)),
         msgspec.structs.astuple(arrival.sampling_params or arrival.pooling_params),
@@ -25,7 +25,7 @@ def fingerprint(arrival: Any) -> bytes:
 
 
 def canary(like: Any) -> Any:
-    """If this fails too, the engine is broken, and the request that failed before it is not to blame."""
+    """If this request fails too, the engine is broken, and the request before it is not to blame."""
     required = like.__struct_fields__[: -len(like.__struct_defaults__)]
     if like.pooling_params:
         params = {"pooling_params": PoolingParams(task=like.pooling_params.task)}

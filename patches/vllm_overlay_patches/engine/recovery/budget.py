@@ -1,4 +1,4 @@
-"""How many faults the engine may survive. Those that a request is found to have caused do not count."""
+"""Limits how many faults the engine may survive. Faults that are traced to a request do not count."""
 
 import time
 from collections import Counter, deque
@@ -33,7 +33,7 @@ class Budget:
         self._convictions: deque[_Conviction] = deque(maxlen=_CONVICTIONS_KEPT)
         self._times_convicted: Counter[bytes] = Counter()
         self.culprits_in_a_row = 0
-        """Since a client's request last finished well."""
+        """This counts from when a client's request last finished normally."""
 
     def charge(self, site: Hashable) -> None:
         now = time.monotonic()

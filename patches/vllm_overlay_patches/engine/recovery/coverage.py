@@ -1,4 +1,4 @@
-"""Whether an engine is of a kind on which replay has been shown to give the right tokens."""
+"""Decides whether replay has been validated for an engine's release and configuration."""
 
 from collections.abc import Iterator
 from functools import reduce
@@ -17,7 +17,7 @@ _SCHEDULERS = {
 }
 IN_THIS_PROCESS = "vllm.v1.executor.uniproc_executor.UniProcExecutor"
 _EXECUTORS = {IN_THIS_PROCESS, "vllm.v1.executor.multiproc_executor.MultiprocExecutor"}
-# Each keeps state that a new scheduler would not know of.
+# Each of these features keeps state that a new scheduler would not know of.
 _FEATURES = {
     "kv_transfer_config": "a KV connector",
     "ec_transfer_config": "an encoder cache connector",
@@ -49,7 +49,7 @@ def is_validated_release(releases: str = RELEASES) -> bool:
 
 
 def unsupported_features(engine: Engine) -> Iterator[str]:
-    """What the engine has, of the things that replay has not been shown with."""
+    """Yields each thing about this engine with which replay has not been validated."""
     config = engine.vllm_config
     if not is_validated_release():
         yield f"vLLM {vllm_version()}"
@@ -60,7 +60,8 @@ def unsupported_features(engine: Engine) -> Iterator[str]:
     for name, feature in _DEGREES.items():
         if getattr(config.parallel_config, name, 1) > 1:
             yield feature
-    if getattr(engine.scheduler, "finished_req_ids_dict", None) is not None:  # for a front end that balances
+    # only set for a load-balancing API server
+    if getattr(engine.scheduler, "finished_req_ids_dict", None) is not None:
         yield "data parallelism"
     if _setting(config, "model_config.multimodal_config.mm_processor_cache_type") == "shm":
         yield "a media cache in shared memory"

@@ -1,7 +1,6 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="engine-recovery",
     summary="after an exception or a stall in a step, the engine replays its requests and goes on serving",
     hooks=[

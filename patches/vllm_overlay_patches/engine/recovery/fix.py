@@ -1,4 +1,4 @@
-"""Gives each engine that can be replayed a supervisor, and tells that of every arrival and abort."""
+"""Gives each engine that can be recovered a supervisor, which hears of every arrival and abort."""
 
 import importlib
 from collections.abc import Callable, Iterable
@@ -22,7 +22,7 @@ def supervise_engines(target: Target) -> None:
     admission.ENGINE_CORE.after(target, _keep_arrival)
     scheduling = target.at("vllm.v1.core.sched.scheduler")
     scheduling.around("Scheduler.__init__", _keep_arguments)
-    # Not watched: an engine with a scheduler of its own gets no supervisor, and says so.
+    # Subclasses are not watched, because an engine with a custom scheduler gets no supervisor anyway.
     ADD_REQUEST.around(scheduling, _add, watch=False)
     scheduling.around("Scheduler.finish_requests", _finish, watch=False)
     target.at("vllm.v1.core.sched.output").after("NewRequestData.from_request", rows.send_along, watch=False)
@@ -41,7 +41,7 @@ def _keep_arguments(proceed: Proceed[None], scheduler: Any) -> None:
 
 
 def _keep_arrival(prepared: tuple[Any, int], _: Engine, request: Any) -> None:
-    # The scheduler writes each later turn of a streaming input into the first one's lists.
+    # The scheduler appends later chunks of streaming input to the first chunk's lists, so those are copied.
     prepared[0]._overlay_arrival = journal.copy_of(request) if prepared[0].resumable else request
 
 
@@ -56,7 +56,7 @@ def _finish(
     proceed: Proceed[object], scheduler: Any, request_ids: str | Iterable[str] | None, finished_status: Any
 ) -> object:
     supervisor = vars(scheduler).get("_overlay_supervisor")
-    # Any other ending is known by its output.
+    # The supervisor learns of any other ending from the request's last output.
     if supervisor is None or finished_status.name != "FINISHED_ABORTED":
         return proceed()
     if request_ids is None:

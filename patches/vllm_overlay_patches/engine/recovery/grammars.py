@@ -1,4 +1,4 @@
-"""Follows a grammar's compilation, and brings a new grammar to where its request's text stands."""
+"""Follows a grammar's compilation, and advances a new grammar through the tokens already sent."""
 
 from concurrent.futures import Future
 from typing import Any
@@ -8,7 +8,7 @@ from vllm_overlay_patches.compat.grammars import Grammar
 
 
 def note_compilation(request: Any) -> None:
-    """Before any patch puts a future of its own in the compiler's place, which might never be done."""
+    """Call this before a patch replaces the compiler's future with one that may never finish."""
     if structured := request.structured_output_request:
         structured._overlay_compilation = structured._grammar
 
@@ -28,7 +28,7 @@ def _compilation(request: Any) -> Future[Grammar] | None:
 
 
 def resume(manager: Any, request: Any, twin: Any, sent: list[int]) -> None:
-    """`twin` is the request without the tokens. The work is done on it, in the compiler's thread."""
+    """`twin` is the request without its output. The grammar is advanced on it, in the compiler's thread."""
     structured = request.structured_output_request
     resumed: Future[Grammar] = Future()
 
@@ -58,7 +58,7 @@ def _feed(manager: Any, twin: Any, grammar: Grammar, tokens: list[int]) -> bool:
         twin.structured_output_request.reasoning_ended = True
         tokens = tokens[start:]
     for token in tokens:
-        if grammar.is_terminated():  # it writes on, as `ignore_eos` asks
+        if grammar.is_terminated():  # the request goes on after its stop token, as `ignore_eos` asks
             break
         twin.append_output_token_ids(token)
         accept = manager.accept_tokens if by_manager else grammar.accept_tokens

@@ -1,4 +1,4 @@
-"""All that is trusted after a fault: each request as it arrived, and the tokens that it has been sent."""
+"""Keeps all that is trusted after a fault: each request as it arrived, and the tokens sent for it."""
 
 import copy
 import time
@@ -10,7 +10,7 @@ import msgspec
 
 
 def copy_of(arrival: Any) -> Any:
-    """With its own copies of the parts that a scheduler or a worker may change."""
+    """Copies an `EngineCoreRequest`, along with the parts that a scheduler or a worker may change."""
     return msgspec.structs.replace(
         arrival,
         prompt_token_ids=copy.copy(arrival.prompt_token_ids),
@@ -26,7 +26,7 @@ class Turn:
 
 
 class Entry:
-    """A request. Only a streaming input has more than one turn."""
+    """One request. With streaming input it has a `Turn` for each input chunk, and otherwise just one."""
 
     def __init__(self, arrival: Any) -> None:
         self.name: str = arrival.request_id
@@ -35,11 +35,11 @@ class Entry:
         self.arrived_at = time.monotonic()
         self.past: list[Turn] = []
         self.turns = [Turn(arrival)]
-        """The current one, and those that wait behind it."""
+        """The current input chunk, and those that wait behind it."""
         self.is_open: bool = arrival.resumable
-        """More turns may come."""
+        """More input chunks may still arrive."""
         self.request: Any = None
-        """What a scheduler last had of it."""
+        """The `Request` that a scheduler last had for it."""
         self.is_admitted = False
         self.has_had_second_chance = False
         self._sent_in_the_past = 0
@@ -49,7 +49,7 @@ class Entry:
         return self._sent_in_the_past + (len(self.turns[0].sent) if self.turns else 0)
 
     def end_turn(self) -> None:
-        if (turn := self.turns.pop(0)).sent:  # one with no tokens is one that vLLM dropped
+        if (turn := self.turns.pop(0)).sent:  # a chunk with no output was dropped by vLLM
             self.past.append(turn)
             self._sent_in_the_past += len(turn.sent)
 
@@ -58,7 +58,7 @@ class Journal:
     def __init__(self) -> None:
         self._entries: dict[str, Entry] = {}
         self.sent: dict[str, list[int]] = {}
-        """Each current turn's tokens, for the loop that runs in every step."""
+        """Each request's output tokens for its current input chunk. Every step appends to these."""
 
     def __iter__(self) -> Iterator[Entry]:
         return iter(list(self._entries.values()))
@@ -67,11 +67,11 @@ class Journal:
         return self._entries.get(name)
 
     def runnable(self) -> list[Entry]:
-        """All but the streaming inputs that wait for their clients."""
+        """Leaves out requests with streaming input that are waiting for their clients."""
         return [entry for entry in self if entry.turns]
 
     def add(self, arrival: Any) -> Entry:
-        """A new request, a further turn, or the end of a streaming input."""
+        """Records a new request, a further input chunk, or the end of a request's streaming input."""
         if (entry := self.get(arrival.request_id)) is None:
             entry = self._entries[arrival.request_id] = Entry(arrival)
         elif arrival.resumable:

@@ -1,4 +1,4 @@
-"""What recovery says. An error's message can list a prompt's tokens, so long runs of numbers are left out."""
+"""Logs recoveries. An exception can list a prompt's token ids, so long runs of numbers are left out."""
 
 import logging
 import re

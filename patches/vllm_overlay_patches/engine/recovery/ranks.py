@@ -1,4 +1,4 @@
-"""Runs in each worker: notes how its steps fail, and empties its runner when the engine starts afresh.
+"""Runs in each worker: records how its steps fail, and empties its model runner for a replay.
 
 The engine calls these through `collective_rpc`. They never raise, since that would leave replies unread.
 """
@@ -16,7 +16,7 @@ from vllm_overlay_patches.compat.runners import V1_MODULE, V2_MODULE
 from vllm_overlay_patches.engine.recovery import coverage, hook_points
 
 _STEP_METHODS = ("execute_model", "sample_tokens", "_update_states", "add_requests", "finish_requests")
-# These move requests in and out of rows. The rows cannot be made anew, since captured graphs point at them.
+# These move requests in and out of the persistent batch, which cannot be rebuilt under CUDA graphs.
 _BOOKKEEPING = {
     "_update_states",
     "add_requests",
@@ -35,7 +35,7 @@ _HALF_DONE = {
 
 class Failure(NamedTuple):
     call: int
-    """Counted from the last recovery."""
+    """The number of the call that failed, counted from the last recovery."""
     kind: str
     places: list[tuple[str, int]]
 
@@ -43,7 +43,7 @@ class Failure(NamedTuple):
 class Report(NamedTuple):
     failure: Failure | None = None
     doubt: str | None = None
-    """Why this worker cannot go on."""
+    """The reason why this worker cannot go on, if there is one."""
 
 
 class _Calls:
@@ -53,7 +53,7 @@ class _Calls:
         self.doubt: str | None = None
 
     def make(self, proceed: Proceed[object]) -> object:
-        """Steps that were queued behind a failed one must not touch its leftovers, nor start a collective."""
+        """A step that was queued behind a failed one must not use its leftovers, or start a collective."""
         if self.failure and not self.doubt:
             raise RuntimeError(f"an earlier step has failed with {self.failure.kind}")
         self.count += 1
@@ -91,7 +91,7 @@ def watch(wrapper: Any) -> None:
 
 
 def report(wrapper: Any) -> Report:
-    """Returns only once the device has done all that it was given, collectives included."""
+    """Returns only once the device has finished all its work, including collectives."""
     calls = attached(wrapper, _Calls)
     try:
         if (device := wrapper.worker.model_runner.device).type != "cpu":
@@ -133,7 +133,7 @@ def _requests_in(runner: Any) -> set[str]:
 
 
 def _is_vllms(runner: object, module: str) -> bool:
-    """A platform's subclass counts, unless it steps in its own way."""
+    """A platform's subclass counts as vLLM's runner, unless it overrides a method of the step."""
     base = getattr(sys.modules.get(module), "GPUModelRunner", None)
     if base is None or not isinstance(runner, base):
         return False

@@ -1,4 +1,4 @@
-"""Makes a journal's entry into a request again, in the state in which a preemption leaves one."""
+"""Turns a journal entry back into a `Request`, in the state in which a preemption leaves one."""
 
 import copy
 from functools import partial
@@ -88,13 +88,13 @@ def _without_prompt_logprobs(params: Any) -> Any:
 def _keep_first_prefills_counts(request: Any, earlier: Any) -> None:
     request.num_preemptions = 1
     if hasattr(request, "prefill_stats"):
-        request.prefill_stats = None  # they went with the first token
+        request.prefill_stats = None  # these were sent with the first token
     else:
-        request.num_cached_tokens = earlier.num_cached_tokens  # it goes with every token
+        request.num_cached_tokens = earlier.num_cached_tokens  # this is sent with every token
 
 
 def _date_events(request: Any, entry: Entry) -> None:
-    """The metrics of its time in the queue count from the first arrival."""
+    """The queue time in vLLM's metrics should count from the request's first arrival."""
     if entry.progress:
         request.events.clear()
     for event in request.events:

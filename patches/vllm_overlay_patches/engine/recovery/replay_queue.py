@@ -1,4 +1,4 @@
-"""Keeps the scheduler's requests in step with the journal: which are in it, which wait, and which we end."""
+"""Decides which of the journal's requests are in the scheduler, which wait, and which are ended."""
 
 from collections.abc import Callable
 from functools import partial
@@ -18,7 +18,7 @@ class ReplayQueue:
     def __init__(self, engine: Engine) -> None:
         self.journal = Journal()
         self.has_pending_replays = False
-        """Nobody waits to be replayed, and no ending to be sent."""
+        """A request is waiting to be replayed, or an error is waiting to be sent."""
         self.is_admitting = False
         self._engine = engine
         self._triage = Triage(engine, self.journal, self._end)
@@ -30,20 +30,20 @@ class ReplayQueue:
         return hasattr(request, "_overlay_arrival") and (known is None or known.first.resumable)
 
     def take(self, request: Any, give_to_scheduler: Callable[[], None]) -> Callable[[], None]:
-        """Journals a request or a turn. Returns what is then to be done to the scheduler."""
+        """Journals a request or an input chunk, and returns what is then to be done to the scheduler."""
         is_new = self.journal.get(request.request_id) is None
         entry = self.journal.add(request._overlay_arrival)
         if is_new and not (self._refuse_if_known(entry) or self._triage.is_holding):
             entry.request, entry.is_admitted = request, True
         if entry.is_admitted:
             return give_to_scheduler
-        # A streaming input that was idle during a recovery is in no scheduler.
+        # A request with streaming input that was idle during a recovery is not in the new scheduler.
         is_free = not (self._triage.is_holding or entry in self._second_chances)
         return partial(self._admit, [entry] if is_free else [])
 
     def drop(self, names: list[str] | None) -> None:
         for entry in self.journal if names is None else filter(None, map(self.journal.get, names)):
-            if names is None and not entry.is_admitted:  # vLLM tells the clients of those that it has
+            if names is None and not entry.is_admitted:  # vLLM itself tells the clients of admitted requests
                 self._send(entry, FinishReason.ABORT)
             self.journal.forget(entry.name)
         self._wake_if_due()
@@ -59,12 +59,12 @@ class ReplayQueue:
         else:
             log.logger.warning("vllm-overlay: request %r is replayed once before it is given up", entry.name)
             output.request_id, sent = failures.NO_REQUEST, entry.turns[0].sent
-            del sent[len(sent) - len(output.new_token_ids) :]  # nobody gets these now
+            del sent[len(sent) - len(output.new_token_ids) :]  # the client never gets these tokens
             entry.has_had_second_chance, entry.is_admitted, self.has_pending_replays = True, False, True
             self._second_chances.append(entry)
 
     def start_afresh(self, error: BaseException) -> None:
-        """The scheduler is a new one."""
+        """Call this once the scheduler has been replaced."""
         for entry in self.journal:
             entry.is_admitted = False
         self._second_chances.clear()
@@ -73,7 +73,7 @@ class ReplayQueue:
         self._wake_if_due()
 
     def admit_the_due(self) -> None:
-        """Only at the start of a step, so that the last step's drafts cannot reach a replayed request."""
+        """Call this only at the start of a step, so that no old draft tokens reach a replayed request."""
         # The output of a step in flight would be taken for the new request's.
         in_flight = {
             name
@@ -123,13 +123,13 @@ class ReplayQueue:
         self._wake_if_due()
 
     def _wake_if_due(self) -> None:
-        """vLLM steps only while its scheduler has work, such as a finished request to tell the workers of."""
+        """vLLM steps only while its scheduler has work, and a finished request id counts as work."""
         if self.has_pending_replays and (self._endings or self._second_chances or self._triage.is_due()):
             self._engine.scheduler.finished_req_ids.add(failures.NO_REQUEST)
 
 
 def _may_be_chance(entry: Entry, output: Any) -> bool:
-    """vLLM and request-containment end a request for an error that might not come again."""
+    """Tells whether a request was ended for an error that might not happen again."""
     is_clients_fault = str(output.stop_reason).startswith(failures.CLIENTS_FAULT)
     is_error = output.finish_reason == FinishReason.ERROR
     return is_error and not is_clients_fault and not grammars.did_not_compile(entry.request)

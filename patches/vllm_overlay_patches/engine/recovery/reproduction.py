@@ -1,4 +1,4 @@
-"""Breaks the engine core from inside, beside requests that must get the tokens that they get undisturbed."""
+"""Breaks EngineCore from inside, beside requests that must get the tokens that they get undisturbed."""
 
 import functools
 from collections.abc import Callable

@@ -1,7 +1,4 @@
-"""The V1 runner takes a new request to have no output yet, and would read another row's tokens in its place.
-
-So a replayed request's first plan carries its output, and the runner puts that in the request's row.
-"""
+"""The V1 runner assumes that a new request has no output, so a replayed one brings its output along."""
 
 from typing import Any, NamedTuple
 
@@ -17,7 +14,7 @@ _REPLAY = "_overlay_replay"
 class Replay(NamedTuple):
     output: list[int]
     draws: int
-    """How often it has sampled, in all its turns."""
+    """How many tokens it has sampled, over all its input chunks."""
 
 
 def mark(request: Any, draws: int) -> None:
@@ -58,7 +55,7 @@ def _restore_the_row(batch: Any, request: Any) -> None:
 
 
 def _skip_draws(runner: Any, generator: Any, draws: int) -> None:
-    """A preemption keeps the generator, so a seeded request must not meet its first noise again."""
+    """A preemption keeps the generator, so a replayed request must not draw the same numbers again."""
     precision = torch.float64 if getattr(runner.model_config, "use_fp64_gumbel", False) else torch.float32
     noise = torch.empty(runner.input_batch.vocab_size, dtype=precision, device=generator.device)
     for _ in range(draws):

@@ -1,6 +1,6 @@
-"""Finds the requests that a recurring fault follows, by halving the group in which it shows.
+"""Finds the request that causes a recurring fault, by halving the group of requests that run.
 
-A group is cleared once each member has made some tokens or has ended. It runs on, beside the next group.
+A group is cleared once each member has generated some tokens or has finished. It then keeps running.
 """
 
 from collections import deque
@@ -14,7 +14,7 @@ class _Progressing(Protocol):
 
     @property
     def turns(self) -> object:
-        """Empty if it has ended, or waits for its client."""
+        """This is empty if the request has finished, or waits for its client's next input chunk."""
 
 
 Suspect = TypeVar("Suspect", bound=_Progressing)
@@ -23,9 +23,10 @@ Suspect = TypeVar("Suspect", bound=_Progressing)
 class Search(Generic[Suspect]):
     def __init__(self, suspects: list[Suspect], tokens: int, site: Hashable) -> None:
         self.sites = {site}
-        """Where it has seen the fault."""
+        """The places in the code at which the fault has been seen."""
         self._tokens = tokens
-        self._groups: list[tuple[list[Suspect], int]] = []  # each with its tokens to make; the next is last
+        # each with the tokens that clear it; the next one is last
+        self._groups: list[tuple[list[Suspect], int]] = []
         self._on_trial: deque[tuple[Suspect, int]] = deque()
         self._cleared: list[Suspect] = []
         self._admitted = 0  # since the last fault
@@ -37,7 +38,7 @@ class Search(Generic[Suspect]):
         return not self._on_trial
 
     def next_group(self) -> list[Suspect]:
-        """Empty once the search is over."""
+        """Returns an empty list once the search is over."""
         while self._groups:
             members, tokens = self._groups.pop()
             if members := [each for each in members if each.turns]:
@@ -60,7 +61,7 @@ class Search(Generic[Suspect]):
         return None
 
     def let_the_cleared_run(self, tokens: int) -> None:
-        """Before the next group, so that a flood of bad requests cannot keep them waiting."""
+        """Cleared requests go before the next group, so that a flood of bad ones cannot starve them."""
         self._groups.append((self._cleared, tokens))
         self._cleared = []
 

@@ -1,4 +1,4 @@
-"""Decides whether the engine may go on after a fault, and if so readies the workers. In doubt, it may not."""
+"""Decides whether the engine may go on after a fault, and prepares the workers. If in doubt, it stops."""
 
 from typing import Any
 
@@ -32,7 +32,7 @@ def reset_workers(engine: Engine, error: BaseException, is_journaled: bool) -> b
             future.result()
         except Exception as later:
             _require_survivable(later)
-    # A healthy worker may be in a long step. After a failed one, a rank that is silent waits in a collective.
+    # A healthy worker may be in a long step. But once one has failed, a silent rank is stuck in a collective.
     seconds = SECONDS_FOR_THE_OTHER_RANKS if is_workers else envs.VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS
     first, *others = (each.failure for each in _ask(executor, ranks.report, seconds))
     if any(other != first for other in others):
@@ -49,7 +49,7 @@ def _require_survivable(error: BaseException) -> None:
 
 
 def _require_no_lost_input(error: BaseException) -> None:
-    """Later releases take clients' messages within a step. One that raised early is in no journal."""
+    """Later releases handle client messages inside a step. A message that raised early was not journaled."""
     names = {frame.f_code.co_name for frame in failures.frames_inside_out(error)}
     if "_handle_client_request" in names:
         raise Unsound("a client's message was lost")

@@ -7,7 +7,7 @@ from vllm_overlay_patches.compat.engine import Engine, steps_in_flight
 from vllm_overlay_patches.engine.recovery import grammars
 
 IDLE_STEPS = 100
-"""With nothing pending, one step is like the next. A pipeline rests for a few between a request's tokens."""
+"""With nothing pending, all steps are alike. Pipeline parallelism idles for a few steps between tokens."""
 
 
 class Stalled(RuntimeError):
@@ -16,13 +16,13 @@ class Stalled(RuntimeError):
 
 
 def count_idle_step(engine: Engine, so_far: int) -> int:
-    """After a step that did not run the model. Raises `Stalled` if too many in a row have had no excuse."""
+    """Call this after a step that did not run the model. It raises `Stalled` after too many in a row."""
     if _has_an_excuse(engine):
         return 0
     if so_far >= IDLE_STEPS:
         raise Stalled
     if so_far > IDLE_STEPS // 2:
-        time.sleep(0.001)  # an offline engine never rests, and a compiler's thread may be handing over
+        time.sleep(0.001)  # an offline engine never sleeps, and a grammar thread may need the GIL
     return so_far + 1
 
 
@@ -31,7 +31,7 @@ def _has_an_excuse(engine: Engine) -> bool:
     return bool(
         not scheduler.has_unfinished_requests()
         or scheduler.pause_state.name != "UNPAUSED"
-        or scheduler.num_waiting_for_streaming_input  # such requests hold a seat and their blocks
+        or scheduler.num_waiting_for_streaming_input  # these count as running, and hold their blocks
         or any(scheduler_output.total_num_scheduled_tokens for scheduler_output in steps_in_flight(engine))
         or any(map(grammars.is_compiling, scheduler.requests.values()))
     )

@@ -1,4 +1,4 @@
-"""Steps an engine. After a fault it trusts nothing but the journal, and starts a new scheduler."""
+"""Runs an engine's steps. After a fault it trusts only the journal, and creates a new scheduler."""
 
 from collections.abc import Callable
 from typing import Any
@@ -40,7 +40,7 @@ class Supervisor:
         self._engine = engine
         self._make_scheduler = engine.scheduler._overlay_make_another
         self._is_guarded = False
-        """A call is under way that will see the scheduler's errors."""
+        """An outer call is under way that will catch the scheduler's exceptions."""
         self._journaled_error: BaseException | None = None
         """The last error from an arrival or an abort that was already in the journal."""
         self._has_retired = False
@@ -115,7 +115,7 @@ class Supervisor:
             self._is_guarded = was_guarded
 
     def _recover(self, error: BaseException) -> bool:
-        """False if the engine must stop."""
+        """Returns False if the engine has to stop."""
         if self._has_retired or isinstance(error, KeyboardInterrupt | SystemExit):
             return False
         if isinstance(error, Exhausted):

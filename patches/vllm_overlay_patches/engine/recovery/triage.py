@@ -1,4 +1,4 @@
-"""Decides who runs after a fault: everybody, or if it recurs, one group at a time until a culprit shows."""
+"""Decides which requests run after a fault: all of them, or one group at a time if the fault recurs."""
 
 from collections.abc import Callable
 from traceback import walk_tb
@@ -13,7 +13,7 @@ from vllm_overlay_patches.engine.recovery.search import Search
 
 STEPS_TO_BE_CLEARED = 4
 LONGER_EACH_TIME = 8
-"""After a search that found nobody, since the fault may come only now and then."""
+"""A search that finds no culprit is followed by a longer one, since the fault may be intermittent."""
 TOKENS_BETWEEN_SEARCHES = 64
 
 
@@ -28,7 +28,7 @@ class Triage:
     def __init__(self, engine: Engine, journal: Journal, end: Callable[[Entry, str], None]) -> None:
         self._budget = Budget()
         self.is_holding = False
-        """Not every request has been given to the scheduler again. Meanwhile, new ones wait."""
+        """Some requests have not been replayed yet, and new requests wait for them."""
         self._search: Search[Entry] | None = None
         self._engine, self._journal, self._end = engine, journal, end
         self._accused: _Accused | None = None
@@ -54,7 +54,7 @@ class Triage:
                 self._search = Search(sorted(suspects, key=lambda each: each.first.priority), tokens, site)
 
     def is_due(self) -> bool:
-        """Whether `next_to_run` has news."""
+        """Tells whether `next_to_run` has requests to give."""
         if self._accused:
             return not (self._accused.canary.turns and self._accused.canary.is_admitted)
         return self.is_holding and (self._search is None or self._search.is_between_groups())

@@ -17,7 +17,7 @@ _PINNED = "_fake_gpu_pinned"
 class _Copies:
     def __init__(self) -> None:
         self.land_late = False
-        """Only for async scheduling. Other steps end with a blocking copy, which the fake cannot see."""
+        """Use this only with async scheduling. Other steps end with a blocking copy that is not faked."""
         self.started = 0
         self._pending: deque[tuple[int, torch.Tensor, torch.Tensor]] = deque()
 

@@ -161,7 +161,7 @@ class Engine:
         raise TimeoutError(f"the requests have not ended after {_MOST_STEPS} steps")
 
     def score(self, tokens: list[int], adapter: Any = None) -> list[float]:
-        """The logprob of each token after the first, from one prefill that is too long for a CUDA graph."""
+        """Returns the logprob of each token after the first, from a prefill too long for a CUDA graph."""
         reply = self.add(
             [*tokens, *text(max(0, _LARGEST_GRAPH + 1 - len(tokens)))], 1, None, adapter, prompt_logprobs=0
         )

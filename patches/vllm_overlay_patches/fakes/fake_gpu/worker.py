@@ -18,7 +18,7 @@ from vllm_overlay_patches.fakes.fake_gpu import graphs, kernels
 
 SEEDED_WEIGHTS = "seeded"
 _KV_CACHE_BYTES = 64 << 20
-# A recurrent layer's state decays slowly, and nothing passes it by.
+# A Mamba layer's state decays slowly, and nothing passes it by.
 _CONSTANTS = {"A_log": -3.0, "A": -0.05, "dt_bias": 0.0, "D": 0.0, "bias": 0.0}
 
 

@@ -1,1 +1,1 @@
-"""vLLM's real engine core plays a history of requests, over a model that knows when it is misled."""
+"""Runs a history of requests on vLLM's real EngineCore, over a fake model that detects wrong KV blocks."""

@@ -58,7 +58,7 @@ def start(setup: Setup) -> Any:
     fewest = _fewest_blocks(Setup(**{name: getattr(setup, name) for name in shape}))
     core = _core(setup, fewest + setup.spare_blocks)
     scheduler = core.scheduler
-    # The stand-in model has no encoder, no adapters and no runner for vLLM to find these by.
+    # The fake model has no encoder, no LoRA adapters and no runner from which vLLM could read these.
     scheduler.max_num_encoder_input_tokens = setup.encoder_room
     scheduler.encoder_cache_manager = EncoderCacheManager(setup.encoder_room)
     scheduler.lora_config = _adapters(setup.adapters) if setup.adapters else None
@@ -134,7 +134,7 @@ def _connector(kind: str, offloading: tuple[tuple[str, object], ...]) -> Any:
 
 
 def _config(setup: Setup) -> Any:
-    """Set by hand, since vLLM's checks ask for a device, or for a hybrid's or a drafter's weights."""
+    """The config is set by hand, since vLLM's checks ask for a device or for real weights."""
     config = copy.copy(_usual())
     model, cache, scheduling, parallel, drafting = parts = [
         copy.copy(getattr(config, f"{part}_config")) for part in _PARTS

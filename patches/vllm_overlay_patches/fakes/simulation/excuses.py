@@ -1,4 +1,4 @@
-"""When a request may rightly end in an error."""
+"""Decides when a request may rightly end in an error."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

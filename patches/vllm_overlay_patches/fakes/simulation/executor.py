@@ -1,4 +1,4 @@
-"""Plays an engine core's workers."""
+"""A fake executor, which stands for EngineCore's workers."""
 
 import zlib
 from concurrent.futures import Future
@@ -26,7 +26,7 @@ _PAGE_BYTES = 1024
 
 
 class _StillRunning(Future[Any]):
-    """So that the engine schedules another step beside it."""
+    """An unfinished future, so that the engine schedules another step while this one is in flight."""
 
     def done(self) -> bool:
         return False
@@ -38,7 +38,7 @@ class Executor:
         self.runner: Runner
         self.transfers: Any = None
         self.digest = 0
-        """Of every step that has computed something."""
+        """A digest of every step that has computed something."""
         self.tokens_computed = 0
         self.max_concurrent_batches = max(setup.stages, 1 + setup.async_scheduling)
         self._setup, self._blocks = setup, blocks

@@ -1,4 +1,4 @@
-"""What happens to an engine, as plain data."""
+"""Describes an engine's configuration and what happens to it, as plain data."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,7 +15,7 @@ OFFLOADING = "offloading"
 class Setup:
     layers: tuple[str, ...] = (FULL,)
     spare_blocks: int = 60
-    """Beyond the fewest with which vLLM starts."""
+    """The number of blocks beyond the fewest with which vLLM starts."""
     budget: int = CONTEXT
     longest_chunk: int = 0
     max_num_seqs: int = 4
@@ -43,7 +43,7 @@ class Setup:
     fine_hits: bool = False
     """A hit may end inside such a block, where the release allows that."""
     offloading: tuple[tuple[str, object], ...] = ()
-    """That connector's options."""
+    """The options of the offloading connector."""
 
     @property
     def state_block(self) -> int:
@@ -67,10 +67,10 @@ class Load:
     tokens: int
     lookups: int = 1
     steps: int | None = 1
-    """None if it loads within the request's own step."""
+    """This is None if the load happens within the request's own step."""
     bad_block: int | None = None
     is_exact: bool = False
-    """It need not end on a block, as where another node has computed all of the prompt but its last token."""
+    """The load need not end on a block boundary, as when a prefill node has computed the prompt."""
 
 
 @dataclass(frozen=True)
@@ -82,12 +82,12 @@ class Arrival:
     priority: int = 0
     adapter: int = 0
     is_turn: bool = False
-    """Of a streaming input. That is closed once the history has no more events."""
+    """This is a chunk of streaming input, which is closed once the history has no more events."""
     load: Load | None = None
     wants_no_hit: bool = False
-    """As for the prompt's logprobs."""
+    """The request skips the prefix cache, as one for prompt logprobs does."""
     sent_in: int = 0
-    """So many steps after its end a remote cache reads its blocks, as a decode node does a prefill node's."""
+    """A remote cache reads its blocks this many steps after its end, as a decode node would."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class Reset:
     """As after a weight update: the prefix cache is emptied, and running requests start again."""
 
     connector: bool = False
-    """Its cache is emptied too."""
+    """The KV connector's cache is emptied too."""
 
 
 @dataclass(frozen=True)
@@ -108,8 +108,8 @@ class Pause:
     """Around a weight update: the engine is paused, its caches are emptied, and it is resumed."""
 
     mode: str = "wait"
-    """Or "keep" or "abort", for the requests that it has."""
+    """The pause mode. It may also be "keep" or "abort"."""
 
 
 Event = Arrival | Abort | Reset | Pause | int
-"""A number is so many turns of the engine's loop."""
+"""A number stands for that many iterations of the engine's busy loop."""

@@ -41,7 +41,7 @@ def word(state: int) -> int:
 
 
 def answers(turns: Sequence[Arrival]) -> list[list[int] | None]:
-    """As they are for a request that runs alone. None for a turn that does not fit."""
+    """Returns the answers that a request gets alone, with None for an input chunk that does not fit."""
     found: list[list[int] | None] = []
     history = [turns[0].adapter]
     for turn in turns:

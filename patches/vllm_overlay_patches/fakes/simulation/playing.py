@@ -1,4 +1,4 @@
-"""Plays a history. Every request must end, with the tokens that it gets alone, and leave nothing behind."""
+"""Runs a history. Every request must end with the tokens that it gets alone, and leak nothing."""
 
 import itertools
 import queue
@@ -23,12 +23,12 @@ MOST_STEPS, MOST_IDLE_STEPS = 3000, 90
 
 
 def check(setup: Setup, *events: Event) -> None:
-    """As a case."""
+    """Runs a history as a case of `verify`."""
     play(setup, *events)
 
 
 def check_hybrid_load(setup: Setup, *events: Event) -> None:
-    """As a case in which a connector has a hit for recurrent layers, which older releases refuse."""
+    """Like `check`, for a KV connector's hit on Mamba layers, which older releases refuse."""
     building.require_loads_for_hybrids()
     play(setup, *events)
 
@@ -169,7 +169,7 @@ class Run:
         server.resume_scheduler()
 
     def _step(self) -> bool:
-        """Only if a server's loop would."""
+        """Steps the engine only if a server's busy loop would."""
         if not (self.core.scheduler.has_requests() or self.core.batch_queue):
             return False
         by_client, ran = self.core.step_fn()

@@ -1,4 +1,4 @@
-"""A model runner that knows only what plans tell it, and writes nonsense once it has read a wrong state."""
+"""A fake model runner that reads only `scheduler_output`, and writes nonsense after reading a wrong state."""
 
 import copy
 from dataclasses import dataclass, field
@@ -17,11 +17,11 @@ from vllm_overlay_patches.fakes.simulation.history import (
 from vllm_overlay_patches.fakes.simulation.memory import Memory
 
 Groups = list[tuple[str, int]]
-"""Each one's kind and block size."""
+"""The kind and the block size of each KV cache group."""
 
 
 class WorkerDies(Exception):
-    """Where a real runner would raise, or write out of bounds."""
+    """This is raised where a real runner would raise, or would write out of bounds."""
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Row:
     states: list[int] = field(default_factory=list)
     """What the cache should hold, up to the end of the step."""
     state_block: int | None = None
-    """The index of the block in which the last step left the recurrent state."""
+    """The index of the block in which the last step left the Mamba state."""
     is_sound: bool = True
 
 
@@ -173,7 +173,7 @@ class Runner:
             put(boundary // size - 1, boundary)
 
     def _draft(self, state: int, token: int) -> list[int]:
-        """How many of them are right varies."""
+        """The number of correct draft tokens varies."""
         drafts, right = [], state % (self._setup.drafts + 1)
         for ahead in range(self._setup.drafts):
             [state] = language.states([token], state)

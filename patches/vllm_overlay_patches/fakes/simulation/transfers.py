@@ -33,7 +33,7 @@ class _Parcel:
 
 
 class RemoteCache(base.KVConnectorBase_V1, base.SupportsHMA):
-    """Both sides in one object, since the simulation has one process."""
+    """Both sides of the connector are one object, since the simulation has one process."""
 
     def __init__(self, vllm_config: Any, role: Any, kv_cache_config: Any = None) -> None:
         super().__init__(vllm_config, role, kv_cache_config)
@@ -130,7 +130,7 @@ class Offloader:
     def __init__(self, setup: Setup) -> None:
         self._host = Memory()
         self._parts = cast(int, dict(setup.offloading).get("block_size", BLOCK)) // BLOCK
-        """So many of the device's blocks make one of the host's."""
+        """This many device blocks make one host block."""
         self._stores: dict[Any, tuple[Any, Any]] = {}
         self._just_saved: list[Any] = []
         self._have_stored: set[str] = set()

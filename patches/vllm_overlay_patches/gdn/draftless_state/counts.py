@@ -35,7 +35,7 @@ def _keep_and_fetch(runner: Any, scheduler_output: Any) -> None:
         counts = _after_the_last_step(runner)
         for request_id in left_out:
             setattr(runner.requests[request_id], _KEPT, counts[rows[request_id]])
-    # A request that was preempted, or that begins a new turn, has its state computed anew.
+    # A request that was preempted, or that has a new chunk of streaming input, has its state recomputed.
     cached = scheduler_output.scheduled_cached_reqs
     continuing = set(cached.req_ids) - set(cached.resumed_req_ids)
     returning = {}
@@ -47,7 +47,7 @@ def _keep_and_fetch(runner: Any, scheduler_output: Any) -> None:
 
 
 def _after_the_last_step(runner: Any) -> Tensor:
-    """A copy, in the rows of the last step."""
+    """Returns a copy of the accepted counts, in the row order of the last step."""
     if getattr(runner.cache_config, "mamba_cache_mode", None) != "align":
         return current(runner).clone()  # on the device, so nothing waits
     # Here the host's counts are the corrected ones, and vLLM waits for them in every step too.

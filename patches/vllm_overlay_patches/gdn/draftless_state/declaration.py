@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="gdn-draftless-state",
-    summary="a GDN step without drafts resumes from the last accepted token, not from an earlier one",
+    summary="a GDN step without draft tokens resumes from the last accepted token",
     fixed_in="0.32.0",
     when=When(models="Gated DeltaNet", flags="--speculative-config"),
     hooks=(

@@ -1,7 +1,6 @@
 """After n accepted tokens a request's state is in its n-th slot, but a step without drafts reads the first.
 
-The state is moved there while the step's metadata is built, which is outside any captured graph. The step
-then runs on the same kernels as on stock.
+The state is moved while the attention metadata is built, which is outside any CUDA graph.
 """
 
 from contextvars import ContextVar
@@ -40,7 +39,7 @@ def catch_up_before_plain_steps(target: Target) -> None:
 
 
 def share_accepted_counts(target: Target) -> None:
-    """The V1 runner keeps them from the builder in a step where no request has drafts."""
+    """The V1 runner does not pass the counts to the builder in a step where no request has draft tokens."""
     probes.treats_draftless_gdn_steps_as_plain.require(target)
     ATTENTION_METADATA.around(target, _note_runner)
     counts.keep_across_skipped_steps(target)
@@ -65,7 +64,7 @@ def _note_the_step(
 
 
 def _catch_up(_: object, builder: object, metadata: object, blk_table: Tensor) -> None:
-    """A model's later groups may take the first one's metadata, with a block table of their own."""
+    """A model's later KV cache groups may reuse the first one's metadata, with their own block table."""
     runner, real = _runner.get()
     if real and _MOVER in vars(builder) and _STEP in vars(metadata):
         vars(builder)[_MOVER].catch_up(builder, runner, blk_table, *vars(metadata)[_STEP])

@@ -1,4 +1,4 @@
-"""The move as a Triton kernel: two launches for all layers of a group, and no work for a current row."""
+"""Moves GDN states with a Triton kernel, in two launches for all the layers of a KV cache group."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -48,7 +48,7 @@ def _move(  # type: ignore[no-untyped-def]
 
 class Kernel:
     def __init__(self, dtypes: Sequence[torch.dtype], device: torch.device) -> None:
-        """Compiles now: vLLM can be set to take a compile in mid-service for an error."""
+        """The kernel is compiled now, since vLLM can be set to treat a later compilation as an error."""
         self._device = device
         self._offsets: dict[tuple[int, ...], Tensor] = {}
         window, state = (torch.zeros(1, 1, 1, dtype=dtype, device=device) for dtype in dtypes[:2])
@@ -85,7 +85,7 @@ class Kernel:
             )
 
     def _offsets_of(self, caches: Sequence[Tensor]) -> Tensor:
-        """In elements, from the first layer's cache. A group's caches have one type, shape and stride."""
+        """Returns each cache's distance from the first, in elements. They share a type, shape and stride."""
         first, size = caches[0].data_ptr(), caches[0].element_size()
         offsets = tuple((each.data_ptr() - first) // size for each in caches)
         if offsets not in self._offsets:

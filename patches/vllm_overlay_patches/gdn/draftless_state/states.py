@@ -1,4 +1,4 @@
-"""Moves a request's GDN state from where its last accepted token left it to where a plain step reads it."""
+"""Moves a request's GDN state from its last accepted token's slot to the slot that a decode reads."""
 
 import sys
 from typing import Any
@@ -12,12 +12,12 @@ from vllm_overlay_patches.compat import xpu_kernels
 from vllm_overlay_patches.compat.runners import Batch
 from vllm_overlay_patches.gdn.draftless_state import counts
 
-# Looking costs a few launches, so a server that has stopped drafting stops looking.
+# Each check costs a few kernel launches, so they stop after this many steps without draft tokens.
 _PLAIN_STEPS_CHECKED = 64
 
 
 def _plain_decode_rows(batch: Batch, drafts: Tensor | None) -> Tensor:
-    """Only a request that sampled last step can have accepted drafts, and it now brings one token."""
+    """Only a request that sampled in the last step can have accepted drafts, and it now has one token."""
     chosen = batch.query_start_loc_cpu.diff() == 1
     if drafts is not None:
         chosen &= drafts < 0
@@ -27,7 +27,7 @@ def _plain_decode_rows(batch: Batch, drafts: Tensor | None) -> Tensor:
 
 
 class Mover:
-    """For the layers of one cache group. On an accelerator, a kernel reads the counts, so nothing waits."""
+    """Moves the states of one KV cache group. On an accelerator it never synchronizes with the device."""
 
     def __init__(self, spec: Any, layer_names: list[str], device: torch.device) -> None:
         self._layer_names, self._plain_steps = list(layer_names), 0
@@ -50,7 +50,7 @@ class Mover:
             self._move(builder, table, batch.seq_lens, rows, accepted)
 
     def _move(self, builder: Any, table: Tensor, lengths: Tensor, rows: Tensor, accepted: Tensor) -> None:
-        """`rows` are on the host. A new request, whose length is 1, may show its predecessor's count."""
+        """`rows` is on the host. A new request, whose length is 1, may still show its predecessor's count."""
         named = builder.vllm_config.compilation_config.static_forward_context
         layers = {layer: caches for layer in map(named.get, self._layer_names) if (caches := _caches(layer))}
         if not layers:
@@ -86,7 +86,7 @@ def _move_with_torch(
 
 
 def _slots(builder: Any, table: Tensor, lengths: Tensor) -> Tensor:
-    """With prefix caching, a request's slots are a stretch of a longer table."""
+    """With prefix caching, a request's slots are a slice of a longer block table."""
     if (aligned := getattr(builder, "mamba_aligned_state_indices", None)) is not None:
         return aligned
     select = getattr(sys.modules[type(builder).__module__], "mamba_get_block_table_tensor", None)
@@ -96,11 +96,12 @@ def _slots(builder: Any, table: Tensor, lengths: Tensor) -> Tensor:
 
 
 def _caches(layer: Any) -> tuple[Any, Any] | None:
-    """The window as [slots, rows, channels], and the state. Kimi's layers share only the builder."""
+    """Returns the conv state as [slots, rows, channels] and the SSM state, or None for Kimi's layers."""
     if not hasattr(layer, "conv1d") or not getattr(layer, "num_spec", 0):
         return None
     caches = layer.kv_cache
-    window, state = caches if isinstance(caches[0], torch.Tensor) else caches[0]  # once a list, by engine
+    # older releases keep them for each virtual engine
+    window, state = caches if isinstance(caches[0], torch.Tensor) else caches[0]
     if window.ndim != 3:  # not allocated yet
         return None
     channels_first = getattr(mamba_utils, "is_conv_state_dim_first", bool)()

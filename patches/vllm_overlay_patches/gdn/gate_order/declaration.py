@@ -1,4 +1,4 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
 _HOMES_OF_THE_LAYER = {
     "models.qwen3_next": "0.18",
@@ -6,10 +6,9 @@ _HOMES_OF_THE_LAYER = {
     "layers.mamba.gdn.qwen_gdn_linear_attn": "0.22-0.27",
 }
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="gdn-gate-order",
-    summary="in a mixed batch, a drafting request's GDN step uses its own gates, not another request's",
+    summary="in a mixed batch, a speculative GDN step uses its own request's gates, not another request's",
     issues=[51812],
     since="0.18.0",
     fixed_in="0.28.0",

@@ -1,11 +1,10 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
 _LLM_SCALER = ".llm_scaler:serve_drafts"
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="gdn-xpu-drafts",
-    summary="on an XPU, drafts that GDN cannot take go to a torch fallback, or the refusal names its switch",
+    summary="on an XPU, GDN speculative decoding runs in a fallback, or its error names the setting to use",
     symptoms=(
         "XPU gdn_attention does not yet support 'spec_sequence_masks'",
         "spec_sequence_masks is None",

@@ -1,4 +1,4 @@
-"""Upstream vLLM: serves drafts where the XPU op has no way to, and explains the refusals of later kernels."""
+"""In upstream vLLM, runs draft tokens that the XPU op cannot, or explains why its kernel refuses them."""
 
 from vllm_overlay import Proceed, Target
 from vllm_overlay.settings import ENABLE

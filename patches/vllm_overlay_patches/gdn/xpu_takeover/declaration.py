@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="gdn-xpu-takeover",
-    summary="on an XPU, every GDN step with drafts runs in torch, so mixed and ragged batches work",
+    summary="on an XPU, every speculative GDN step runs in the fallback, so mixed and ragged batches work",
     symptoms=(
         "does not support spec-decode and non-spec",
         "spec_token == num_spec_decodes * (num_speculative_tokens + 1)",

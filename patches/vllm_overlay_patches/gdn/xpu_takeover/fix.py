@@ -1,4 +1,4 @@
-"""Takes even the batches that the kernel would accept: some versions keep the window differently."""
+"""Takes over every batch with drafts, since some kernel versions lay out the conv state differently."""
 
 from vllm_overlay import Target
 from vllm_overlay_patches.compat.probes import runner as probes

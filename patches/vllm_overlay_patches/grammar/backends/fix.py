@@ -1,4 +1,4 @@
-"""Admission picks a backend for each request, but the manager compiles all with the first that it made."""
+"""vLLM picks a backend for each request, but the manager compiles all with the first one that it made."""
 
 import copy
 from typing import Any
@@ -11,7 +11,7 @@ from vllm_overlay_patches.hook_points.grammar import CREATE_GRAMMAR, GRAMMAR_INI
 
 
 class Refitted(Proxy):
-    """A grammar whose backend has masks of another width than the batch's, as with a larger tokenizer."""
+    """A grammar whose backend has a bitmask of another width than the batch's, as with a larger tokenizer."""
 
     def __init__(self, inner: Grammar, own_mask: Any) -> None:
         self.inner, self._own_mask = inner, own_mask
@@ -23,7 +23,7 @@ class Refitted(Proxy):
 
 
 class _Others(dict[str, GrammarManager]):
-    """Copies of a manager, by backend. Each shares its threads and tokenizer, and makes its own backend."""
+    """Holds a copy of the manager for each further backend. The copies share its threads and tokenizer."""
 
 
 def serve_each_backend(target: Target) -> None:

@@ -68,7 +68,7 @@ def merged(schema: Schema, root: Schema) -> Schema | None:
 
 
 def _parts(schema: Schema, root: Schema) -> list[Schema]:
-    """The schemas that must all hold, with references to the document's definitions looked up."""
+    """Returns the schemas that must all hold, with references to the document's definitions resolved."""
     pending, parts, followed = [schema], [], set[str]()
     while pending:
         part = dict(pending.pop().items())

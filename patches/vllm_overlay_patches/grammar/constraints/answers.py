@@ -1,4 +1,4 @@
-"""In the front end: an answer that the model has finished is validated before its client is told so."""
+"""Validates a finished answer in the API server, before its client is told that it has finished."""
 
 import importlib
 import json
@@ -42,13 +42,13 @@ def _note_the_config(request: AdmittedRequest, processor: InputProcessor) -> Non
     constraint = getattr(request.sampling_params, "structured_outputs", None)
     if constraint is not None and (constraint.json or constraint.structural_tag):
         setattr(constraint, _CONFIG, processor.vllm_config.structured_outputs_config)
-        # Now, since at the end of the first answer the import would hold up every stream.
+        # This is imported now, since importing it at the end of the first answer would hold up every stream.
         importlib.import_module(f"{__package__}.tags")
 
 
 def _expect(_: None, processor: OutputProcessor, request: Any) -> None:
     constraint = getattr(request.sampling_params, "structured_outputs", None)
-    # The turns of a streaming input share one state, though each has a constraint of its own.
+    # The chunks of streaming input share one `RequestState`, although each has its own constraint.
     if hasattr(constraint, _CONFIG) and not getattr(request, "resumable", False):
         options = getattr(request, "reasoning_parser_kwargs", None) or {}
         expected = _Expected(constraint, getattr(request, "reasoning_ended", None), options)

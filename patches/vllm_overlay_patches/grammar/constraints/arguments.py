@@ -26,7 +26,7 @@ _BLANKS = re.compile(r"\s*")
 
 
 def read(style: str, text: str, start: int, schema: Any) -> tuple[object, int]:
-    """The value that begins at `start`, and the position after it."""
+    """Returns the value that begins at `start`, and the position after it."""
     if style == "json":
         return _read_json(text, start)
     if style == "gemma":
@@ -64,7 +64,7 @@ def _read_gemma(text: str, start: int) -> tuple[object, int]:
 
 
 def _read_tree(tags: re.Pattern[str], text: str, start: int) -> tuple[list[Element], int]:
-    """The elements that follow each other from `start`. Only blanks may stand beside an element."""
+    """Returns the elements that follow one another from `start`, with only whitespace between them."""
     elements: list[Element] = []
     while (opening := tags.match(text, _after_blanks(text, start))) and opening["closing"] is None:
         is_text = opening.groupdict().get("kind") in ("raw", "json")

@@ -1,7 +1,6 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="grammar-constraints",
     summary="a finished answer that breaks its JSON schema ends in an error, which names the field",
     requires=("error-replies",),

@@ -15,7 +15,7 @@ _AMBIGUOUS = re.compile(rf"{_HEX_ESCAPE}(?:{_LIKE_A_DIGIT}|\\(?:x|u00)[346])|\\(
 
 
 def unambiguous(pattern: str) -> str:
-    """The same pattern, written so that no hexadecimal digit follows such an escape."""
+    """Returns an equivalent pattern in which no hexadecimal digit follows such an escape."""
     return _CLASS_OR_ESCAPE.sub(_rewritten, pattern)
 
 
@@ -32,7 +32,7 @@ def _rewritten(found: re.Match[str]) -> str:
 
 
 def _plain(member: str) -> str:
-    """Itself, unless it is a control character or could be taken for syntax in its new place."""
+    """Returns the plain character, unless it is a control character or could be taken for syntax."""
     if found := re.fullmatch(_HEX_ESCAPE, member):
         character = chr(int(found[1], 16))
         member = character if character.isalnum() or not character.isascii() or character == "^" else member

@@ -19,7 +19,7 @@ def rewrite_for_xgrammar(target: Target) -> None:
 
 
 def _rewrite_if_accepted(proceed: Proceed[None], params: Params, /) -> None:
-    """vLLM judges the client's own constraint first, so it refuses, and picks a backend, as on stock."""
+    """vLLM checks the client's constraint first, so refusals and the choice of backend are as on stock."""
     proceed()
     constraint = params.structured_outputs
     for field in ("regex", "json", "structural_tag"):
@@ -49,7 +49,7 @@ def _rewritten(field: str, original: Any) -> str | None:
 
 
 def rewrite_schema(root: Any) -> None:
-    """In place."""
+    """Rewrites the schema in place."""
     merges = 0
     for schema in subschemas(root):  # which goes on into a schema only after it has been changed here
         if (

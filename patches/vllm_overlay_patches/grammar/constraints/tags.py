@@ -57,7 +57,7 @@ def _slots(part: Any, begin: str, lead: str | None, end: tuple[str, ...]) -> Ite
 
 
 def _text_of(marker: Any) -> str:
-    """Empty for a token that is given by its id."""
+    """Returns an empty string for a token that is given by its id."""
     text = marker.get("token") if isinstance(marker, dict) else marker
     return text if isinstance(text, str) else ""
 
@@ -89,7 +89,7 @@ def first_violation(text: str, tag: dict[str, Any]) -> str | None:
 
 
 def _readings(text: str, candidates: list[tuple[int, Slot]]) -> Iterator[tuple[str | None, int]]:
-    """For each slot whose value can be read: what is wrong with that, and where it ends."""
+    """Yields what is wrong with each slot's value, and where the value ends, if it can be read."""
     for start, slot in candidates:
         with contextlib.suppress(Unreadable):
             value, end = arguments.read(slot.style, text, start, slot.schema)

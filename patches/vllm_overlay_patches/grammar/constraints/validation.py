@@ -18,7 +18,7 @@ _LONGEST_QUOTE = 200
 _Keyword = Callable[[Any, Any, Any, dict[str, Any]], Any]
 
 deadline: ContextVar[float] = ContextVar("validation deadline")
-"""On the clock of `time.thread_time`. A client's schema can take exponential time to validate."""
+"""This is on the clock of `time.thread_time`. A client's schema can take exponential time to validate."""
 
 
 def seconds_left() -> float:
@@ -28,10 +28,7 @@ def seconds_left() -> float:
 
 
 def first_violation(value: object, schema: Any, root: Any = None) -> str | None:
-    """None if the value is valid. `root` is the document of which `schema` is a part.
-
-    Raises if it cannot be told, as for a malformed schema or a reference to another document.
-    """
+    """Returns None if the value is valid, and raises if that cannot be told. `root` contains `schema`."""
     root = schema if root is None else root
     declared = jsonschema.validators.validator_for(root, jsonschema.Draft202012Validator)
     try:
@@ -57,7 +54,7 @@ def _first_violation(dialect: Any, value: object, schema: Any, root: Any) -> str
 
 
 def _most_specific(error: ValidationError) -> ValidationError:
-    """For `anyOf` and `oneOf`, an error of the alternative that the model most likely meant."""
+    """For `anyOf` and `oneOf`, returns an error from the alternative that the model most likely meant."""
     while error.context:
         branches: dict[object, list[ValidationError]] = {}
         for each in error.context:
@@ -141,7 +138,7 @@ def _unevaluated(stock: _Keyword, validator: Any, asked: Any, value: Any, schema
 
 
 def _multiple_of(validator: Any, step: float, value: Any, _: object) -> Iterator[ValidationError]:
-    """In decimal arithmetic, since with floats 19.99 is no multiple of 0.01."""
+    """This uses decimal arithmetic, since in floating point 19.99 is not a multiple of 0.01."""
     if validator.is_type(value, "number") and Fraction(repr(value)) % Fraction(repr(step)):
         yield ValidationError("it is no multiple")
 

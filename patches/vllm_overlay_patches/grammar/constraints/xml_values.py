@@ -21,7 +21,7 @@ class Unreadable(Exception):
 
 class Element(NamedTuple):
     name: str | None
-    """None for an item of a list, in a syntax that gives those no name."""
+    """This is None for a list item, in a syntax that does not name those."""
     content: "str | list[Element]"
 
 
@@ -34,7 +34,7 @@ def _value_of(content: str | list[Element], schema: Any, root: Any) -> object:
 
 
 def _first_allowed(readings: Iterator[object], schema: Any, root: Any) -> object:
-    """If none is allowed, the first, of which the caller's validation will say what is wrong."""
+    """If no reading is allowed it returns the first, and validation then says what is wrong with it."""
     first = next(readings)
     allowed = (
         each
@@ -78,7 +78,7 @@ def _of_an_item(index: int, way: list[Any]) -> Any:
 
 
 def _ways(schema: Any, root: Any) -> Iterator[list[Any]]:
-    """For each choice among `anyOf` and `oneOf`, the schemas that a value then has to satisfy."""
+    """Yields, for each choice among `anyOf` and `oneOf`, the schemas that a value then has to satisfy."""
     validation.seconds_left()
     if not isinstance(schema, dict):
         yield []

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="grammar-drafts",
-    summary="drafts that hold padding or the end of reasoning keep to the grammar",
+    summary="with speculative decoding, a grammar holds even if reasoning ends among the draft tokens",
     symptoms=("out of range integral type conversion attempted", "Unexpected: grammar rejected tokens"),
     issues=[44297, 48200, 47025],
     fixed_in="0.30.0",

@@ -1,6 +1,6 @@
-"""vLLM decides once a step whether a request is reasoning, though a step with drafts can hold the change.
+"""vLLM checks once a step whether a request is reasoning, but reasoning can end among draft tokens.
 
-The tokens after the end of reasoning must be checked as drafts, masked, and then fed to the grammar.
+The tokens after its end must be validated as drafts, masked, and then fed to the grammar.
 """
 
 from itertools import takewhile
@@ -23,7 +23,7 @@ _PADDING = -1
 
 
 class _Answers(list[tuple[Request, int, list[int]]]):
-    """Those that begin in the step being read, each after its request and the length that it will have."""
+    """The answers that begin in this step: each request, its length after the step, and the first tokens."""
 
 
 def constrain_drafts(target: Target) -> None:
@@ -91,7 +91,7 @@ def _feed_the_answers(_: object, scheduler: Scheduler) -> None:
     answers = attached(scheduler, _Answers)
     while answers:
         request, length, answer = answers.pop(0)
-        # Not if the request has ended, or the step's tokens were discarded.
+        # The request may have finished, or the step's tokens may have been discarded.
         if not request.is_finished() and request.num_tokens == length:
             structured = request.structured_output_request
             structured.reasoning_ended = True

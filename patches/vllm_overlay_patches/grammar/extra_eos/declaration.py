@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="grammar-extra-eos",
-    summary="a model's further end-of-sequence tokens cannot cut a structured answer short",
+    summary="a model's second EOS token cannot cut a structured answer short",
     issues=[49227],
     fixed_in="0.28.0",
     when=When(models="one with several end-of-sequence tokens"),

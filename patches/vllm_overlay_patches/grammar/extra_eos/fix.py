@@ -1,4 +1,4 @@
-"""xgrammar knows the tokenizer's stop token. Any other is text to it, and so may stand inside a string."""
+"""xgrammar knows only the tokenizer's EOS token, so it allows any other stop token inside a string."""
 
 import importlib
 
@@ -27,7 +27,7 @@ def _add_further_stops(grammar: XgrammarGrammar, manager: GrammarManager, reques
 
 
 def _ends(manager: GrammarManager) -> set[int]:
-    """A stop token that is ordinary text is the client's wish to stop at that text, and is left alone."""
+    """Returns the special tokens. A stop token that is ordinary text is the client's choice, and is kept."""
     tokenizer, size = manager.tokenizer, manager.vllm_config.model_config.get_vocab_size()
     special = {*tokenizer.all_special_ids, *getattr(tokenizer, "added_tokens_decoder", {})}
     return {token for token in special if token < size}

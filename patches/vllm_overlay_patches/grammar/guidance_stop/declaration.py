@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="grammar-guidance-stop",
-    summary="with guidance and drafts, a request that goes on after its stop token does not fail",
+    summary="with guidance and speculative decoding, a request can go on after its stop token",
     symptoms=("Unexpected: grammar rejected tokens",),
     fixed_in="0.34.0",
     when=When(flags="--speculative-config"),

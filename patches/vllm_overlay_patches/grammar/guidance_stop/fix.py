@@ -1,4 +1,4 @@
-"""Under `ignore_eos` the text after the stop token is free, but guidance is fed all of a step's tokens."""
+"""With `ignore_eos` the text after the stop token is free, but vLLM feeds it to guidance all the same."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ class _EndsAtTheStop(Proxy):
         return bool(self.inner.accept_tokens(request_id, tokens, *args, **kwargs))
 
     def validate_tokens(self, tokens: list[int], *args: Any, **kwargs: Any) -> list[int]:
-        """vLLM refuses the stop after a complete text. Its mask does not, and is then a token behind."""
+        """vLLM rejects a drafted stop token after a complete text, and its bitmask then lags by one token."""
         matcher, stop = self.inner.ll_matcher, [self.inner.ll_tokenizer.eos_token]
         if tokens[:1] == stop and matcher.is_stopped() and not (matcher.is_error() or self.is_terminated()):
             return stop

@@ -1,4 +1,4 @@
-"""In the front end: vLLM's check of a grammar runs in a thread, and admission then takes its verdict."""
+"""Runs vLLM's validation of a grammar in a thread of the API server, and hands admission the result."""
 
 import asyncio
 import copy
@@ -23,13 +23,13 @@ _KEPT_CHARACTERS = 16 << 20
 
 class _Verdict(NamedTuple):
     changes: dict[str, Any]
-    """Those that the check made, such as the choice of a backend."""
+    """The fields that validation changed, such as the choice of backend."""
     error: Exception | None = None
     is_ours: bool = False
 
 
 class _Check:
-    """Shared by the requests that bring one grammar at the same time."""
+    """One validation, shared by the requests that bring the same grammar at the same time."""
 
     def __init__(self, threads: GrammarThreads, processor: Any, params: Any) -> None:
         self.waiters = 0

@@ -1,4 +1,4 @@
-"""In an engine's own process: each compile is a job, which ends with its request."""
+"""Runs each grammar compilation in EngineCore as a job, which is cancelled when its request ends."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -37,7 +37,7 @@ def _grammar_of(request: Any, *_: object) -> Hashable:
 
 
 def _start_helpers(_: object, request: Any) -> None:
-    """They load their libraries while vLLM makes its backend."""
+    """The helper processes load their libraries while vLLM creates its backend."""
     if is_an_engines_process and request.structured_output_request and _is_diverted(request):
         helpers.start()
 
@@ -48,7 +48,7 @@ def _as_a_job(proceed: Proceed[object], _: object, /, request: Any) -> object:
     job = jobs.Job(request.is_finished)
     if _is_diverted(request):
         return job.run(proceed)
-    # guidance does no more than it has done in the front end's check.
+    # guidance does no more than it has done in the API server's check.
     with jobs.in_this_process.place(job, len(request.structured_output_request.structured_output_key[1])):
         return proceed()
 

@@ -1,11 +1,10 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
 _GRAMMARS = "vllm.v1.structured_output"
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="grammar-isolation",
-    summary="a grammar that crashes its library, or takes minutes, costs its own request and no other",
+    summary="a grammar that crashes its library, or takes minutes to compile, affects only its own request",
     issues=[53130],
     since="0.18.0",
     hooks=[

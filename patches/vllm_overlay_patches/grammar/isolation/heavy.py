@@ -25,7 +25,7 @@ from vllm_overlay_patches.grammar.isolation import helpers, jobs
 from vllm_overlay_patches.grammar.isolation.promotion import Promoter
 
 MOST_HELD = 8
-"""So many helpers may hold a compiled grammar at once."""
+"""At most this many helper processes hold a compiled grammar at once."""
 _SAMPLED_TOKENS, _KEPT_AS_SAFE = (256, 2048), 65_536
 _CPU_SECONDS_IN_THE_ENGINE = 5
 _MARKER = re.compile(rb"[<\[].{3,}[>\]]")
@@ -33,7 +33,7 @@ _SECONDS_PER_TOKEN = 60
 
 
 class Grammar:
-    """In place of a compiled one."""
+    """Takes the place of a compiled grammar that is held in a helper process."""
 
     def __init__(self, helper: helpers.Helper) -> None:
         self.helper, self.keys, self.dropped = helper, itertools.count(), deque[int]()
@@ -79,7 +79,7 @@ class Compiler:
         self._safe = LRUCache[bytes, bool](_KEPT_AS_SAFE)
         """The grammars that the engine may compile itself. xgrammar's own cache keeps the results."""
         self._held = weakref.WeakSet[Grammar]()
-        """Those in helpers. Each ends once no request uses it and it has left `_awaiting_promotion`."""
+        """The grammars in helpers. A helper ends once its grammar is unused and not awaiting promotion."""
         self._awaiting_promotion = LRUCache[bytes, Grammar](MOST_HELD // 2)
         self._promoter = Promoter()
 
@@ -111,7 +111,7 @@ class Compiler:
         return compiled
 
     def _hold(self, key: bytes, grammar: Grammar, compile_here: Callable[[], object]) -> bool:
-        """False if there are too many helpers for another to stay."""
+        """Returns False if there are already too many helpers for this one to stay."""
 
         def promote() -> None:
             try:
@@ -130,7 +130,7 @@ class Compiler:
         return True
 
     def _is_light(self, job: jobs.Job, method: str, arguments: bytes) -> bool:
-        """Some of the time does not grow with the vocabulary. A second sample shows how much does."""
+        """Estimates the compile time from two samples of the vocabulary, since part of it is a fixed cost."""
         tried = seconds = 0.0
         try:
             for share, sample in self._samples:
@@ -139,7 +139,7 @@ class Compiler:
                 if seconds <= allowed:
                     return True
                 tried = share
-        except Exception:  # which the sample may have caused. If not, it comes again
+        except Exception:  # the sample may be the cause; if not, the error comes again
             job.look()
         return False
 
@@ -149,7 +149,7 @@ class Compiler:
 
 
 def _samples_of(info: Any) -> list[tuple[float, bytes]]:
-    """Each with its share of the vocabulary, and with the tokens that a structural tag may name."""
+    """Returns each sample's share of the vocabulary, and its tokens. Those for structural tags are kept."""
 
     def sample(step: int) -> bytes:
         tokens = dict(itertools.islice(enumerate(vocabulary), 0, None, step)) | markers

@@ -1,4 +1,4 @@
-"""Processes in which a grammar library can crash, or be stopped."""
+"""Manages the helper processes, in which a grammar library can crash or be killed without harm."""
 
 import contextlib
 import os
@@ -17,9 +17,9 @@ from vllm_overlay_patches.grammar.isolation import program
 _SECONDS_TO_START, _SECONDS_BETWEEN_LOOKS = 60.0, 0.02
 _MOST_USES = 1000
 HALF_THE_CORES = ((os.cpu_count() or 1) + 1) // 2
-"""As many grammars as vLLM compiles at once."""
+"""This is how many grammars vLLM compiles at once."""
 MOST_AT_WORK = min(8, max(2, HALF_THE_CORES))
-"""So many helpers do quick work, and are kept for more. As many again may do slow work."""
+"""This many helpers do quick work and are kept for reuse. As many again may do slow work."""
 
 
 class Died(RuntimeError):
@@ -27,7 +27,7 @@ class Died(RuntimeError):
 
 
 class Helper:
-    """It ends once nothing refers to it."""
+    """A helper process. It ends once nothing refers to this object."""
 
     def __init__(self, forker: socket.socket) -> None:
         self._connection, theirs = Pipe()
@@ -45,7 +45,7 @@ class Helper:
         cpu_seconds: float = 0,
         is_slow: bool = False,
     ) -> Any:
-        """`look` is called while it works, and raises to stop it."""
+        """`look` is called now and then while the helper works, and raises to stop it."""
         with self._lock:
             self.uses += 1
             try:
@@ -82,7 +82,7 @@ os.register_at_fork(after_in_child=_pool.__init__)  # type: ignore[misc]
 
 
 def start() -> None:
-    """Returns at once."""
+    """Starts the process from which helpers are forked, without waiting for it."""
     if _pool.process is None and _pool.lock.acquire(blocking=False):
         with contextlib.suppress(OSError):  # it is tried again, and reported, when it is needed
             _spawn()
@@ -90,7 +90,7 @@ def start() -> None:
 
 
 def start_in_a_server(config: Any) -> None:
-    """Ahead of the first grammar, which would wait half a second for them."""
+    """Starts the helpers ahead of the first grammar, which would otherwise wait half a second."""
     is_a_server = sys.argv[1:2] == ["serve"] or sys.argv[0].endswith("api_server.py")
     if is_a_server and config.model_config.runner_type == "generate":
         start()

@@ -1,4 +1,4 @@
-"""One request's work on its grammar: its deadline, and its turn among the others."""
+"""The work on one request's grammar, with its deadline and its place in the queue."""
 
 import contextlib
 import contextvars
@@ -24,7 +24,7 @@ class Job:
         self._is_unwanted, self._seconds = is_unwanted, read_seconds(GRAMMAR_SECONDS, DEFAULT_SECONDS)
         self._began, self._is_over = time.monotonic(), False
         self.failure: Exception | None = None
-        """vLLM may report it in words of its own, which do not say why."""
+        """This is kept because vLLM may report the failure in words that do not give the reason."""
 
     def run(self, work: Callable[[], _Result]) -> _Result:
         """The libraries' calls within `work` go to helpers, if there are any."""
@@ -48,7 +48,7 @@ class Job:
         raise self.failure from None
 
     def quickly(self, size: int, method: str, *arguments: object) -> Any:
-        """Raises `Died` if it crashes or is not quick."""
+        """Raises `Died` if the helper crashes or takes too long."""
         with _quick.place(self, size):
             return helpers.ask_any(method, *arguments, look=self.look, cpu_seconds=QUICK_SECONDS)
 
@@ -62,7 +62,7 @@ class Job:
 
 
 class Lane:
-    """So many at once, and the shortest text first. One that has run for `lapse` seconds no longer counts."""
+    """Runs a few jobs at once, shortest grammar first. A job stops counting after `lapse` seconds."""
 
     def __init__(self, places: int, lapse: float = math.inf) -> None:
         self._places, self._lapse = places, lapse

@@ -1,4 +1,4 @@
-"""What vLLM's backends get in place of their libraries. Outside a job, it is the library itself."""
+"""Proxies that vLLM's backends get in place of their libraries. Outside a job they forward every call."""
 
 import contextvars
 import importlib
@@ -12,7 +12,7 @@ from vllm_overlay_patches.grammar.isolation import compiling, heavy, helpers, jo
 
 _TIMED = "compile_regex_with_timeout"
 Diversion = Callable[[Any], object]
-"""Makes what stands for an attribute, from a function that fetches the real one."""
+"""Makes the replacement for an attribute, given a function that fetches the real one."""
 
 
 class Diverted:
@@ -57,7 +57,7 @@ def divert_outlines(target: Target) -> None:
 
 
 def _divert(target: Target, name: str, library: str, **diversions: Diversion) -> None:
-    """Not through vLLM's lazy loader, which would put the library back under that name."""
+    """This avoids vLLM's lazy loader, which would put the real library back under the same name."""
     target.replace(name, Diverted(cache(partial(importlib.import_module, library)), **diversions))
 
 
@@ -82,7 +82,7 @@ def _in_a_helper(module: str, path: str, wants_result: bool = True) -> Diversion
 
 
 def _checking_in_a_helper(fetch: Callable[[], Any]) -> object:
-    """Only in the front end's check, where vLLM makes no matcher."""
+    """This applies only to validation in the API server, where vLLM creates no matcher."""
 
     def validate(fetch_real: Callable[[], Any], grammar: str, tokenizer: object = None) -> object:
         verdict = ask(fetch_real)(grammar)

@@ -40,7 +40,7 @@ class _Absent(types.ModuleType):
 
 
 class Helper:
-    """Its methods are what can be asked of it."""
+    """The parent process can call any of these methods."""
 
     def __init__(self) -> None:
         self._xgrammar = importlib.import_module("xgrammar")
@@ -57,7 +57,7 @@ class Helper:
         return result if wants_result else None
 
     def try_compiling(self, sample: bytes, method: str, arguments: bytes, allowed: float) -> float:
-        """Returns its CPU time. One that takes longer is forgotten, or next time it would seem quick."""
+        """Returns the CPU time. A slow grammar is dropped from the cache, or it would seem quick later."""
         if sample not in self._samples:
             tokens, size, stops = pickle.loads(sample)
             vocabulary = [tokens.get(each, b"") for each in range(size)]

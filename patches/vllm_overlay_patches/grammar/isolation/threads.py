@@ -12,7 +12,7 @@ MOST_THREADS = 48
 _Work = tuple[Future[Any], Callable[[], object], float]
 
 submitted_at: ContextVar[float | None] = ContextVar("submitted at", default=None)
-"""When the work that this thread is doing began to wait, on the clock of `time.monotonic`."""
+"""The `time.monotonic` at which this thread's current work was submitted."""
 
 
 class GrammarThreads(ThreadPoolExecutor):

@@ -1,7 +1,6 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="grammar-literals",
     summary="a choice may hold control characters, and a schema's const and enum values stay as written",
     fixed_in="0.32.0",

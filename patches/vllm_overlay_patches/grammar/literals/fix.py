@@ -1,4 +1,4 @@
-"""vLLM takes a client's literal text for a grammar's syntax, and a literal object for a schema."""
+"""vLLM reads a client's literal text as grammar syntax, and a literal JSON object as a schema."""
 
 import json
 import re

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="grammar-mask-width",
-    summary="guidance's mask fits the runner's buffer when the tokenizer is longer than the vocabulary",
+    summary="guidance's bitmask fits the runner's buffer when the tokenizer is larger than the vocabulary",
     issues=[50924],
     since="0.18.0",
     fixed_in="0.35.0",

@@ -1,7 +1,6 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="grammar-outlines",
     summary="the outlines backend masks until the end-of-sequence token, and accepts that token",
     symptoms=("Unexpected: grammar rejected tokens",),

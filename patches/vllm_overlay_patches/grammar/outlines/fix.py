@@ -1,7 +1,4 @@
-"""An outlines guide is *finished* wherever the text could end, and never takes the stop token itself.
-
-vLLM takes the first for the end of masking, and the second for an error.
-"""
+"""vLLM stops masking wherever an outlines guide could end, and takes its stop token for an error."""
 
 from typing import Any
 

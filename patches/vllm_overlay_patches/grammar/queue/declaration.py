@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="grammar-queue",
-    summary="a grammar does not wait to be compiled behind others that are slow",
+    summary="a grammar does not wait to be compiled behind other grammars that are slow",
     issues=[53130],
     hooks=[Hook("vllm.v1.structured_output", ".fix:pass_slow_grammars")],
 )

@@ -12,7 +12,7 @@ SLOW_SECONDS, MOST_SLOW = 1.0, 16
 
 
 class _Compilers(ThreadPoolExecutor):
-    """As many at once as on stock, not counting those that have proved slow."""
+    """Compiles as many grammars at once as stock does, not counting those that have proved slow."""
 
     def __init__(self, places: int) -> None:
         super().__init__(places + MOST_SLOW)

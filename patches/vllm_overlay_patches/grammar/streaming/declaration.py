@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="grammar-streaming",
-    summary="each turn of a streaming-input request gets a fresh grammar",
+    summary="each chunk of streaming input gets a fresh grammar",
     symptoms=("Unexpected: grammar rejected tokens",),
     since="0.15.0",
     hooks=[Hook("vllm.v1.core.sched.scheduler", ".fix:renew_each_turn")],

@@ -1,4 +1,4 @@
-"""Each turn arrives as a request with its own grammar, of which the scheduler keeps only the parameters."""
+"""Each chunk of streaming input brings its own grammar, but the scheduler keeps only its parameters."""
 
 from typing import Any
 
@@ -13,11 +13,11 @@ _COMPILING = compiling_status(RequestStatus)
 
 
 class _TurnsToCome(list[Request]):
-    """A session's."""
+    """The input chunks of one request that have not begun yet."""
 
 
 class _TurnsBegun(list[tuple[Request, Request]]):
-    """A scheduler's, each after its session."""
+    """The input chunks that began in the last step, each with the request that it continues."""
 
 
 def renew_each_turn(target: Target) -> None:
@@ -36,7 +36,8 @@ def _note_the_turn(fits: bool | None, scheduler: Scheduler, session: Request, up
     turns = attached(session, _TurnsToCome)
     if turns and turns[0].sampling_params is update.sampling_params:
         turn = turns.pop(0)
-        # Not swapped yet: the last turn's final tokens may still have to reach its own grammar.
+        # The grammar is swapped later, since the previous chunk's last tokens may not have reached its
+        # grammar.
         if fits is not False:
             attached(scheduler, _TurnsBegun).append((session, turn))
 

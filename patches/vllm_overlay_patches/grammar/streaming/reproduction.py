@@ -1,4 +1,4 @@
-"""Two turns of one streaming input, in the second of which the model would rather chat."""
+"""Sends two chunks of streaming input. For the second, the model would write text outside the grammar."""
 
 from vllm_overlay import Cases, Fault
 from vllm_overlay_patches.fakes import SCRIPTED_MODEL, require

@@ -1,7 +1,6 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="grammar-string-length",
     summary="a JSON string with minLength or maxLength holds no raw control character",
     symptoms=("Invalid control character at",),

@@ -1,4 +1,4 @@
-"""In a string of limited length, xgrammar forbids only two of the control characters that JSON does."""
+"""In a string of limited length, xgrammar forbids only two of the control characters that JSON forbids."""
 
 import contextlib
 import copy
@@ -19,14 +19,14 @@ _KEPT_CHARACTERS = 32 << 20
 
 
 class _EditedRules:
-    """A backend's edited rules, by schema, so that a schema which comes again costs no more than on stock."""
+    """Caches a backend's edited rules by schema, so that a repeated schema costs no more than on stock."""
 
     def __init__(self) -> None:
         self._kept = LRUCache[bytes, str](_KEPT_CHARACTERS, lambda text: 1000 + len(text))
         self._lock = threading.Lock()
 
     def of(self, spec: str, kind: str, /, *args: Any, **kwargs: Any) -> str:
-        """Empty if the schema is to be compiled as it is."""
+        """Returns an empty string if the schema is to be compiled as it is."""
         key = hashlib.sha256(ascii((kind, spec)).encode()).digest()
         with self._lock:
             edited: str | None = self._kept.get(key)

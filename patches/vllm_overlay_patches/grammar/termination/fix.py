@@ -45,7 +45,8 @@ def _fit_to_request(grammar: XgrammarGrammar, _: GrammarManager, request: Reques
     if not isinstance(grammar, sys.modules[_BACKEND].XgrammarGrammar):
         return None
     if getattr(request, "resumable", False):
-        # Its next turn reuses the finished matcher. That must fail, not go unconstrained.
+        # The next chunk of streaming input reuses the finished matcher. That must fail, and not go
+        # unconstrained.
         setattr(grammar, guards.REFUSES_MORE, True)
     elif request.sampling_params.ignore_eos or request.sampling_params.min_tokens:
         return StopPadded(grammar)

@@ -1,4 +1,4 @@
-"""The steps around XgrammarGrammar's methods."""
+"""The callbacks that guard the methods of `XgrammarGrammar`."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from vllm_overlay import Proceed
 from vllm_overlay_patches.compat.grammars import XgrammarGrammar
 
 REFUSES_MORE = "_overlay_refuses_more"
-"""Set on a grammar for which a token after the stop token is an error."""
+"""This attribute marks a grammar for which a token after the stop token is an error."""
 _EVERY_TOKEN_ALLOWED = -1
 
 

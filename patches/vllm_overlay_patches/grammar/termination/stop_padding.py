@@ -1,4 +1,4 @@
-"""The grammar of a request that goes on after its stop token, as `ignore_eos` makes it."""
+"""The grammar of a request that goes on after its stop token, because of `ignore_eos` or `min_tokens`."""
 
 from itertools import takewhile
 from typing import Any

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="grammar-type-lists",
-    summary="a constraint that xgrammar cannot enforce is also noticed under a list of types",
+    summary="a keyword that xgrammar cannot enforce is also noticed when `type` is a list",
     fixed_in="0.31.0",
     hooks=[Hook("vllm.v1.structured_output.backend_xgrammar", ".fix:check_each_type")],
 )

@@ -1,4 +1,4 @@
-"""vLLM compares `type` with a string, so under a list of types xgrammar is given what it silently ignores."""
+"""vLLM compares `type` with a string, so a list of types hides keywords that xgrammar silently ignores."""
 
 import importlib
 import json
@@ -20,14 +20,14 @@ def check_each_type(target: Target) -> None:
 
 
 def _prefer_guidance(is_unsupported: Callable[[object], bool], _: None, params: Params, /) -> None:
-    """Only if guidance can take over, since stock would serve the request with xgrammar."""
+    """Refuses the schema for xgrammar only if guidance can take over, since stock would serve it."""
     constraint = params.structured_outputs
     # Parameters that are used again still name the backend that `auto` chose for them.
     if getattr(constraint, "_backend", None) not in ("auto", "guidance") or not constraint.json:
         return
     schema = json.loads(constraint.json) if isinstance(constraint.json, str) else constraint.json
     listed = (part for part in subschemas(schema) if isinstance(part.get("type"), list))
-    # Without what is nested, which has its own turn.
+    # Nested schemas are left out here, since each is visited separately.
     singles = (
         {key: None if isinstance(value, dict | list) else value for key, value in part.items()}
         | {"type": kind}

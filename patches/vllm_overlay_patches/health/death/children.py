@@ -1,4 +1,4 @@
-"""What a parent can tell of a child that has ended before it was asked to."""
+"""Lets a parent process explain why a child has ended before it was asked to."""
 
 import os
 import signal
@@ -17,7 +17,7 @@ from vllm_overlay_patches.health.death import native
 
 LAST_WORDS = "last-words"
 FINAL_ERROR = "final-error"
-"""A worker whose loop raises exits with 0, as one does that is asked to."""
+"""A worker whose loop raises exits with status 0, just as one does that was asked to stop."""
 _SECONDS_TO_FINISH_DYING = 5
 # A signal to the process group may reach a child before its parent has acted on it.
 _QUIET_ENDINGS = (0, -signal.SIGTERM, -signal.SIGINT)
@@ -29,7 +29,7 @@ class Death(NamedTuple):
 
 
 latest: Death | None = None
-"""The last violent one. Like the exit status that it decides, it is the whole process's."""
+"""The last abnormal death. It decides the exit status, so it belongs to the whole process."""
 _oom_kills_at_birth: WeakKeyDictionary[BaseProcess, int] = WeakKeyDictionary()
 _deaths: WeakKeyDictionary[BaseProcess, Death | None] = WeakKeyDictionary()
 _lock = threading.RLock()
@@ -49,7 +49,7 @@ def adopted() -> list[BaseProcess]:
 
 
 def notice_deaths(processes: Iterable[BaseProcess]) -> list[Death]:
-    """Call as they are about to be ended. A process that is alive at the first call has no death."""
+    """Call this just before the processes are ended. One that is alive at the first call has not died."""
     deaths = []
     with warning_instead("a process's death could not be explained"), _lock:
         for process in processes:

@@ -1,11 +1,10 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
 _SUPERVISOR = ".supervisor:fail_supervisors"
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="engine-death",
-    summary="when the engine or a worker dies, the log ends with which and why, and the server's exit fails",
+    summary="when EngineCore or a worker dies, the log ends with the cause and the exit status is 1",
     hooks=[
         Hook("vllm.v1.engine.core", ".fix:give_last_words"),
         Hook("vllm.v1.engine.utils", ".fix:look_after_engines"),

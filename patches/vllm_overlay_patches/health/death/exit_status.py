@@ -1,4 +1,4 @@
-"""A server that ends because its engine has died says so last, and fails."""
+"""Makes a server whose engine has died log the cause last, and exit with a non-zero status."""
 
 import inspect
 import traceback

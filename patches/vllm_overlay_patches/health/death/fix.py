@@ -1,4 +1,4 @@
-"""A process that can still speak says why it dies. For any other, its parent does."""
+"""A process that is still able to logs why it dies. Otherwise its parent does."""
 
 import os
 from typing import Any
@@ -45,7 +45,7 @@ def _run_engine(proceed: Proceed[None]) -> None:
 
 
 def _run_loop(proceed: Proceed[None], engine: Any) -> None:
-    """Later would be too late: once the front end knows, it ends this process."""
+    """The cause is recorded here, because the API server kills this process once it hears of the error."""
     native.show_stacks_to_the_parent()
     try:
         proceed()

@@ -1,4 +1,4 @@
-"""Has a crash in native code leave Python stacks, without getting in the way of another's handler."""
+"""Makes a crash in native code print Python stacks, without displacing another library's handler."""
 
 import faulthandler
 import io
@@ -12,7 +12,7 @@ _STANDARD_ERROR = 2
 _FAILED = "a crash in native code will leave no Python stacks"
 
 _destination: io.FileIO | int | None = None
-"""None unless it was this module that switched faulthandler on."""
+"""This is None unless this module switched faulthandler on."""
 
 
 def show_stacks() -> None:
@@ -26,7 +26,7 @@ def show_stacks() -> None:
 
 
 def show_stacks_to_the_parent() -> None:
-    """It logs them, and has them for its report."""
+    """The parent logs the stacks, and puts them in its crash report."""
     global _destination
     if _destination is not None:
         _destination = shared_files.accept(PURPOSE) or _destination
@@ -34,7 +34,7 @@ def show_stacks_to_the_parent() -> None:
 
 
 def keep_showing_stacks() -> None:
-    """TVM, under xgrammar and FlashInfer, takes SIGSEGV as it loads, and passes it on to nobody."""
+    """TVM, which xgrammar and FlashInfer load, installs a SIGSEGV handler that calls no earlier one."""
     if _destination is not None:
         with warning_instead(_FAILED):
             if tvms := _tvms_handler():

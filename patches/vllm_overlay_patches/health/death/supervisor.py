@@ -8,7 +8,7 @@ from vllm_overlay_patches.health.death import children, exit_status
 
 
 class _Ending:
-    """Like the exit status that it decides, it is the whole process's."""
+    """This decides the exit status, so it belongs to the whole process."""
 
     was_asked_for = False
     cause: str | None = None
@@ -25,7 +25,7 @@ def _note_the_signal() -> None:
 
 
 def _note_the_cause(supervisor: Any) -> None:
-    """Before the other ranks are ended, after which all would look alike."""
+    """This runs before the other ranks are ended, after which they would all look dead."""
     if not _Ending.was_asked_for:
         endings = (
             f"{log.label(each.name, each.pid)} {children.how_it_ended(each.exitcode)}"

@@ -1,7 +1,6 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="crash-reports",
     summary="each death, freeze and recovery leaves a report that holds nothing of what requests say",
     hooks=[

@@ -1,4 +1,4 @@
-"""An error as a report has it. A message can quote a request, so only what is known not to is kept."""
+"""Formats an exception for a crash report. A message can quote a request, so only safe parts are kept."""
 
 import dis
 import re
@@ -27,7 +27,7 @@ _PLAIN_START = re.compile(r"[A-Za-z0-9_ .,()-]*")
 
 
 def chain(error: BaseException, process: str) -> list[dict[str, Any]]:
-    """From the first cause to the error itself."""
+    """Returns the exception and its causes, starting with the first cause."""
     links = [error]
     while len(links) < _LONGEST_CHAIN and (earlier := _cause_of(links[0])) and earlier not in links:
         links.insert(0, earlier)
@@ -73,7 +73,7 @@ def _is_a_raise(entry: TracebackType) -> bool:
 
 
 def _as_in_the_source(message: str, code: CodeType) -> str:
-    """The parts of the message that are whole literals of the function that raised it."""
+    """Keeps the parts of the message that are string literals of the function that raised it."""
     literals = (each for each in code.co_consts if isinstance(each, str))
     pieces = {piece for literal in literals for piece in re.split(r"%[sdr]|\{[^}]*\}", literal)}
     phrases = sorted(

@@ -1,4 +1,4 @@
-"""Gathers, while all is well, what a report will need."""
+"""Gathers what a crash report will need, while the server is still healthy."""
 
 import importlib
 from typing import Any
@@ -8,7 +8,7 @@ from vllm_overlay_patches.common import incidents
 from vllm_overlay_patches.health import history, shared_files
 
 _latest_settings: dict[str, object] = {}
-"""Of the engine that this process has started last."""
+"""The settings of the engine that this process started last."""
 
 
 def report_for_engines(target: Target) -> None:

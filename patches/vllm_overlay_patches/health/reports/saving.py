@@ -14,7 +14,7 @@ from vllm_overlay.settings import REPORTS, read_folder
 from vllm_overlay_patches.health import log
 
 KEPT_OF_A_KIND = 20
-"""So that a run of recoveries does not push out a death."""
+"""Each kind is pruned separately, so that a run of recoveries does not push out a death."""
 
 
 def save(kind: str, report: dict[str, object]) -> None:

@@ -1,4 +1,4 @@
-"""How the server was set up, as a report has it. A text is kept only under a name that holds no secret."""
+"""Describes the server's setup for a crash report. A string is kept only if its name suggests no secret."""
 
 import contextlib
 import functools
@@ -45,7 +45,7 @@ def versions() -> dict[str, str]:
 
 
 def settings(config: object) -> dict[str, object]:
-    """Those in effect, wherever they came from."""
+    """Returns the settings in effect, wherever they came from."""
     return {
         f"{part.removesuffix('_config')}.{name}": _plain(getattr(getattr(config, part), name, None))
         for part, names in _SETTINGS.items()
@@ -60,7 +60,7 @@ def variables() -> dict[str, object]:
 
 
 def flags(arguments: Sequence[str] | None = None) -> list[str]:
-    """Empty for a program other than vLLM's own, whose arguments could be anything."""
+    """Returns nothing for a program other than vLLM's own, whose arguments could be anything."""
     if arguments is None:
         arguments = sys.argv[1:] if re.search(r"(^|/)vllm(/entrypoints/.*)?$", sys.argv[0]) else []
     return list(_safe_arguments(arguments))

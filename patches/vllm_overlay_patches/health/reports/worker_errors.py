@@ -1,4 +1,4 @@
-"""An engine hears only the text of one worker's error, so each worker also leaves its own for the report."""
+"""EngineCore hears only the text of one worker's error, so each worker also leaves its own for the report."""
 
 import json
 import logging
@@ -29,13 +29,13 @@ class _Keeper(logging.Handler):
 
 def hear_of_workers_errors(target: Target) -> None:
     logger = target.get("logger")
-    # No earlier, since a worker may configure its logging anew.
+    # This is added no earlier, since a worker may reconfigure its logging as it starts.
     WORKER_LOOP.before(target, lambda: logger.addHandler(_Keeper(logging.ERROR)))
     NEW_WORKER.after(target, _offer_room)
 
 
 def take_first() -> list[dict[str, Any]]:
-    """The chain of the earliest error that no report has had."""
+    """Returns the earliest worker error that is not in a report yet, with its causes."""
     entries: list[Any] = []
     for file in shared_files.offered(_PURPOSE).values():
         entries += map(json.loads, shared_files.contents(file).split(b"\n")[:-1])

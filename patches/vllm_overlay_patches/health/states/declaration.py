@@ -1,7 +1,6 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="patch-states",
     summary="the log and /metrics have each patch's state in the server's real processes",
     hooks=[

@@ -1,4 +1,4 @@
-"""An engine answers for itself and its workers."""
+"""Lets EngineCore report the patches' states for itself and its workers."""
 
 from functools import partial
 from typing import Any
@@ -44,7 +44,7 @@ def _prepare(_: None, engine: Engine) -> None:
 
 
 def _question(module: str) -> Function:
-    """A nested function travels by value, so a worker without the overlay can run it."""
+    """A nested function is pickled by value, so a worker without the overlay can run it."""
 
     def ask(_: Any) -> list[tuple[str, ...]] | None:
         try:

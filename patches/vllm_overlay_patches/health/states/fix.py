@@ -1,4 +1,4 @@
-"""The front end gathers the states, logs them once, and keeps them on /metrics."""
+"""The API server gathers the patches' states, logs them once, and keeps them current on /metrics."""
 
 import asyncio
 from typing import Any
@@ -11,7 +11,7 @@ from vllm_overlay_patches.health.states import engines
 from vllm_overlay_patches.hook_points.processes import OUTPUT_HANDLER
 
 SECONDS_BETWEEN_UPDATES = 60
-"""A state changes when a request first needs a module."""
+"""A patch's state can change later, when a request first imports its module."""
 _FAILED = "the patches' states cannot be published"
 
 

@@ -1,4 +1,4 @@
-"""Starts an engine in its own process, and looks for its patches among the front end's metrics."""
+"""Starts an engine in its own process, and looks for its patches among the API server's metrics."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""Whether an engine's processes are at work, compilers that they have started included."""
+"""Measures whether an engine's processes are working, including compilers that they have started."""
 
 import contextlib
 
@@ -25,7 +25,7 @@ class Meter:
         self._totals: dict[int, float] | None = None
 
     def read(self) -> float | None:
-        """The seconds that the busiest process has worked since the last reading, if that is known."""
+        """Returns the seconds that the busiest process has worked since the last reading, if known."""
         earlier, self._totals = self._totals, _totals(self._pid) or None
         if earlier is None or self._totals is None:
             return None

@@ -1,11 +1,10 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
 _SUPERVISOR = ".supervisor:spare_the_other_ranks"
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="stuck-engine",
-    summary="an engine that makes no progress fails /health, lets its clients go, and has its stacks logged",
+    summary="an engine that makes no progress fails `/health`, ends its requests and has its stacks logged",
     issues=[39863, 56816],
     hooks=[
         Hook("vllm.v1.engine.async_llm", ".fix:watch_engines"),

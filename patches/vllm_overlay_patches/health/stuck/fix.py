@@ -1,4 +1,4 @@
-"""The front end does the watching, since an engine that is stuck may be unable to run any Python."""
+"""The API server does the watching, since a stuck engine may be unable to run any Python."""
 
 import importlib
 from typing import Any
@@ -21,7 +21,8 @@ def watch_engines(target: Target) -> None:
 
 
 def give_pulses(target: Target) -> None:
-    target.get("EngineCoreProc._process_input_queue")  # by which a pulse tells rest from work
+    # a pulse tells an idle engine by this name on its stack
+    target.get("EngineCoreProc._process_input_queue")
     history.keep(target)
     questions.allow(target)
     target.after("EngineCore.__init__", _answer_questions)

@@ -1,4 +1,4 @@
-"""What an engine's loop is doing, as another of its threads sees it. It costs nothing until it is asked."""
+"""Reports what EngineCore's busy loop is doing, from another thread. It costs nothing until it is asked."""
 
 import os
 import sys
@@ -19,7 +19,7 @@ class Taker:
     def __init__(self, engine: Any) -> None:
         self._engine, self._loop_thread = engine, threading.get_ident()
         self._frame: FrameType | None = None
-        """Held, so that a later call cannot be mistaken for it."""
+        """The frame is kept alive, so that a later call cannot be mistaken for it."""
         self._turn = 0
 
     def take(self) -> list[object]:
@@ -63,7 +63,7 @@ class Taker:
 
 
 def machine() -> str:
-    """The same for two processes that know others by the same pids."""
+    """Returns a name that is the same for two processes in the same pid namespace of the same machine."""
     try:
         return Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink("/proc/self/ns/pid")
     except OSError:
@@ -79,7 +79,7 @@ def own_evidence() -> tuple[dict[str, str], bytes]:
 
 
 def _waits_for_others(engine: Any) -> bool:
-    """Whether its steps depend on processes that are not its descendants."""
+    """Tells whether the engine's steps depend on processes that are not its descendants."""
     parallel = engine.vllm_config.parallel_config
     return bool(
         parallel.data_parallel_size > 1  # vLLM sets 1 in an engine that need not step with the others

@@ -1,4 +1,4 @@
-"""Tells a stuck engine from a busy one, by its pulses and by the work that its processes do."""
+"""Tells a stuck engine from a busy one, by its status reports (pulses) and its processes' CPU time."""
 
 from collections import deque
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 REST, STEP, CALL, OTHER = "rest", "step", "call", "other"
 VERDICTS = BLOCKED, SPINNING = "blocked", "spinning"
 BUSY_SHARE = 0.05
-"""Of one core. The threads of an idle process take less."""
+"""This is a fraction of one core. The threads of an idle process use less."""
 SLOWEST_TOKENS_A_SECOND = 200
 """A process that waits for its device may use no CPU, so a large step is given longer."""
 
@@ -19,13 +19,13 @@ class Limits(NamedTuple):
 class Pulse(NamedTuple):
     place: str
     turn: int
-    """It changes unless the loop is in the very call that the last pulse found it in."""
+    """This number changes unless the loop is still in the call in which the last pulse found it."""
     steps: int | None
-    """Those that computed a token. None if the engine's are not counted."""
+    """The number of steps that computed a token, or None if this engine's steps are not counted."""
     tokens: int
     has_work: bool
     is_excused: bool
-    """It is paused or asleep, or waits for a client's input."""
+    """The engine is paused or asleep, or waits for a client's streaming input."""
     waits_for_others: bool
     machine: str
     pid: int
@@ -58,7 +58,7 @@ class Standstill:
             self._work.popleft()
 
     def could_be_blocked(self) -> bool:
-        """Otherwise it may rightly be waiting for what cannot be seen, and only the longer limit holds."""
+        """If not, it may rightly be waiting for something invisible, and only the longer limit applies."""
         if not self.is_held or self.is_compiling or self.last is None or self.last.waits_for_others:
             return False
         if self._is_silent:
@@ -94,6 +94,6 @@ class Standstill:
     def _clear(self) -> None:
         self.seconds = 0.0
         self.verdict: str | None = None
-        """It stands until the engine moves."""
+        """The verdict stands until the engine makes progress."""
         self.is_held = self.is_compiling = self._is_silent = False
         self._work: deque[tuple[float, float]] = deque()

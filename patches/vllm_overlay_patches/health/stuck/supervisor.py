@@ -1,7 +1,4 @@
-"""vLLM's data-parallel supervisor takes any 503 from a rank's /health for its death, and ends every rank.
-
-A rank that is only stuck may move again, and the load balancer already keeps requests from it.
-"""
+"""vLLM's data-parallel supervisor ends every rank when one answers 503, but a stuck rank may recover."""
 
 import contextlib
 from collections.abc import Awaitable, Callable
@@ -14,7 +11,7 @@ _SIGN_OF_A_STUCK_RANK = "\nvllm:overlay_engine_stuck 1"
 
 
 class _StuckPorts(set[int]):
-    """Those of one supervisor's ranks."""
+    """The ports of one supervisor's ranks that are stuck."""
 
 
 def spare_the_other_ranks(target: Target) -> None:

@@ -1,4 +1,4 @@
-"""Takes the engines' pulses while requests are in flight, and acts on a verdict."""
+"""Polls the engines while requests are in flight, and fails those requests if an engine is stuck."""
 
 import asyncio
 import time
@@ -84,7 +84,7 @@ class Watch:
         return [name for name, each in self._engines.items() if each.standstill.verdict]
 
     def _let_go(self, stuck: list[bytes]) -> None:
-        """vLLM then aborts each request, which the engine will learn if it ever moves."""
+        """vLLM then aborts each request, which the engine will hear of if it ever moves again."""
         engine_of = getattr(self._client, "reqs_in_flight", {})
         for name, state in self._outputs.request_states.items():
             if state.queue is not None and engine_of.get(name, stuck[0]) in stuck:

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="kv-capacity",
-    summary="a KV cache of layers with unlike pages is planned for the most tokens, in no more groups",
+    summary="a KV cache whose layers have different page sizes is laid out to hold the most tokens",
     symptoms=("with VLLM_OVERLAY_ENABLE=kv-capacity, the KV cache would hold",),
     issues=[40388],
     since="0.35.0",

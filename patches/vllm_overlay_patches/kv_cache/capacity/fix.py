@@ -1,4 +1,4 @@
-"""The same seams as `kv-page-size`, with a mark that asks for the roomiest plan."""
+"""Uses the code of kv-page-size, with a mark that asks for the layout that holds the most tokens."""
 
 from vllm_overlay import Target
 from vllm_overlay_patches.compat.probes import kv_cache as probes

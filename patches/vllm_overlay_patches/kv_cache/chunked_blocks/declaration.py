@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="mamba-block-chunks",
-    summary="with every Mamba2 state cached, a Mamba block is a whole number of the kernel's chunks",
+    summary="in the `all` cache mode, the Mamba block size is a multiple of Mamba2's chunk size",
     issues=[57266],
     fixed_in="0.32.0",
     when=When(models="one with Mamba layers", flags="--enable-prefix-caching"),

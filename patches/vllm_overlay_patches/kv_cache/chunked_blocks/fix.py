@@ -1,7 +1,4 @@
-"""In the "all" cache mode Mamba2 stores the state after every `mamba_block_size // chunk_size` chunks.
-
-If the block is not a whole number of chunks, it stores the state of another position, or divides by zero.
-"""
+"""In the "all" cache mode, Mamba2 stores wrong states unless a block is a whole number of its chunks."""
 
 import logging
 from typing import Any
@@ -37,7 +34,7 @@ def _choose_whole_chunks(proceed: Proceed[None], config: Any) -> None:
 
 
 def _chunk_size(config: Any) -> int | None:
-    """Of a Mamba2 model that may cache every state."""
+    """Returns the chunk size of a Mamba2 model that may cache every state, and otherwise None."""
     model, cache = config.model_config, config.cache_config
     if model is None or not cache.enable_prefix_caching or getattr(cache, "mamba_cache_mode", "") == "align":
         return None

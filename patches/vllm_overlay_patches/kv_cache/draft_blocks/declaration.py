@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="kv-draft-blocks",
-    summary="a separate draft model keeps to its own KV blocks, and never writes over a hybrid's state",
+    summary="a draft model uses its own KV cache group's block table, and never overwrites Mamba states",
     since="0.15.0",
     fixed_in="0.34.0",
     when=When(models=("hybrid", "sliding-window"), flags="--speculative-config"),

@@ -1,7 +1,4 @@
-"""The V1 runner hands a draft model the first group's block table, whichever group its layers are in.
-
-Groups overlay each other in memory, so the drafter's keys and values land on what those blocks hold.
-"""
+"""The V1 runner gives a draft model the first KV cache group's block table, whichever group it is in."""
 
 import copy
 from typing import Any

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="kv-page-size",
-    summary="layers whose KV pages do not divide each other still get a sound cache plan",
+    summary="a model whose layers' KV page sizes do not divide each other still gets a valid KV cache",
     symptoms=(
         "The page size of the layer is not divisible by the maximum page size",
         "page size is not divisible by the maximum page size and cannot be padded",

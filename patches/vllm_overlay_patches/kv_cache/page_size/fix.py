@@ -1,4 +1,4 @@
-"""The view of a padded page that a kernel takes in several blocks."""
+"""Fixes the tensor view of a padded page that an attention kernel splits into several kernel blocks."""
 
 import dataclasses
 from typing import Any

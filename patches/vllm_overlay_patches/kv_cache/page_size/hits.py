@@ -1,6 +1,6 @@
-"""Keeps the prefix cache useful on a plan of ours whose groups have unlike blocks.
+"""Keeps prefix caching effective when the overlay has given KV cache groups different block sizes.
 
-A hit ends on a multiple of every block, and needs a recurrent state that was saved just there.
+A hit ends on a multiple of every block size, and needs a Mamba state that was saved exactly there.
 """
 
 import copy
@@ -37,7 +37,7 @@ def _stop_where_hits_end(
     num_new_local_computed_tokens: int,
     num_external_computed_tokens: int,
 ) -> int:
-    """vLLM saves the prompt's last recurrent block, which attention's longer blocks may not end with."""
+    """vLLM saves the state at the prompt's last Mamba block, where attention's longer blocks may not end."""
     count = split()
     start = request.num_computed_tokens + num_new_local_computed_tokens + num_external_computed_tokens
     if start >= request.num_tokens - 1 or not hasattr(scheduler, "kv_cache_config"):
@@ -46,7 +46,7 @@ def _stop_where_hits_end(
     if not landings.are_missed:
         return count
     last = request.num_tokens // landings.apart * landings.apart
-    # For a drafter a hit gives up its end, so the landing before may be the last within reach.
+    # With EAGLE a hit drops its last block, so the boundary before may be the last that a hit can reach.
     stops = (last - landings.apart, last) if scheduler.use_eagle else (last,)
     return min([count, *(stop - start for stop in stops if stop > start)])
 

@@ -1,1 +1,1 @@
-"""The arithmetic of KV cache plans. Nothing here imports vLLM or torch."""
+"""The arithmetic of KV cache layouts. Nothing here imports vLLM or torch."""

@@ -1,4 +1,4 @@
-"""Proves a plan sound by laying it out. It shares no arithmetic with the planner."""
+"""Checks a planned KV cache layout by laying it out. It shares no arithmetic with the planner."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ class _Span(NamedTuple):
 
 
 def first_problem(geometry: Geometry, plan: Plan) -> str | None:
-    """None if the plan is sound."""
+    """Returns None if the plan is sound."""
     for check in (_membership, _blocks, _chunks, _pages, _memory):
         if problem := next(check(geometry, plan), None):
             return problem
@@ -91,7 +91,7 @@ def _page(kind: Kind, layer: str, page: int, block: int, pieces: int) -> Iterato
 
 
 def _kernel_block(geometry: Geometry, group: Group) -> int | None:
-    """The block itself if every kernel takes it, or else the largest listed size that divides it."""
+    """Returns the block size if every kernel takes it, or else the largest listed size that divides it."""
     kernels = {kernel for layer in group.pages if (kernel := geometry.kind_of[layer].kernel)}
     listed = {size for kernel in kernels for size in kernel.sizes if group.block % size == 0}
     usable = (size for size in {group.block, *listed} if all(_takes(kernel, size) for kernel in kernels))

@@ -11,11 +11,11 @@ from functools import cached_property
 
 
 class Padding(enum.Enum):
-    """When a layer can be given a page larger than its tokens need."""
+    """Says when a layer can be given a page larger than its tokens need."""
 
     NEVER = enum.auto()
     UNSPLIT = enum.auto()
-    """Only if its kernel takes the block whole."""
+    """It can be padded only if its kernel does not split the block."""
     ALWAYS = enum.auto()
 
 
@@ -33,7 +33,7 @@ class Kind:
 
     layers: tuple[str, ...]
     block: int
-    """As configured."""
+    """The block size as it was configured."""
     policy: int
     """Only layers with the same policy can be in one group."""
     token_bytes: int = 0
@@ -46,10 +46,10 @@ class Kind:
     alignment: int = 1
     """A page must be a multiple of this."""
     kernel: Kernel | None = None
-    """None if it is not known."""
+    """This is None if the kernel is not known."""
     padding: Padding = Padding.NEVER
     chunk: int = 0
-    """For attention that sees only its own chunk of the text. A block must divide it."""
+    """The chunk size of chunked local attention, which a block must divide."""
 
     def blocks_per_request(self, block: int) -> int:
         return -(-self.reach // block) + self.spare
@@ -89,7 +89,7 @@ class Geometry:
 class Group:
     block: int
     pages: dict[str, int]
-    """By layer, in the order in which they lie in memory."""
+    """The page size of each layer, in the order in which the layers lie in memory."""
 
 
 @dataclass(frozen=True)
@@ -98,14 +98,14 @@ class Plan:
     hash_block: int
 
     def bytes_per_request(self, geometry: Geometry) -> int:
-        """What the longest request takes from the pool. The fewer, the more tokens fit."""
+        """Returns what the longest request takes from the pool. The less it takes, the more tokens fit."""
         blocks = sum(
             geometry.kind_of[next(iter(group.pages))].blocks_per_request(group.block) for group in self.groups
         )
         return blocks * max(sum(group.pages.values()) for group in self.groups)
 
     def filled_per_request(self, geometry: Geometry) -> int:
-        """The part of that which is no padding."""
+        """Returns how much of `bytes_per_request` is not padding."""
         placed = ((geometry.kind_of[layer], group.block) for group in self.groups for layer in group.pages)
         return sum(
             kind.blocks_per_request(block) * (kind.state_bytes or block * kind.token_bytes)

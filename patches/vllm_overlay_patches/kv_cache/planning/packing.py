@@ -32,20 +32,20 @@ class _Candidate(NamedTuple):
 
 
 def roomiest_plans(geometry: Geometry, most_groups: int) -> Iterator[Plan]:
-    """Plans with at most so many groups, best first."""
+    """Yields plans with at most `most_groups` groups, best first."""
     candidates = [*_uniform(geometry), *(_overlaid(geometry) if geometry.mixed_pages else ())]
     allowed = (each for each in candidates if each.groups <= most_groups)
     return (each.build() for each in sorted(allowed, key=lambda each: (each.price, each.groups)))
 
 
 def uniform_plan(geometry: Geometry, sizes: Sizes, width: int) -> Plan:
-    """Groups of at most `width` layers, all with the same page."""
+    """Makes groups of at most `width` layers, all with the same page size."""
     buckets = _buckets(geometry, sizes.blocks)
     return _plan([group for bucket in buckets for group in _spread(bucket, [sizes.page] * width)])
 
 
 def with_the_drafter_whole(geometry: Geometry, sizes: Sizes) -> Plan:
-    """Groups of one kind each, wide enough for the drafter. Other layers of its kind fill its group up."""
+    """Makes groups wide enough for all the drafter's layers. Other layers of its kind fill its group up."""
     buckets = [
         _Bucket(kind.layers, block, kind.blocks_per_request(block), not kind.token_bytes)
         for kind, block in zip(geometry.kinds, sizes.blocks, strict=True)
@@ -80,7 +80,7 @@ def _widths(buckets: Sequence[_Bucket]) -> set[int]:
 
 
 def _overlaid(geometry: Geometry) -> Iterator[_Candidate]:
-    """One group of attention layers, each with just the page it needs. The rest overlay its first layers."""
+    """Gives one group's attention layers just the pages they need, and lays the other groups over them."""
     for lead in geometry.attention:
         rest = (kind for kind in geometry.attention if kind.policy == lead.policy and kind is not lead)
         hosts = [lead, *sorted(rest, key=lambda kind: -kind.token_bytes)]
@@ -131,7 +131,7 @@ def _buckets(geometry: Geometry, blocks: Sequence[int]) -> list[_Bucket]:
 
 
 def _count(buckets: Sequence[_Bucket], widths: Sequence[int]) -> tuple[int, int]:
-    """The groups that the buckets make, and the blocks that a request takes from them."""
+    """Returns how many groups the buckets make, and how many blocks a request takes from them."""
     groups = [-(-len(bucket.layers) // width) for bucket, width in zip(buckets, widths, strict=True)]
     return sum(groups), sum(n * each.blocks_per_request for n, each in zip(groups, buckets, strict=True))
 

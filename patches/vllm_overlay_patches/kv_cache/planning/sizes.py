@@ -1,4 +1,4 @@
-"""Finds, for a common page, the block of each kind of layer."""
+"""Finds the block size of each kind of layer, for a page size that all layers share."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -18,11 +18,11 @@ _AS_GOOD = 1.02
 class Sizes(NamedTuple):
     page: int
     blocks: tuple[int, ...]
-    """One for each of the geometry's kinds."""
+    """There is one block size for each of the geometry's kinds."""
 
 
 def uniform_sizes(geometry: Geometry) -> list[Sizes]:
-    """Ways to give every layer the same page, best first."""
+    """Returns the ways to give every layer the same page size, best first."""
     if geometry.keeps_blocks:
         return []
     found: list[Sizes] = []
@@ -60,10 +60,7 @@ def multiples_from(least: int, unit: int) -> range:
 def blocks_for(
     geometry: Geometry, page: int, given: dict[Kind, int] | None = None
 ) -> Iterator[tuple[int, ...]]:
-    """The longest blocks that fit, the longest that divide each other, and those padded down to the shortest.
-
-    Kinds in `given` keep theirs.
-    """
+    """Yields the longest blocks that fit, those that divide each other, and those padded to the shortest."""
     given = given or {}
     filling = (kind for kind in geometry.attention if page % (kind.step * kind.token_bytes) == 0)
     exact = given | {kind: page // kind.token_bytes for kind in filling if kind not in given}
@@ -113,7 +110,7 @@ def _may_pad(kind: Kind) -> bool:
 
 
 def _padded_block(kind: Kind, page: int, longest: int, others: Sequence[int]) -> int:
-    """The longest that fits, and divides or is divided by each of the others. 0 if there is none."""
+    """Returns the longest block that fits, and divides or is divided by each of the others, or else 0."""
     if not _may_pad(kind):
         return 0
     for block in _blocks_up_to(min(longest, page // kind.token_bytes), kind.step, others):
@@ -126,7 +123,7 @@ def _padded_block(kind: Kind, page: int, longest: int, others: Sequence[int]) ->
 
 
 def _blocks_up_to(longest: int, step: int, others: Sequence[int]) -> Iterator[int]:
-    """Longest first: the multiples of all the others, and then the divisors of the longest of them."""
+    """Yields the multiples of all the others, and then the divisors of the longest, in falling order."""
     unit = math.lcm(step, *others)
     yield from range(longest // unit * unit, 0, -unit)
     if others and longest:
@@ -136,7 +133,7 @@ def _blocks_up_to(longest: int, step: int, others: Sequence[int]) -> Iterator[in
 
 
 def _pieces(kind: Kind, block: int) -> int:
-    """How many kernel blocks a block is split into. 0 if the kernel cannot take it."""
+    """Returns how many kernel blocks a block is split into, or 0 if the kernel cannot take it."""
     assert kind.kernel is not None
     if any(block % base == 0 for base in kind.kernel.multiples_of):
         return 1

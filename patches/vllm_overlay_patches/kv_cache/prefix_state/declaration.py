@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="kv-prefix-state",
-    summary="a prefix-cache hit on a hybrid model resumes from the recurrent state of exactly that prefix",
+    summary="a hybrid's prefix cache hit resumes from the Mamba state of exactly that prefix",
     issues=[54076],
     since="0.18.0",
     fixed_in="0.35.0",

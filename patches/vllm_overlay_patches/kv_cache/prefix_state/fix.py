@@ -1,7 +1,6 @@
-"""A recurrent block is cached as the state after its last token, but holds the state at a step's end.
+"""A Mamba block is cached as the state after its last token, so a prefill chunk must stop at its end.
 
-So a step that starts inside such a block must stop at its end. vLLM goes by `cache_config.block_size`,
-which the engine has set to the smallest block of any group.
+vLLM aligns chunks by `cache_config.block_size`, which is the smallest block size of any KV cache group.
 """
 
 import copy
@@ -17,7 +16,7 @@ _ADD_REQUEST = "MambaHybridModelState.add_request"
 
 
 class _Grid:
-    """The scheduler as its splitting should see it. Other threads read the real configuration."""
+    """A view of the scheduler with the Mamba block size. Other threads read the real configuration."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
@@ -56,7 +55,7 @@ def _on_state_blocks(
     if start >= request.num_tokens - 1 or not hasattr(scheduler, "kv_cache_config"):
         return split()
     grid = attached(scheduler, _Grid, scheduler)
-    # Beside running requests, a step may never have room for a whole recurrent block.
+    # Beside running requests, a step may never have room for a whole Mamba block.
     count = (split(scheduler=grid) if grid.differs else 0) or split()
     return count if grid.stops_by_itself else min(count, -start % grid.state_block or count)
 

@@ -1,8 +1,4 @@
-"""A hit is as long as the shortest of its groups' hits, and every group's blocks must end there.
-
-vLLM shortens only the first kind of full attention. A second kind, such as a drafter's, keeps shared blocks
-past the hit, and the request then writes into blocks that others read.
-"""
+"""vLLM shortens only the first full attention group to the common hit, so a second keeps shared blocks."""
 
 import importlib
 from typing import Any

@@ -16,7 +16,7 @@ _KEEP_EVERY_STATE: dict[str, Any] = dict.fromkeys(filter(takes_argument, ["prefi
 
 
 def mixed_blocks(step: int = 2560) -> Engine:
-    """An fp8 cache with bf16 sliding windows, whose blocks are shorter than the recurrent layers'."""
+    """An fp8 cache with bf16 sliding windows, whose blocks are shorter than the Mamba layers'."""
     return Engine(
         qwen(8, 4, 48),
         [Extra(2, 8, window=2048)],

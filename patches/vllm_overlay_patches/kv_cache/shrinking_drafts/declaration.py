@@ -1,7 +1,6 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="shrinking-drafts",
     summary="a hybrid with prefix caching survives a step that needs fewer Mamba blocks than the one before",
     symptoms=["< len(req_blocks)"],

@@ -1,4 +1,4 @@
-"""vLLM sends the last n logprobs for n tokens, and for none that is all of them."""
+"""vLLM sends `logprobs[-n:]` for a delta of n tokens, which for an empty delta is all of them."""
 
 from collections.abc import Collection, Iterable
 from typing import Any

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="send-buffers",
-    summary="a step's outputs are not overwritten by the next step's while they are being sent",
+    summary="a step's outputs are not overwritten by the next step's while ZeroMQ is sending them",
     symptoms=("MessagePack data is malformed: trailing characters",),
     upstream=("https://github.com/vllm-project/vllm/pull/50053",),
     fixed_in="0.27.0",

@@ -1,4 +1,4 @@
-"""The engine reuses a message's buffer once its last frame is sent. ZeroMQ says so at once of a small one."""
+"""EngineCore reuses a buffer once a message's last frame is sent, though the first may still be going."""
 
 from contextvars import ContextVar
 from typing import Any

@@ -1,4 +1,4 @@
-"""The engine's output thread sends two large steps before the front end has read the first."""
+"""The engine's output thread sends two large steps before the API server has read the first."""
 
 import queue
 import threading

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="stop-strings",
-    summary="an answer ends at the first stop string that it completes, however many tokens a step gives",
+    summary="an answer ends at the first stop string that it completes, even with several tokens a step",
     fixed_in="0.32.0",
     hooks=[Hook("vllm.v1.engine.output_processor", ".fix:stop_at_the_first")],
 )

@@ -1,4 +1,4 @@
-"""vLLM takes the first of the list that a step's text holds, and keeps the step's later tokens."""
+"""vLLM stops at the first listed stop string that a step's text holds, and keeps the later tokens."""
 
 from typing import Any
 
@@ -45,7 +45,7 @@ def _one_token_at_a_time(
 
 
 def _earliest(proceed: Proceed[Found], output_text: str, new_char_count: int, stop: list[str]) -> Found:
-    """One token can complete several."""
+    """One token can complete several stop strings, and the one that ends first counts."""
     if (found := proceed()) is None or len(stop) < 2:
         return found
     starts = {

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="stream-endings",
-    summary="a streaming input ends when its request fails, and an empty one gets no invented answer",
+    summary="a request with streaming input ends when it fails, and empty input gets no invented answer",
     since="0.15.0",
     fixed_in="0.33.0",
     hooks=[

@@ -1,4 +1,4 @@
-"""vLLM takes an error for a turn's end, and closes a session that never began with a made-up prompt."""
+"""With streaming input, vLLM takes an error for the end of a chunk, and answers input that is empty."""
 
 import importlib
 from collections.abc import Awaitable

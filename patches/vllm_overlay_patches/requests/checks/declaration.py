@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="request-checks",
-    summary="a request with a value that the engine cannot take is refused, with the parameter's name",
+    summary="a request with a value that would crash or hang the engine gets HTTP 400, naming the parameter",
     symptoms=(
         "index out of range in self",
         "can't serialize ints",

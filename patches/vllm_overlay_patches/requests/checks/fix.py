@@ -1,4 +1,4 @@
-"""Puts the rules into admission."""
+"""Applies the checks in `rules.py` when a request is admitted."""
 
 import importlib
 from collections.abc import Iterator
@@ -41,7 +41,7 @@ def default_null_max_tokens(target: Target) -> None:
         if request.max_tokens is None:
             request.max_tokens = default
 
-    # Not watched: a route of a plugin's own still goes through admission.
+    # Subclasses are not watched, since a plugin's own route still goes through admission.
     target.before("OpenAIServingCompletion.create_completion", fill_in, watch=False)
 
 

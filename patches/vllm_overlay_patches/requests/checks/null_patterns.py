@@ -46,7 +46,7 @@ def _has_null_pattern(constraint: object) -> bool:
 
 @functools.cache
 def _xgrammar_cuts_short() -> bool:
-    """Asked only once a request needs it, since vLLM imports xgrammar late."""
+    """This is tested only once a request needs it, since vLLM imports xgrammar late."""
     from_regex = importlib.import_module("xgrammar").Grammar.from_regex
     try:
         return str(from_regex("a\0b")) == str(from_regex("a"))

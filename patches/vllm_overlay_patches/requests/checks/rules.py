@@ -1,4 +1,4 @@
-"""What the engine assumes of a request, and admission leaves unchecked in some release."""
+"""Checks what EngineCore assumes about a request, but some releases do not validate."""
 
 import importlib
 import math
@@ -32,7 +32,7 @@ def in_bad_words(params: Params, tokenizer: Any) -> Iterator[Problem]:
 
 
 def in_values(request: AdmittedRequest, config: Config, tokenizer: Any = None) -> Iterator[Problem]:
-    """Each of these indexes outside a tensor, which on a GPU ends the engine, or turns the logits to NaN."""
+    """Each of these values would index outside a tensor, which is fatal on a GPU, or make the logits NaN."""
     size = config.model_config.get_vocab_size()
     yield from _in_prompt(request, config, size, tokenizer)
     if (params := request.sampling_params) is None:
@@ -59,7 +59,7 @@ def in_values(request: AdmittedRequest, config: Config, tokenizer: Any = None) -
 
 
 def _is_read(name: str, config: Config) -> bool:
-    """By a connector, or in later releases by the front end itself."""
+    """A KV or encoder cache connector reads the value, and in later releases so does the API server."""
     has_connector = getattr(config, name.replace("params", "config"), None) is not None
     return has_connector or front_end.reads_as_an_object(name)
 
@@ -95,12 +95,12 @@ def _is_v2(config: Config) -> bool:
 
 
 def _spare_columns(config: Config, size: int) -> int:
-    """The V1 runner counts its padding in one. V2 keeps a bit for each id, in words of 32."""
+    """The V1 runner has one spare column for padding. V2 keeps a bit for each token id, in words of 32."""
     return -size % 32 if _is_v2(config) else 1
 
 
 def _embedding_rows(request: AdmittedRequest, config: Config, size: int, tokenizer: Any) -> float:
-    """A tokenizer may know more tokens than the model. Stock serves those that index no tensor's end."""
+    """A tokenizer may know more tokens than the model. Stock serves those that stay inside the embedding."""
     padded = size + -size % _EMBEDDING_PADDING
     if config.model_config.is_multimodal_model or request.lora_request:  # they may bring rows of their own
         return max(padded, 0 if tokenizer is None else len(tokenizer))
@@ -124,7 +124,7 @@ def _outside(name: str, tokens: Iterable[int], size: int) -> Iterator[Problem]:
 
 
 def in_placeholders(prompt: dict[str, Any], config: Config) -> Iterator[Problem]:
-    """On /inference/v1/generate they are the client's, and not the work of vLLM's own processor."""
+    """On /inference/v1/generate, multimodal placeholders come from the client, and not from vLLM."""
     length, is_multimodal = len(prompt.get("prompt_token_ids") or ()), config.model_config.is_multimodal_model
     for modality, places in prompt["mm_placeholders"].items():
         if places and not is_multimodal and modality != "prompt_embeds":
@@ -137,7 +137,7 @@ def in_placeholders(prompt: dict[str, Any], config: Config) -> Iterator[Problem]
 
 
 def in_transport(request: AdmittedRequest) -> Iterator[Problem]:
-    """The engine core is sent MessagePack, and validates the parameters again as it reads them."""
+    """EngineCore is sent MessagePack, and validates the parameters again as it reads them."""
     for name in _SENT_BESIDE_PARAMS:
         if why := unsendable(getattr(request, name, None)):
             yield name, why

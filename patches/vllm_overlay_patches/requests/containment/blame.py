@@ -1,4 +1,4 @@
-"""Says which request failed."""
+"""Logs which request has failed."""
 
 import logging
 

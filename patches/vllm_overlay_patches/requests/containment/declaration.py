@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="request-containment",
-    summary="an exception that belongs to one request ends that request, and not the engine",
+    summary="an exception that belongs to one request ends that request, and does not crash EngineCore",
     symptoms=(
         "in get_grammar_bitmask",
         "in _create_grammar",

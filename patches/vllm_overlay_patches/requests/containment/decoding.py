@@ -1,4 +1,4 @@
-"""A request that the engine core cannot decode would end its input thread, and every later request hang."""
+"""A request that EngineCore cannot decode would kill its input thread, and all later requests would hang."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from vllm_overlay_patches.requests.containment import blame
 
 
 class _Undecodable:
-    """Raises when vLLM prepares it, where an error is logged and sent to the client of that request."""
+    """Raises when vLLM preprocesses it, where an error is logged and sent to that request's client."""
 
     def __init__(self, request_id: str, client_index: int, error: Exception) -> None:
         self.request_id, self.client_index, self._error = request_id, client_index, error

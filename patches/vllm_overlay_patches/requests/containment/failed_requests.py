@@ -28,7 +28,7 @@ current_step: ContextVar[StepFailures | None] = ContextVar("current_step", defau
 
 
 class FailedRequests:
-    """It is attached to the `StructuredOutputManager`, which the scheduler and compiler threads both reach."""
+    """It is attached to the `StructuredOutputManager`, which compiler threads can reach too."""
 
     def __init__(self) -> None:
         self.reasons: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""In the front end: a request whose output cannot be built ends, and the others get theirs."""
+"""In the API server, ends a request whose output cannot be built, and lets the others get theirs."""
 
 import importlib
 import inspect
@@ -73,7 +73,7 @@ def _end(processor: OutputProcessor, request_id: str, error: BaseException, done
 
 
 def _forget(processor: OutputProcessor, state: Any) -> list[str]:
-    """The request and its sibling samples, with no last output, since building one may raise again."""
+    """Aborts the request and its sibling samples without a last output, since building one may raise."""
     parent = state.parent_req
     names = {state.request_id, *(parent.child_requests if parent else ())} & processor.request_states.keys()
     for name in names:

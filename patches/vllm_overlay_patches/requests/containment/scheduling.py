@@ -90,7 +90,7 @@ def _drop_the_culprit(doing: str, error: BaseException, scheduler: Scheduler) ->
 
 
 def _culprit(scheduler: Scheduler, error: BaseException) -> Request | None:
-    """The request, or the grammar, that the innermost frame was working on."""
+    """Returns the request that the innermost frame was working on, directly or through its grammar."""
     structured = [each for each in scheduler.requests.values() if each.structured_output_request]
     for frame in failures.frames_inside_out(error):
         grammar, request = (frame.f_locals.get(name, frame) for name in ("grammar", "request"))
@@ -160,7 +160,7 @@ def _explain_refusals(scheduler: Scheduler, failed: FailedRequests, step: StepFa
         request = step.rejected[request_id]
         params, structured = request.sampling_params, request.structured_output_request
         if structured is None or (structured.grammar.is_terminated() and not request.is_finished()):
-            continue  # it writes on after its stop token, as `ignore_eos` asks
+            continue  # the request goes on after its stop token, as `ignore_eos` asks
         if restrictions := " and ".join(each for each in _RESTRICTIONS if getattr(params, each)):
             failed.reasons[request_id] = (
                 f"{failures.CLIENTS_FAULT}no token fits both the grammar and {restrictions}"

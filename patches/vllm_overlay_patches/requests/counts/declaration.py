@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="request-counts",
-    summary="what the patches refuse or contain is counted on /metrics",
+    summary="`/metrics` counts the requests that patches refuse or contain",
     hooks=[
         Hook("vllm.v1.core.sched.scheduler", ".fix:send_from_engine_core"),
         Hook("vllm.v1.engine.output_processor", ".fix:receive_from_engine_core"),

@@ -1,4 +1,4 @@
-"""The engine core serves no metrics, so its counts travel as outputs of requests that do not exist."""
+"""EngineCore serves no metrics, so its counts travel as outputs for request ids that do not exist."""
 
 import importlib
 import re

@@ -1,4 +1,4 @@
-"""Counts an event where the scheduler runs, and looks for it among the front end's metrics."""
+"""Counts an event where the scheduler runs, and looks for it among the API server's metrics."""
 
 from prometheus_client import REGISTRY
 from vllm.sampling_params import SamplingParams

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="kv-abort-race",
-    summary="a request aborted between a KV load and a KV save frees its blocks once, after both",
+    summary="a request that is aborted between a KV load and a KV save has its blocks freed only once",
     symptoms=("assert req_id in self.requests",),
     issues=[46240, 43226],
     when=When(flags="--kv-transfer-config"),

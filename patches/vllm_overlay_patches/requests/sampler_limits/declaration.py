@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="sampler-limits",
-    summary="a request that the model runner cannot hold is refused before it ends the engine",
+    summary="a request that exceeds the sampler's fixed tables is refused before it crashes EngineCore",
     symptoms=(
         "Too many logit bias tokens",
         "Too many allowed token IDs",

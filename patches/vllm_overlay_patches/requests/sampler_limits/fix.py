@@ -1,4 +1,4 @@
-"""Puts the limits check at each door into the engine."""
+"""Checks the sampler's limits at each way into the engine."""
 
 from vllm_overlay import Target
 from vllm_overlay_patches.compat import media
@@ -30,7 +30,7 @@ def refuse_before_streaming_responses(target: Target) -> None:
 
 
 def refuse_in_engine_core(target: Target) -> None:
-    """For requests built elsewhere, as by the Rust front end."""
+    """This covers requests that were built elsewhere, as by the Rust front end."""
     # Stock goes first, since it keeps the multimodal cache in step with the sender's.
     admission.ENGINE_CORE.after(target, _in_engine_core)
 

@@ -1,4 +1,4 @@
-"""Holds a request up against a model runner's limits."""
+"""Compares a request with a model runner's limits."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from vllm_overlay_patches.hook_points.admission import Problem
 def excesses(
     limits: Limits, params: Params, prompt_length: int, words_to_tokenize: int = 0
 ) -> Iterator[Problem]:
-    """Exact once vLLM has merged in its EOS ids and tokenized the bad words; before that, a lower bound."""
+    """This is exact once vLLM has added its EOS ids and tokenized the bad words, and a lower bound before."""
     for parameter, amount, counted, limit in _measures(limits, params, prompt_length, words_to_tokenize):
         if limit is not None and amount > limit:
             yield parameter, f"is too large: {amount} {counted}, and the limit is {limit}"

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="stale-stop-ids",
-    summary="a model's further end-of-sequence tokens also stop a request in an in-process engine",
+    summary="all of a model's EOS tokens stop a request, also when the engine runs in the caller's process",
     since="0.35.0",
     when=When(models="one with several end-of-sequence tokens"),
     hooks=[Hook("vllm.sampling_params", ".fix:refresh_stop_set")],

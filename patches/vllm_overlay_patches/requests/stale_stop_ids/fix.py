@@ -1,4 +1,4 @@
-"""The scheduler reads a set that is made from `stop_token_ids` before the model's own are added."""
+"""The scheduler reads a set that is made from `stop_token_ids` before the model's own EOS ids are added."""
 
 from vllm_overlay import Target
 from vllm_overlay_patches.compat.front_end import Params

@@ -1,4 +1,4 @@
-"""vLLM's request models let through shapes that the code behind them trips over."""
+"""Tells whether an exception came from a malformed request that vLLM's request models let through."""
 
 import importlib
 import re
@@ -7,7 +7,7 @@ from vllm_overlay import describe
 from vllm_overlay_patches.common import failures
 
 _TRIPS = (LookupError, AttributeError, AssertionError, RecursionError, NotImplementedError)
-# These functions have nothing to go by but the request.
+# These functions read nothing but the request, so an exception in them is the client's fault.
 _READS_REQUESTS = re.compile(
     r"vllm\.(?:"
     r"entrypoints\.chat_utils:(?:_?parse_chat_|_postprocess_messages|_get_full_multimodal|<lambda>)"
@@ -22,7 +22,7 @@ _READS_REQUESTS = re.compile(
 
 
 def as_the_clients(error: Exception) -> Exception:
-    """A refusal if the error arose in reading the request, and otherwise the error itself."""
+    """Returns a validation error if the exception arose in reading the request, or else the exception."""
     if not isinstance(error, _TRIPS):
         return error
     places = (

@@ -1,7 +1,6 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="client-errors",
     summary="a client's error is a 4xx in its route's format, and a stream that fails ends in an error event",
     since="0.19.0",

@@ -1,4 +1,4 @@
-"""From 0.27 a plain ValueError counts as the server's, though some checks of parameters raise one."""
+"""vLLM 0.27 and later answer a plain ValueError with HTTP 500, though some parameter checks raise one."""
 
 from vllm.exceptions import VLLMValidationError
 

@@ -1,4 +1,4 @@
-"""An exception that leaves the application closes its connection, even one that is answered with a 400."""
+"""Answers exceptions inside the application, since one that escapes it closes the connection."""
 
 import json
 import logging

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
 _SERVE, _FIX = "vllm.entrypoints.serve", ".fix:shorten_messages"
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="error-sizes",
     summary="an error's message is short, however long the request that it quotes",
     since="0.19.0",

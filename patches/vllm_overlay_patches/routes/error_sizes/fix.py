@@ -1,4 +1,4 @@
-"""Errors quote the request, once for each mistake. vLLM then looks for paths in them, in quadratic time."""
+"""An error quotes the request, and vLLM then searches it for file paths in quadratic time."""
 
 import reprlib
 from typing import Any
@@ -17,7 +17,7 @@ def shorten_messages(target: Target) -> None:
 def _shortened(proceed: Proceed[str], message: object) -> str:
     if not isinstance(message, str) or len(message) <= MOST_CHARACTERS:
         return proceed()
-    # At a space, since half of a path would not be recognised.
+    # The cut is at a space, since half of a path would not be recognised.
     start = message[:MOST_CHARACTERS].rpartition(" ")[0]
     return f"{proceed(message=start)} [and {len(message) - len(start)} more characters]"
 

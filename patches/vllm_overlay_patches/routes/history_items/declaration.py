@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="history-items",
-    summary="what an SDK sends back to /v1/responses as history is served whole, or refused by name",
+    summary="earlier output that an SDK sends back to `/v1/responses` is served whole, or refused by name",
     symptoms=["'ResponseOutputRefusal' object has no attribute 'text'"],
     since="0.19.0",
     hooks=[

@@ -1,4 +1,4 @@
-"""vLLM takes an answer to have one part, which is text, and any item that it does not know for a message."""
+"""vLLM assumes that an earlier answer has one text part, and takes any unknown item for a message."""
 
 from typing import Any
 

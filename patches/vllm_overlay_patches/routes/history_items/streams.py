@@ -1,4 +1,4 @@
-"""A stream's first event is made from a dump in which `schema` is `schema_`, and is then refused."""
+"""A stream's first event is built from a dump that has `schema_` for `schema`, and fails validation."""
 
 from typing import Any
 

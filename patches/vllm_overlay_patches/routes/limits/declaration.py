@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="request-limits",
-    summary="whatever multiplies a request's work has a limit, and a large batch lets other clients in",
+    summary="whatever multiplies a request's work has a limit, and a large batch does not block other clients",
     since="0.19.0",
     hooks=[
         Hook("vllm.entrypoints.serve", ".middleware:add_the_middleware"),

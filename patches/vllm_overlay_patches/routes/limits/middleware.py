@@ -1,4 +1,4 @@
-"""Reads a request's body, and refuses it before vLLM has done any work on it."""
+"""Reads a request's body, and refuses an oversized one before vLLM has done any work on it."""
 
 import contextlib
 import json

@@ -1,4 +1,4 @@
-"""Each prompt of a batch is a task, and the event loop would run them all before it looked at its sockets."""
+"""Each prompt of a batch is a task, and the event loop would run them all before serving other clients."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -12,7 +12,7 @@ AT_ONCE = 64
 class _Pace:
     def __init__(self) -> None:
         self.admitted = 0
-        """In this turn of the loop."""
+        """The number of prompts admitted in this iteration of the event loop."""
         self.turn = asyncio.Lock()
 
     def start_again(self) -> None:

@@ -1,4 +1,4 @@
-"""What is measured in a body. Each route has some of these fields, and gives them the same meaning."""
+"""Measures the fields of a request body. Each route has some of them, and they mean the same on all."""
 
 import contextlib
 import json
@@ -70,7 +70,7 @@ def _structure(field: str, value: object, limits: Limits) -> Iterator[Size]:
 
 
 def _prompts(document: dict[str, Any]) -> tuple[str, int]:
-    """The field that has the most, and their number."""
+    """Returns the field that has the most prompts, and the number of prompts."""
     counts = {name: _batch(document.get(name), int) for name in ("prompt", "prompt_embeds")}
     counts["messages"] = _batch(document.get("messages"), dict)
     return max(counts, key=counts.__getitem__), max(1, sum(count for count in counts.values() if count > 1))

@@ -1,7 +1,6 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="tokenizer-threads",
     summary="two requests can be tokenized at once, each with its own truncation",
     symptoms=["RuntimeError: Already borrowed"],

@@ -18,7 +18,7 @@ def lend_copies(target: Target) -> None:
 
 
 def _make_it_lend(tokenizer: Any) -> None:
-    """Its class was made for it alone."""
+    """vLLM creates a class for each cached tokenizer, so its methods can be replaced without harm."""
 
     def lending(method: Function) -> Function:
         def encode(self: Any, *args: Any, **kwargs: Any) -> Any:

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="accepted-counts",
-    summary="under async scheduling, a hybrid's request keeps its own count of accepted draft tokens",
+    summary="under async scheduling, each request of a hybrid keeps its own `num_accepted_tokens`",
     issues=[51571],
     since="0.19.0",
     fixed_in="0.34.0",

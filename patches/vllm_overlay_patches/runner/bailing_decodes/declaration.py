@@ -1,7 +1,6 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="bailing-decodes",
     summary="in a batch with prefills, a Bailing linear attention decode reads its own token and state",
     since="0.17.0",

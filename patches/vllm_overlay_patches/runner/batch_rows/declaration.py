@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="batch-rows",
-    summary="a request never inherits allowed tokens, token ids or embeddings with its batch row",
+    summary="a request never inherits allowed tokens, token ids or embeddings from its `InputBatch` row",
     issues=[43894, 57719],
     fixed_in="0.34.0",
     hooks=[Hook("vllm.v1.worker.gpu_input_batch", ".fix:clean_rows", optional=True)],

@@ -1,4 +1,4 @@
-"""The V1 runner writes only what a request has into its row, and swaps two masks by making both alike."""
+"""The V1 runner leaves an earlier request's data in a row, and swaps `allowed_token_ids` masks wrongly."""
 
 from typing import Any
 

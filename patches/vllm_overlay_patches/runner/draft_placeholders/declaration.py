@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="draft-placeholders",
-    summary="a drafting request that has sat a step out never feeds the model the placeholder -1",
+    summary="the model is never given the draft token placeholder -1",
     issues=[46899],
     fixed_in="0.25.0",
     when=When(flags="--speculative-config"),

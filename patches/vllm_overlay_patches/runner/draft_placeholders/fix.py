@@ -1,4 +1,4 @@
-"""With asynchronous scheduling, drafts replace their placeholders only in rows that were in the last step."""
+"""Under async scheduling, draft tokens replace their -1 placeholders only in rows of the last step."""
 
 from typing import Any
 

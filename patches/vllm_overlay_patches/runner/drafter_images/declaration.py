@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="drafter-images",
-    summary="a drafter that looks one token into an image which is not encoded yet goes without it",
+    summary="an EAGLE drafter that reads ahead into an image that is not encoded yet does not crash",
     issues=[53451, 38551],
     fixed_in="0.28.0",
     when=When(flags="--speculative-config"),

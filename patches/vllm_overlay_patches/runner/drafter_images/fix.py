@@ -1,7 +1,4 @@
-"""EAGLE's kind of drafter reads one token past a chunk, into an image that may not be encoded yet.
-
-It then reads the placeholder's own embedding. That can cost a draft, and never changes an answer.
-"""
+"""An EAGLE drafter reads one token past a prefill chunk, into a multimodal item that may not be encoded."""
 
 import contextlib
 from collections.abc import Container, Iterable, Iterator
@@ -41,7 +38,7 @@ def _for_v2(proceed: Proceed[object], runner: Any, req_ids: list[str], draft_loo
 
 @contextlib.contextmanager
 def _only(encoded: Container[str], places: Iterable[tuple[dict[str, Any], str]]) -> Iterator[None]:
-    """The model's own pass has already raised for any image that it lacks."""
+    """Hides the items that are not encoded. The target model has already raised for any that it needs."""
     held = [(holder, key, holder[key]) for holder, key in places if holder.get(key)]
     for holder, key, images in held:
         holder[key] = [each for each in images if each.identifier in encoded]

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="mamba-draftless-state",
-    summary="a Mamba2 step without drafts resumes from the last accepted token, not from an earlier one",
+    summary="a Mamba2 step without draft tokens resumes from the last accepted token",
     since="0.19.0",
     fixed_in="0.32.0",
     when=When(models="hybrid", flags="--speculative-config"),

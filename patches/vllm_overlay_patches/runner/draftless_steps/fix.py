@@ -1,7 +1,4 @@
-"""After n accepted tokens a request's state is in its n-th slot, which a Mamba layer finds by that count.
-
-The V1 runner gives the metadata builders the counts only in a step where some request has drafts.
-"""
+"""The V1 runner passes accepted counts to Mamba builders only in a step where some request has drafts."""
 
 import sys
 

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="dummy-runs",
-    summary="an idle data-parallel rank's dummy batch does not overwrite the cache of earlier requests",
+    summary="an idle data-parallel rank's dummy run does not overwrite the KV cache of earlier requests",
     upstream=["https://github.com/vllm-project/vllm/pull/49757"],
     since="0.19.0",
     fixed_in="0.27.0",

@@ -1,4 +1,4 @@
-"""A dummy batch takes its block tables and slot mappings as the last real step left them."""
+"""A dummy run uses the block tables and slot mappings that the last real step left behind."""
 
 from typing import Any
 

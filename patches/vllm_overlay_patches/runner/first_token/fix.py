@@ -1,7 +1,4 @@
-"""A first chunk that is as short as a decode may go to a decode kernel, which always reads the state.
-
-Only the prefill kernels know to start from nothing. A state of zeros is the same, for every recurrent layer.
-"""
+"""A short first chunk may go to a decode kernel, which reads the Mamba state, so that state is zeroed."""
 
 from typing import Any
 

@@ -1,7 +1,4 @@
-"""A request with one token to compute is padded with drafts, so that its batch keeps a decode's shape.
-
-If that token is its first, it goes to a prefill kernel, and the padding stays in its recurrent state.
-"""
+"""The scheduler pads a one-token prompt with draft tokens, which then stay in its Mamba state."""
 
 from vllm_overlay import Target
 from vllm_overlay_patches.compat import batches

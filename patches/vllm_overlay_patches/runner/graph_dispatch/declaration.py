@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="graph-dispatch",
-    summary="with Mamba layers, a prefill chunk is never taken for a decode because it has a decode's length",
+    summary="with Mamba layers, a prefill chunk of a decode's length does not replay the decode CUDA graph",
     issues=[53051, 49918, 57720],
     upstream=["https://github.com/vllm-project/vllm/pull/55178"],
     since="0.19.0",

@@ -19,7 +19,7 @@ from vllm_overlay_patches.hook_points.model_step import ATTENTION_METADATA, UPDA
 @dataclass
 class _Step:
     is_being_prepared: bool = False
-    """True from a real step's start until its metadata is built, on a model with Mamba layers."""
+    """This is true from a real step's start until its metadata is built, on a model with Mamba layers."""
     prefills: set[str] = field(default_factory=set)
 
 

@@ -1,7 +1,6 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="graph-outputs",
     summary="prompt logprobs and token embeddings are not read from memory that another CUDA graph reused",
     issues=[53488],

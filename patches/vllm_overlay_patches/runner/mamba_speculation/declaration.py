@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="mamba-speculation",
-    summary="speculative decoding is turned off for a model whose recurrent state cannot take back a draft",
+    summary="speculative decoding is turned off for a model whose Mamba state cannot undo a rejected draft",
     fixed_in="0.35.0",
     when=When(models="one with Mamba layers", flags="--speculative-config"),
     hooks=[Hook("vllm.engine.arg_utils", ".fix:serve_without_drafts")],

@@ -1,7 +1,4 @@
-"""vLLM accepts a speculative config for any model, but not all recurrent layers keep a state per draft.
-
-The others go on from a state that holds the rejected drafts, or lacks the accepted ones.
-"""
+"""vLLM accepts speculative decoding for any model, but some Mamba layers cannot undo a rejected draft."""
 
 import logging
 from typing import Any

@@ -1,4 +1,4 @@
-"""Serves models whose recurrent layers know nothing of drafts, with n-gram speculation."""
+"""Serves models whose Mamba layers know nothing of drafts, with n-gram speculation."""
 
 from functools import partial
 

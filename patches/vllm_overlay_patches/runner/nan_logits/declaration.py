@@ -1,7 +1,6 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="nan-logits",
     summary="a token sampled from NaN logits is never sent: its request is recomputed, or ends in an error",
     issues=[42426, 55291],

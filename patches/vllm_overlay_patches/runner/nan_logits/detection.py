@@ -1,11 +1,11 @@
-"""What both model runners share."""
+"""The part of the NaN check that both model runners share."""
 
 from torch import Tensor
 
 SCORE_AGAIN = "_overlay_prompt_logprobs_lost"
-"""On a `scheduler_output`: the requests whose prompt logprobs were dropped along with their first token."""
+"""This attribute of a `scheduler_output` lists requests whose prompt logprobs must be computed again."""
 
 
 def nan_if_any_is(logits: Tensor) -> Tensor:
-    """One value for each row, from one kernel. A maximum passes NaN on, and takes no notice of -inf."""
+    """Returns one value for each row, in one kernel. A maximum propagates NaN, and ignores -inf."""
     return logits.amax(dim=-1)

@@ -61,7 +61,7 @@ def _names_with_nan(scheduler_output: SchedulerOutput, output: ModelRunnerOutput
 
 
 def _evict_from_prefix_cache(scheduler: Scheduler, requests: list[Any]) -> None:
-    """By hash, since a request has already freed its earlier Mamba states and sliding window blocks."""
+    """Blocks are found by hash, since the request has already freed its earlier Mamba and window blocks."""
     hashes = {bytes(each) for request in requests for each in request.block_hashes}
     if not hashes:
         return

@@ -1,4 +1,4 @@
-"""The V1 runner's own count of NaNs waits for the device, and takes each row of logits for one request."""
+"""The V1 runner's own NaN count synchronizes with the device, and assumes one row of logits a request."""
 
 import math
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ _CHECK = "_overlay_nan_check"
 
 @dataclass
 class _Check:
-    """A step's copy to the host. It is queued before that of the sampled tokens, so it lands with them."""
+    """A step's copy to the host. It is queued before the sampled tokens' copy, so it arrives with them."""
 
     maxima: Tensor
     drafts_by_request: list[int] | None

@@ -1,7 +1,6 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="turboquant-scratch",
     summary="TurboQuant serves a batch for which the locked workspace is too small",
     issues=[42808],

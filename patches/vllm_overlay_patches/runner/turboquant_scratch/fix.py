@@ -1,4 +1,4 @@
-"""The workspace is locked after a warm-up that may not have decoded. Graphs hold it, so it cannot grow."""
+"""The workspace is locked after a warmup that may not have decoded, and CUDA graphs keep it from growing."""
 
 import math
 from typing import Any
@@ -12,7 +12,7 @@ _ALIGNMENT = 256
 
 
 class _Lender:
-    """The workspace as TurboQuant sees it."""
+    """The workspace manager as TurboQuant sees it. It allocates what the locked workspace cannot hold."""
 
     def __init__(self, manager: Any) -> None:
         self._manager = manager

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="unsaved-blocks",
-    summary="a connector saves a freed block before the V2 runner clears it for its next owner",
+    summary="a KV connector saves a freed block before the V2 runner zeroes it for its next owner",
     when=When(flags=("--kv-offloading-size", "--kv-transfer-config")),
     since="0.23.0",
     fixed_in="0.36.0",

@@ -1,4 +1,4 @@
-"""A connector is promised a call before freed blocks are overwritten. The V2 runner clears them first."""
+"""A KV connector must be told before freed blocks are overwritten, but the V2 runner zeroes them first."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Has the V2 runner take in a plan, while a connector has yet to save a block that the plan frees."""
+"""Gives the V2 runner a step that frees a block which a KV connector has yet to save."""
 
 import importlib
 from typing import Any

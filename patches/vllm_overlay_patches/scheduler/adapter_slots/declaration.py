@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="adapter-slots",
-    summary="a step never has more LoRA adapters than there are slots",
+    summary="a step never has more LoRA adapters than `max_loras`",
     when=When(flags="--enable-lora"),
     symptoms=["assert len(scheduled_loras) <= self.lora_config.max_loras"],
     since="0.19.0",

@@ -1,4 +1,4 @@
-"""vLLM admits an adapter into the slot of one whose requests only sit a step out, and later asserts."""
+"""vLLM gives away the LoRA slot of a request that skips a step, and then asserts when that returns."""
 
 from vllm_overlay import Target
 from vllm_overlay_patches.compat import queues
@@ -26,7 +26,7 @@ def _preempt_the_latest(scheduler: Scheduler) -> None:
 
 
 def _wants_a_step(request: Request) -> bool:
-    """Not if it only waits for its output."""
+    """A request that only waits for its output under async scheduling does not."""
     if not request.num_output_placeholders:
         return bool(request.num_computed_tokens < request.num_tokens_with_spec)
     sure = request.num_computed_tokens - request.num_output_placeholders + 2

@@ -1,4 +1,4 @@
-"""Sends a second adapter while the first one's request sits a step out."""
+"""Sends a second LoRA adapter while the first one's request skips a step."""
 
 from functools import partial
 

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="cancelled-chunks",
-    summary="a chunk that a higher priority takes out of a step leaves nothing in the caches",
+    summary="a prefill chunk that is preempted before it runs leaves nothing in the prefix or encoder cache",
     when=When(flags="--scheduling-policy=priority"),
     since="0.19.0",
     hooks=[Hook("vllm.v1.core.sched.scheduler", ".fix:take_back_chunks")],

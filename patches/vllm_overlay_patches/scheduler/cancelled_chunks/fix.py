@@ -1,4 +1,4 @@
-"""Blocks and images enter their caches as a chunk is planned, and stay there if it is preempted."""
+"""A chunk's blocks and encoder inputs are cached when it is scheduled, and stay there if it is preempted."""
 
 from functools import partial
 from typing import Any
@@ -27,7 +27,8 @@ def _note_images(proceed: Proceed[Any], _: object, request: Request, num_compute
 
 
 def _take_back(scheduler: Scheduler, request: Request) -> None:
-    if scheduler.policy.name != "PRIORITY":  # any other victim has not had its turn in the step
+    # with FCFS, a preempted request has not been scheduled in this step
+    if scheduler.policy.name != "PRIORITY":
         return
     position = request.num_computed_tokens
     ahead = (
@@ -43,7 +44,7 @@ def _take_back(scheduler: Scheduler, request: Request) -> None:
 
 
 def _encode_or_forget(scheduler: Scheduler, image: str, scheduler_output: SchedulerOutput) -> None:
-    """Another request of the step may count on it."""
+    """Another request in the step may rely on this encoder input. If none does, it is dropped."""
     cache, encoded = scheduler.encoder_cache_manager, scheduler_output.scheduled_encoder_inputs
     uses = [
         (request, index)

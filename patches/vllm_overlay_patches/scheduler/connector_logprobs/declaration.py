@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="connector-logprobs",
-    summary="a request for prompt logprobs takes no KV connector hit, which would leave them unset",
+    summary="a request for prompt logprobs ignores a KV connector's hit, which would leave them unset",
     upstream=["https://github.com/vllm-project/vllm/security/advisories/GHSA-rhcx-5729-88vg"],
     fixed_in="0.31.0",
     when=When(flags="--kv-transfer-config"),

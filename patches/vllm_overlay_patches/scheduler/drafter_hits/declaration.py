@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="drafter-hits",
-    summary="with a drafter, a prefix-cache hit ends where every group's blocks end",
+    summary="with EAGLE or MTP, a prefix cache hit ends at the same token in every KV cache group",
     since="0.19.0",
     fixed_in="0.26.0",
     when=When(models=("sliding-window", "hybrid"), flags="--speculative-config"),

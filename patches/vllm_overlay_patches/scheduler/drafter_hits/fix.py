@@ -1,4 +1,4 @@
-"""For a drafter, each group may look one block further, and drops its last. A recurrent one drops none."""
+"""With EAGLE each KV cache group looks one block further and drops its last, but Mamba drops none."""
 
 from typing import Any
 

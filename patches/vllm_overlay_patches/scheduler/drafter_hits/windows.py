@@ -1,7 +1,4 @@
-"""For a drafter a window's hit gives up its last block.
-
-If other groups have longer blocks, vLLM asserts, or gives up more, and so has no whole window left.
-"""
+"""With EAGLE a sliding window's hit drops its last block, which goes wrong beside longer blocks."""
 
 from typing import Any
 
@@ -27,7 +24,7 @@ def _the_hit_before_the_longest(
     use_eagle: bool,
     alignment_tokens: int,
 ) -> Hit:
-    """Looked up anew, since it needs a whole window of its own."""
+    """The shorter hit is looked up again, since it needs a whole window of its own."""
     if not use_eagle or kv_cache_spec.block_size == alignment_tokens:
         return look_up()
     longest = len(look_up(use_eagle=False)[0]) * kv_cache_spec.block_size

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="empty-chunks",
-    summary="a prompt whose next chunk is rounded or clipped to nothing still gets on",
+    summary="chunked prefill no longer stalls when `num_new_tokens` is rounded down to 0",
     issues=[45414, 40707, 55427],
     requires=("kv-prefix-state", "drafter-images"),
     since="0.19.0",

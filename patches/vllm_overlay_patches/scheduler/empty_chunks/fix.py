@@ -1,7 +1,4 @@
-"""vLLM rounds a chunk down to whole recurrent blocks, and clips it before an image that it cannot encode.
-
-Where that leaves nothing it waits, even for what will never change. A request is then given a short chunk.
-"""
+"""Chunked prefill can round `num_new_tokens` down to 0 in every step. The request then gets a short chunk."""
 
 from typing import Any
 
@@ -14,11 +11,11 @@ from vllm_overlay_patches.hook_points.scheduler import ENCODER_INPUTS, MAMBA_SPL
 
 IDLE_STEPS, MOST_REFUSALS = 8, 1000
 Images = tuple[Any, ...]
-"""The inputs to encode, the chunk's length, and more."""
+"""The result of `_try_schedule_encoder_inputs`: the inputs to encode, `num_new_tokens`, and more."""
 
 
 class _Wait:
-    """A request's."""
+    """Tracks how long one request has been given no tokens."""
 
     def __init__(self) -> None:
         self.is_hopeless = False
@@ -79,13 +76,13 @@ def _up_to_the_image(
     _let_go_of_idle_images(scheduler, request, num_computed_tokens)
     gaps = (each.mm_position.offset - num_computed_tokens for each in request.mm_features)
     if gap := next((each for each in gaps if 0 < each <= shift_computed_tokens), 0):
-        # The drafter goes without the image that it would look into.
+        # The drafter goes without the multimodal item that it would look into.
         return proceed(num_new_tokens=min(gap, num_new_tokens), shift_computed_tokens=0)
     return proceed()
 
 
 def _is_alone(scheduler: Scheduler, request: Request, encoder_budget: int) -> bool:
-    """No other request has a part in the encoder's cache or in its budget, so waiting changes neither."""
+    """Tells whether no other request uses the encoder cache or budget, so that waiting cannot help."""
     users = getattr(scheduler.encoder_cache_manager, "cached", {}).values()
     return (
         encoder_budget == scheduler.max_num_encoder_input_tokens
@@ -96,7 +93,7 @@ def _is_alone(scheduler: Scheduler, request: Request, encoder_budget: int) -> bo
 
 
 def _let_go_of_idle_images(scheduler: Scheduler, request: Request, position: int) -> None:
-    """They stay in the cache until their room is needed."""
+    """The encoder outputs stay in the cache until their room is needed."""
     for each in queues.waiting(scheduler):
         scheduler.encoder_cache_manager.free(each)
     queues.keep_only_the_encoder_input_at(scheduler, request, position)

@@ -1,4 +1,4 @@
-"""Padding for drafts may reach the model's length. The next chunk is then less than nothing."""
+"""Padding with draft tokens can reach `max_model_len`, and the next `num_new_tokens` is then negative."""
 
 from vllm_overlay import Target
 from vllm_overlay_patches.compat import queues

@@ -1,4 +1,4 @@
-"""Gives the engine prompts whose next chunk comes out as nothing."""
+"""Gives the engine prompts for which `num_new_tokens` comes out as 0."""
 
 from functools import partial
 

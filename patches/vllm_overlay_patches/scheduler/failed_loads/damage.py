@@ -1,4 +1,4 @@
-"""Which requests have read a block that failed to load, and which blocks they have since written."""
+"""Finds the requests that have read a block which failed to load, and the blocks they have since written."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -23,7 +23,7 @@ def spread(scheduler: Scheduler, invalid: set[int]) -> tuple[list[str], set[int]
         for each in getattr(scheduler_output, "kv_cache_block_copies", None) or ()
     ]
     while True:
-        for copy in copies:  # of a block in which a hit ends
+        for copy in copies:  # these copy a block in which a prefix cache hit ends
             if copy.src_block_id in spoilt:
                 spoilt.add(copy.dst_block_id)
         if not (found := [each for each in unspoilt if not all(map(spoilt.isdisjoint, each[1]))]):
@@ -49,7 +49,7 @@ def _held(scheduler: Scheduler) -> Iterator[tuple[str, Tables]]:
 
 
 def _given_in_flight(scheduler: Scheduler) -> list[tuple[str, Tables]]:
-    """By now such a request may have moved past a block, been preempted, or ended."""
+    """Returns the block tables of steps in flight. The requests may have freed those blocks since."""
     given: list[tuple[str, Tables]] = []
     latest: dict[str, list[list[int]]] = {}
     for scheduler_output in _in_flight(scheduler):

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="failed-loads",
-    summary="after a failed KV load, no answer is built on the bad blocks, whatever the model's layers",
+    summary="after a KV connector's load fails, no answer is computed from the invalid blocks",
     issues=[50687],
     when=When(flags="--kv-transfer-config"),
     symptoms=["in _update_requests_with_invalid_blocks", "reported block-level load failures"],

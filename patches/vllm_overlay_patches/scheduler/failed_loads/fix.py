@@ -1,8 +1,4 @@
-"""vLLM winds a request back to its first bad block.
-
-That cannot be done with several groups of layers, where the request has nothing before that block, or once a
-later step has sampled from it.
-"""
+"""vLLM rewinds a request to its first invalid block. Where that cannot work, the request is recomputed."""
 
 import logging
 
@@ -28,9 +24,10 @@ def _remember_the_step(scheduler: Scheduler, scheduler_output: SchedulerOutput) 
 
 
 def _handle(proceed: Proceed[set[str]], scheduler: Scheduler, invalid_block_ids: set[int]) -> set[str]:
-    """Returns those whose output is not to be read. Unless they are to be recomputed, vLLM ends them."""
+    """Returns the requests whose output must not be read. vLLM ends them, unless they are recomputed."""
     names, spoilt = spread(scheduler, invalid_block_ids)
-    # vLLM leaves them for their request to compute again, though it may end first, and others may hit them.
+    # vLLM leaves the invalid blocks in the prefix cache for their request to recompute, and others may hit
+    # them.
     blocks = scheduler.kv_cache_manager.block_pool.blocks
     if cached := {each for each in spoilt if each < len(blocks) and blocks[each].block_hash is not None}:
         scheduler.kv_cache_manager.evict_blocks(cached)
@@ -39,7 +36,8 @@ def _handle(proceed: Proceed[set[str]], scheduler: Scheduler, invalid_block_ids:
         _can_be_wound_back(scheduler, each) for each in hit
     ):
         unread = proceed()
-        for request in filter(None, hit):  # or a later image keeps out the one that it must read again
+        # otherwise a later encoder input could keep out the one that it needs again
+        for request in filter(None, hit):
             queues.keep_only_the_encoder_input_at(scheduler, request, request.num_computed_tokens)
         return unread
     logger.warning("vllm-overlay: a KV load has failed for %d requests", len(hit))
@@ -57,7 +55,7 @@ def _handle(proceed: Proceed[set[str]], scheduler: Scheduler, invalid_block_ids:
 
 
 def _can_be_wound_back(scheduler: Scheduler, request: Request | None) -> bool:
-    """vLLM looks only at those that load or run."""
+    """vLLM rewinds only requests that are loading or running, and that still have all their blocks."""
     if request is None or any(
         block.is_null for _, blocks in queues.blocks_of(scheduler, request) for block in blocks
     ):

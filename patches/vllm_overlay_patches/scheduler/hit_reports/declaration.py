@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="hit-reports",
-    summary="a request that asks for events of its cache hits cannot end a context-parallel engine",
+    summary="asking for KV events of prefix cache hits does not crash decode context parallelism",
     since="0.26.0",
     fixed_in="0.35.0",
     when=When(flags="--kv-events-config"),

@@ -1,4 +1,4 @@
-"""With decode context parallelism a block spans all ranks, but vLLM reports a hit by one rank's share."""
+"""With decode context parallelism a block spans all ranks, but KV events use one rank's block size."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ _REPORT = "emit_cached_block_events"
 
 
 class _BlockSizes(dict[int, int]):
-    """A pool's, by group."""
+    """The block size of each KV cache group of one block pool."""
 
 
 def report_whole_blocks(target: Target) -> None:

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="image-sizes",
-    summary="a request that reuses an image's id for one of another size gets an error of its own",
+    summary="a request that reuses a multimodal `uuid` for an item of another size fails alone",
     since="0.19.0",
     fixed_in="0.31.0",
     hooks=[Hook("vllm.v1.core.sched.scheduler", ".fix:check_sizes")],

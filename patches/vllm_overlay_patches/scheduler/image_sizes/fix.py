@@ -1,4 +1,4 @@
-"""A client may give an image its id. vLLM takes the cached embeddings of that id, whatever their number."""
+"""A client may choose a multimodal item's id, and vLLM uses that id's cached embeddings at any size."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ PATCH = "image-sizes"
 
 
 class _Sizes(dict[str, int]):
-    """Of the images that an encoder cache has been given."""
+    """The number of embeddings of each item in an encoder cache."""
 
 
 def check_sizes(target: Target) -> None:

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="loaded-hits",
-    summary="the room for a connector's load is never taken from the request's own hit in another group",
+    summary="blocks for a KV connector's load are never taken from the request's own prefix cache hit",
     issues=[33775],
     when=When(models=("sliding-window", "hybrid"), flags="--kv-transfer-config"),
     since="0.19.0",

@@ -1,4 +1,4 @@
-"""Each group in turn claims its hit and takes free blocks for a load, while later groups' hits are free."""
+"""One KV cache group allocates blocks for an external load while the next group's local hit is still free."""
 
 from collections.abc import Sequence
 from typing import Any

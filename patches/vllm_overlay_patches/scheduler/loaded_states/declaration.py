@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="loaded-states",
-    summary="a hybrid's state that is loaded within a step is counted among the blocks that the step needs",
+    summary="the block for a Mamba state that a KV connector loads is counted before it is allocated",
     when=When(models="hybrid", flags="--kv-transfer-config"),
     symptoms=["free blocks from the pool"],
     since="0.23.0",

@@ -1,11 +1,10 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
 _CONNECTOR = "vllm.distributed.kv_transfer.kv_connector.v1.offloading.scheduler"
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="offload-books",
-    summary="the offloading connector saves only what was computed, from the blocks that hold it",
+    summary="the offloading connector stores only computed tokens, and from the right blocks",
     when=When(flags=("--kv-offloading-size", "--kv-transfer-config")),
     symptoms=["assert len(offload_keys) == len(offload_block_ids)", "assert self._jobs[any_jid].is_store"],
     since="0.20.0",

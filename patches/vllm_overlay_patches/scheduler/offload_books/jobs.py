@@ -1,4 +1,4 @@
-"""The connector notes each request's transfers, and asserts or raises if they are not as it expects."""
+"""The offloading connector tracks each request's transfer jobs, and asserts if they are not as it expects."""
 
 from functools import partial
 from typing import Any
@@ -30,7 +30,7 @@ def _wait_for_its_stores(hit: Hit, connector: Any, request: Request) -> Hit:
 
 
 def _reset(leaves_jobs: bool, proceed: Proceed[object], connector: Any) -> object:
-    # An earlier reset's, if no step has told the workers of them since.
+    # These jobs are from an earlier reset, if no step has told the workers of them yet.
     unsent, connector._current_batch_jobs_to_flush = connector._current_batch_jobs_to_flush, set()
     try:
         result = proceed()

@@ -1,4 +1,4 @@
-"""A hit leaves the prompt's last token to be computed, but a recurrent state cannot go back by a token."""
+"""A hit leaves the prompt's last token to be computed, but a Mamba state cannot go back by one token."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from vllm_overlay_patches.scheduler.offload_books.fix import CONNECTOR
 
 
 class _StateBlocks(set[int]):
-    """The sizes in which a connector saves recurrent states."""
+    """The block sizes in which a connector saves Mamba states."""
 
 
 def end_hits_with_a_block(target: Target) -> None:

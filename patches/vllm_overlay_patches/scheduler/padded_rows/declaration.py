@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="padded-rows",
-    summary="a hybrid's row that is padded for drafts keeps all of its padding or none",
+    summary="a request that is padded with draft tokens keeps all of its padding or none of it",
     since="0.25.0",
     fixed_in="0.29.0",
     when=When(flags="--speculative-config"),

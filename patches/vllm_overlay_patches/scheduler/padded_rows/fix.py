@@ -1,7 +1,4 @@
-"""A request that joins decodes with one token left is padded to their length, and may then be clipped.
-
-It keeps its drafts, by whose number the sampler finds its rows. So it samples from the request before it.
-"""
+"""A request that is padded with draft tokens keeps them all, even if its chunk is then shortened."""
 
 from vllm_overlay import Proceed, Target, attached
 from vllm_overlay_patches.compat.probes import scheduler as probes

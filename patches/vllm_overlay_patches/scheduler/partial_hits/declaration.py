@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="partial-hits",
-    summary="a hybrid's hit that ends inside a block finds the recurrent state of just that prefix",
+    summary="a hybrid's prefix cache hit that ends inside a block gets the Mamba state of that exact prefix",
     when=When(models="hybrid", flags="--prefix-match-unit"),
     requires=["uneven-hits"],
     since="0.26.0",

@@ -1,7 +1,6 @@
-"""A state that a prompt leaves inside a block is cached by copying the block, just before the next step.
+"""The Mamba state at the end of a prompt is cached by copying its block, which vLLM does when it is unsafe.
 
-vLLM may enter the block again after that, when its state has moved on. Or it takes the request for one that
-the runner has not met, and swaps the block in a table to which the runner only adds.
+It may copy the block again after the state has moved on, or swap it in a table that the runner only extends.
 """
 
 from typing import Any
@@ -31,5 +30,5 @@ def _is_safe(manager: Any, request: Request, tokens: int) -> bool:
         return True  # no hit ends inside a block
     name = request.request_id
     if request.status.name == "WAITING_FOR_REMOTE_KVS" or name in getattr(manager, "_checkpoints", ()):
-        return True  # the state is a load's, or has a block of its own
+        return True  # the state was loaded, or has a block of its own
     return request.num_computed_tokens < tokens and name in manager._allocated_block_reqs

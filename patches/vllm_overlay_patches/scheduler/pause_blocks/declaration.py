@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="pause-blocks",
-    summary="a pause or a sleep can empty the cache, though waiting requests hold blocks",
+    summary="`/pause` and `/sleep` can empty the KV cache even if waiting requests hold blocks",
     symptoms=("Failed to reset KV cache even when all the running requests are preempted",),
     requires=("streaming-turns", "stream-endings"),
     since="0.19.0",

@@ -1,4 +1,4 @@
-"""A pause preempts the running requests before it empties the cache, and raises if any other has blocks."""
+"""A pause preempts the running requests to empty the KV cache, and raises if a waiting one has blocks."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ _HAS_REQUESTS = InstanceHookPoint("Scheduler.has_requests")
 
 
 class _Pause:
-    """A scheduler's. The engine's loop takes steps, and the pause is not complete, while it has requests."""
+    """Keeps the engine stepping during a pause, which is not complete while `has_requests()` is true."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler, self._empties_cache = scheduler, False
@@ -30,12 +30,12 @@ class _Pause:
             self._empties_cache = False
             _HAS_REQUESTS.detach(scheduler)
             return has_requests
-        # Later releases take one off their count for each idle session, even one that has no blocks.
+        # Later releases subtract each idle streaming-input request from their count, even one with no blocks.
         is_draining = state == "PAUSED_NEW" and bool(scheduler.running)
         return has_requests or is_draining or (self._empties_cache and queues.is_any_moving(scheduler))
 
     def _end_a_deadlock(self, _: object) -> None:
-        """Later releases wait for a request that has blocks, though it may need an idle session's."""
+        """Later releases wait for a request that has blocks, though it may need those of an idle request."""
         scheduler = self._scheduler
         if scheduler.pause_state.name == "UNPAUSED":
             self._futile_steps = 0

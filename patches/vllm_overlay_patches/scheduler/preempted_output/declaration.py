@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="preempted-output",
-    summary="a request that is preempted or reset with a step in flight gets each token once",
+    summary="a request that is preempted while a step is in flight gets each token exactly once",
     issues=[46066],
     since="0.19.0",
     fixed_in="0.27.0",

@@ -1,7 +1,4 @@
-"""A preempted request's output may come after it has resumed, and is then taken for the new run's.
-
-After a reset vLLM means to drop it, but counts tokens where it should count steps, or does not count.
-"""
+"""Under async scheduling, a preempted request's old output can arrive after the request has resumed."""
 
 from vllm_overlay import Proceed, Target, attached
 from vllm_overlay_patches.compat import queues
@@ -48,7 +45,7 @@ def _discard_the_output_of_resumed_requests(scheduler: Scheduler) -> None:
 
 
 def _leave_the_queue(scheduler: Scheduler, request: Request) -> None:
-    """vLLM looks for it in only one of its queues."""
+    """vLLM looks for the request in only one of its waiting queues."""
     if vars(request).pop(_HAD_PENDING_OUTPUT, False):
         queues.take_out(scheduler, request)
 
@@ -59,9 +56,9 @@ def _drop_what_is_in_flight(
     running = list(scheduler.running) if reset_running_requests else []
     try:
         return proceed()
-    finally:  # it raises, after the preemptions, if some blocks are still held
+    finally:  # vLLM raises after the preemptions if some blocks are still held
         for request in running:
-            if not request.is_prefill_chunk:  # which has no output
+            if not request.is_prefill_chunk:  # a prefill chunk has no output
                 in_flight.discard_output(scheduler, request)
             vars(request).update(
                 {name: none for name, none in _VLLMS_COUNTS.items() if hasattr(request, name)}

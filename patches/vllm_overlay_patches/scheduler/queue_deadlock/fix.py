@@ -1,6 +1,6 @@
-"""The scan of the queue stops at a request that gets no blocks, though only those behind it could free any.
+"""The scheduler stops at the first waiting request that gets no blocks, though later ones may hold them.
 
-This acts once a step has computed nothing for the same reason several times.
+This patch acts once several steps have computed nothing for the same reason.
 """
 
 from collections import Counter
@@ -20,24 +20,24 @@ _WAITS_FOR_INPUT = "WAITING_FOR_STREAMING_REQ"
 
 
 class _Demands(Counter[Demand]):
-    """A request's, in steps that computed nothing."""
+    """Counts one request's demands for blocks in steps that computed nothing."""
 
 
 class _Preemptions(Counter[int]):
-    """How often a request of this length was preempted, and left nothing running."""
+    """Counts how often a request was preempted at each length, and left nothing running."""
 
 
 class _Watch:
-    """Only while the engine idles, or a request that has preempted itself tries again."""
+    """This exists only while the engine idles, or while a request that preempted itself tries again."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         self.recorder = Recorder(scheduler)
         self.retrying: dict[Any, int] = {}
         self.paced: set[Any] = set()
-        """Each takes one step at a time, since a step in flight keeps blocks that the next would free."""
+        """These run one step at a time, since a step in flight holds blocks that the next would free."""
         self.reserved_prompts = False
         self.usual_max_running = 0
-        """The usual number, while requests that keep preempting each other run one at a time."""
+        """The usual `max_num_running_reqs`, while requests that preempt each other run one at a time."""
 
 
 def break_deadlocks(target: Target) -> None:
@@ -83,7 +83,7 @@ def _after_an_empty_step(scheduler_output: SchedulerOutput, scheduler: Scheduler
         preemptions[request.num_tokens] += not _can_only_wait(scheduler, request)
         if preemptions[request.num_tokens] >= MOST_PREEMPTIONS:
             _let_one_run_alone(scheduler, watch, request)
-    if watch.usual_max_running:  # a streaming input keeps its seat between turns
+    if watch.usual_max_running:  # a request that waits for streaming input still counts as running
         queues.set_max_num_running_reqs(
             scheduler, min(watch.usual_max_running, 1 + scheduler.num_waiting_for_streaming_input)
         )
@@ -133,20 +133,20 @@ def _relieve(scheduler: Scheduler, watch: _Watch, request: Request, demand: Dema
 
 
 def _waive_the_margin(scheduler: Scheduler) -> None:
-    """For one step. A load must leave blocks for drafts, even past the model's length."""
+    """A KV load must leave blocks for draft tokens, even past `max_model_len`. One step is exempt."""
     if margin := getattr(scheduler, _MARGIN, None):
         setattr(scheduler, _MARGIN, (lambda: 0) if callable(margin) else 0)
         in_flight.of(scheduler).after_schedule.append(lambda _: setattr(scheduler, _MARGIN, margin))
 
 
 def _may_be_overcharged(scheduler: Scheduler) -> bool:
-    """Admission counts blocks for a whole prompt, though a window frees them as it moves."""
+    """Admission reserves blocks for a whole prompt, although a sliding window frees them as it moves."""
     managers = scheduler.kv_cache_manager.coordinator.single_type_managers
     return any(map(queues.frees_as_it_goes, managers)) and scheduler.scheduler_reserve_full_isl
 
 
 def _last_holder(scheduler: Scheduler, blocked: Request) -> Any:
-    """Of those that wait with blocks, the blocked one last. None while any may yet come back by themselves."""
+    """Picks a waiting request to give up its blocks, or None while blocks may still be freed anyway."""
     holders = queues.waiting_with_blocks(scheduler)
     if queues.is_any_moving(scheduler) or any(each.status.name == _WAITS_FOR_INPUT for each in holders):
         return None

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="streaming-turns",
-    summary="each turn of a streaming input goes on from just what was sent, within the model's length",
+    summary="each chunk of streaming input continues from exactly the tokens that the client was sent",
     issues=[50692, 42489],
     requires="stream-endings",
     since="0.19.0",

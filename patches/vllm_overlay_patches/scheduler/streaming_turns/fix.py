@@ -1,6 +1,6 @@
-"""A turn goes on from all of the session's tokens but the last.
+"""The next chunk of streaming input must follow all of the request's tokens but the last.
 
-vLLM goes by how many are computed: more with a step in flight or accepted drafts, none after a preemption.
+vLLM goes by `num_computed_tokens`, which steps in flight, accepted drafts and preemptions all change.
 """
 
 from functools import partial
@@ -24,7 +24,7 @@ def join_turns(target: Target) -> None:
 
 
 def _unless_refused(proceed: Proceed[object], scheduler: Scheduler, request: Request) -> object:
-    """Its client has not heard of the refusal yet. Taken for a new session, it would lack the history."""
+    """The client has not heard of the refusal yet. As a new request, this chunk would lack the history."""
     return None if request.request_id in in_flight.of(scheduler).refused else proceed()
 
 
@@ -47,7 +47,8 @@ def _requeue(scheduler: Scheduler, request: Request, _: object) -> None:
 
 
 def _cannot_go_back(scheduler: Scheduler, request: Request, tokens: int) -> bool:
-    if scheduler.has_mamba_layers:  # after drafts, its state is not where a new turn looks for it
+    # after speculative decoding, the state is not in the slot that a prefill reads
+    if scheduler.has_mamba_layers:
         return bool(tokens > 0 or scheduler.num_spec_tokens)
     if tokens <= 0:
         return False
@@ -77,7 +78,7 @@ def _join(proceed: Proceed[object], scheduler: Scheduler, session: Request, upda
     session.num_computed_tokens = kept
     if scheduler.connector is not None:
         session.num_preemptions = (
-            0  # or after a load it would resume, and the runner would miss the new prompt
+            0  # otherwise it would resume after a KV load, and the runner would miss the new prompt
         )
     ending = None if session.status.name == "WAITING_FOR_STREAMING_REQ" else session.sampling_params
     try:
@@ -85,7 +86,8 @@ def _join(proceed: Proceed[object], scheduler: Scheduler, session: Request, upda
     finally:
         session.num_computed_tokens = computed
         if ending and _wants_logprobs(ending) != _wants_logprobs(following := session.sampling_params):
-            session.sampling_params = ending  # by which vLLM has yet to make the turn's last output
+            # vLLM still has to build the previous chunk's last output with these
+            session.sampling_params = ending
             in_flight.of(scheduler).after_update.append(
                 lambda _: setattr(session, "sampling_params", following)
             )
@@ -100,7 +102,7 @@ def _refuse(scheduler: Scheduler, session: Request, length: int) -> None:
     waits_for_input = type(session.status).WAITING_FOR_STREAMING_REQ
     if session.status == waits_for_input:
         in_flight.refuse(scheduler, session, PATCH, why)
-    else:  # its last turn is ending in this step
+    else:  # its previous input chunk is finishing in this step
         session.streaming_queue.clear()
         session.status = waits_for_input
         scheduler.num_waiting_for_streaming_input += 1

@@ -1,4 +1,4 @@
-"""Sends streaming inputs, whose turns end at awkward moments."""
+"""Sends streaming input whose chunks finish at awkward moments."""
 
 from functools import partial
 

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="uneven-hits",
-    summary="with a KV connector, a hybrid resumes only from a prefix that every group of its layers has",
+    summary="with a KV connector, a hybrid resumes only from a prefix that every KV cache group has",
     issues=[43884],
     since="0.24.0",
     fixed_in="0.28.0",

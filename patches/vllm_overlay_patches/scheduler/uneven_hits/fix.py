@@ -1,6 +1,6 @@
-"""With a connector, vLLM looks each group up alone, and takes the longest hit for that of all.
+"""With a KV connector, vLLM takes the longest local hit of any KV cache group for the hit of them all.
 
-That holds only if all attention has the longest, and the connector then loads a later recurrent state.
+That is right only if every attention group has it, and the connector then loads a later Mamba state.
 """
 
 import weakref
@@ -38,7 +38,7 @@ def even_out_hits(target: Target) -> None:
 
 
 def _even_out_windows(hit: tuple[Any, ...], cache: Any, request: Request) -> tuple[Any, ...]:
-    """This release evens hits out by itself, unless something is loaded. That may not fill a window."""
+    """vLLM 0.27 evens out hits unless something is loaded, but a load may not fill a sliding window."""
     *_, is_uneven = hit
     if is_uneven:
         lengths = getattr(cache.coordinator, _LOOKUP)(request.block_hashes, request.num_tokens - 1)[1]

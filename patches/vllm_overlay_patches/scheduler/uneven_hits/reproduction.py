@@ -1,4 +1,4 @@
-"""Sends a hybrid two prompts with one opening, at whose end no recurrent state was kept."""
+"""Sends a hybrid two prompts with one opening, at whose end no Mamba state was kept."""
 
 from functools import partial
 

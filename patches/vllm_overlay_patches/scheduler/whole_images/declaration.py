@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="whole-images",
-    summary="with --disable-chunked-mm-input, no chunk ends inside an image",
+    summary="with `--disable-chunked-mm-input`, no prefill chunk ends inside a multimodal item",
     requires="drafter-images",
     when=When(flags="--disable-chunked-mm-input"),
     since="0.19.0",

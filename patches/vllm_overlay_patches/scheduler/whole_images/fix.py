@@ -1,7 +1,4 @@
-"""vLLM still splits an image that starts the chunk, is in the encoder's cache, or has another just after it.
-
-A model whose image tokens all see one another then answers from part of it.
-"""
+"""With `--disable-chunked-mm-input`, vLLM still ends a prefill chunk inside some multimodal items."""
 
 from itertools import pairwise
 
@@ -30,10 +27,10 @@ def _end_before_the_image(
     budget, places = scheduler.max_num_scheduled_tokens, [each.mm_position for each in request.mm_features]
     longest = min(budget, scheduler.scheduler_config.long_prefill_token_threshold or budget)
     for place in places:
-        # One that no step can hold would wait for ever.
+        # An item that is longer than any step is still split, or it would wait for ever.
         if place.offset < end < place.offset + place.length and place.length <= longest:
             end = max(start, place.offset)
-    # For a drafter, vLLM stops short of an image, and so may stop inside the one before it.
+    # For a drafter, vLLM stops short of the next item, and so may stop inside the one before it.
     for one, following in pairwise(places):
         if start < following.offset < end + shift and following.offset - shift < one.offset + one.length:
             return proceed(num_new_tokens=end - start, shift_computed_tokens=0)

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="window-blocks",
-    summary="a full cache preempts a request with a sliding window, and does not end the engine",
+    summary="a full KV cache preempts a request with a sliding window, instead of crashing EngineCore",
     when=When(models="sliding-window"),
     symptoms=["free blocks from the pool"],
     since="0.20.0",

@@ -1,7 +1,4 @@
-"""Admission rightly charges a window no more than it ever holds at once.
-
-vLLM applies that cap in every step too, and so counts no block for a request that has moved past it.
-"""
+"""vLLM applies a sliding window's admission cap in every step, and so counts no block for a long request."""
 
 from typing import Any
 

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="window-drafts",
-    summary="a sliding window keeps its oldest block until the drafts in flight are accepted",
+    summary="a sliding window keeps its oldest block until the draft tokens in flight are verified",
     when=When(models="sliding-window", flags="--speculative-config"),
     since="0.19.0",
     fixed_in="0.26.0",

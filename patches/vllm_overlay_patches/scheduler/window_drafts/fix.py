@@ -1,4 +1,4 @@
-"""The scheduler takes all drafts in flight to be accepted, and moves the window on by them."""
+"""The async scheduler assumes that all drafts in flight are accepted, and moves sliding windows by them."""
 
 from typing import Any
 

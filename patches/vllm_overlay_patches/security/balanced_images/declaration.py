@@ -1,11 +1,10 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
 _MODELS = "vllm.model_executor.models"
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="balanced-images",
-    summary="DeepSeek-OCR does not take an image whose pixels sum to zero for no image",
+    summary="DeepSeek-OCR does not mistake an image whose pixels sum to zero for a missing image",
     fixed_in="0.32.0",
     hooks=[
         Hook(f"{_MODELS}.deepseek_ocr", ".fix:mend_the_first", optional=True),

@@ -1,11 +1,10 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
 _ROUTES, _REALTIME = "vllm.entrypoints", ".fix:clean_realtime_errors"
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="error-leaks",
-    summary="an error tells a client neither a memory address nor where the server is installed",
+    summary="an error message reveals neither a memory address nor where the server is installed",
     since="0.19.0",
     fixed_in="0.31.0",
     hooks=[

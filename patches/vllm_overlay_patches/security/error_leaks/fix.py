@@ -1,4 +1,4 @@
-"""Cleans a message as it enters a protocol's error, since some routes pass vLLM's own cleaning by."""
+"""Cleans each error message as it is built, since some routes bypass vLLM's own `sanitize_message`."""
 
 import os
 import re

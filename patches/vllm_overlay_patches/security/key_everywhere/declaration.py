@@ -1,7 +1,6 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="key-everywhere",
     summary="every route but /health, /ping and /metrics needs the API key, also /invocations",
     hooks=[Hook("vllm.entrypoints.serve", ".fix:guard_every_route")],

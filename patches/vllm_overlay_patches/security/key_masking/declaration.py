@@ -1,11 +1,10 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
 _FIX = ".fix:mask_secrets"
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="key-masking",
-    summary="the log's line of arguments shows neither the API key nor the Hugging Face token",
+    summary="the logged command-line arguments show neither the API key nor the Hugging Face token",
     fixed_in="0.29.0",
     hooks=[
         Hook("vllm.entrypoints.utils", _FIX, optional=True, found_in="-0.22"),

@@ -1,7 +1,6 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="key-paths",
     summary="neither a Host header nor --root-path gets a request past the API key",
     fixed_in="0.35.0",

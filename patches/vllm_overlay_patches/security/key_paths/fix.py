@@ -1,4 +1,4 @@
-"""vLLM decides by one reading of the path, and the router goes by another."""
+"""vLLM's API key check reads the path in one way, and the router reads it in another."""
 
 from vllm_overlay import Target
 from vllm_overlay_patches.compat.probes import front_end as probes

@@ -1,7 +1,6 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="kv-transfer-params",
     summary="kv_transfer_params that would crash a NIXL or Mooncake node, or leak its blocks, are refused",
     when=When(flags="--kv-transfer-config"),

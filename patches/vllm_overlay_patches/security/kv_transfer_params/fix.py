@@ -47,7 +47,7 @@ def check_batches(fields: dict[str, Any], state: Any) -> Iterator[admission.Prob
 
 
 def _uses(config: Any, *connectors: str) -> bool:
-    """By itself, or within a MultiConnector."""
+    """Tells whether one of the connectors is used, by itself or within a MultiConnector."""
     if config is None:
         return False
     nested = (config.kv_connector_extra_config or {}).get("connectors", ())

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="media-cache",
-    summary="the engine gets an image whose first request was refused, and never keeps a stale one",
+    summary="the multimodal caches of the API server and EngineCore stay in step",
     symptoms=["Expected a cached item for mm_hash"],
     since="0.18.0",
     fixed_in="0.31.0",

@@ -1,4 +1,4 @@
-"""The front end keeps a record of the media that the engine's cache holds, and omits those from a request."""
+"""The API server leaves out of a request the multimodal items that it believes EngineCore has cached."""
 
 from typing import Any
 
@@ -38,6 +38,6 @@ def _let_go(request: AdmittedRequest) -> None:
 
 
 def _prefer_what_was_sent(cache: Any, mm_item: object, mm_hash: str) -> None:
-    """The prompt's placeholders were counted for this item, and not for an earlier one of its name."""
+    """The prompt's placeholders were counted for this item, and not for an earlier one with the same hash."""
     if mm_item is not None:
         cache._cache.pop(mm_hash, None)

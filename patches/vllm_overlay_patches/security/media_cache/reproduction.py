@@ -50,7 +50,7 @@ def _after_a_refusal() -> None:
         try:
             _cache("Receiver").get_and_update_item(_rendered(sender), "a")
         except Exception as error:
-            if type(error).__name__ != "MultiModalCacheMissError":  # on which vLLM mends its record
+            if type(error).__name__ != "MultiModalCacheMissError":  # on which vLLM fixes its record
                 raise
 
 

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
 _FIX = ".fix:check_features"
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="media-features",
     summary="on /inference/v1/generate, a client's tensors cannot take another's place in the cache",
     since="0.20.0",

@@ -1,4 +1,4 @@
-"""What one request's media have taken so far."""
+"""Counts the bytes that one request's media have used so far."""
 
 import threading
 from collections import Counter
@@ -31,5 +31,5 @@ OF_THE_REQUEST: ContextVar[Budget | None] = ContextVar("media_budget", default=N
 
 
 def current() -> Budget:
-    """Work that no request is known for has a budget of its own."""
+    """Work that belongs to no known request gets a budget of its own."""
     return OF_THE_REQUEST.get() or Budget()

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
 _MEDIA, _DECODERS = "vllm.multimodal.media", "vllm.multimodal.video_decoders"
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="media-limits",
     summary="a request's images, audio and video have limits before they are fetched or decoded",
     since="0.19.0",

@@ -67,7 +67,7 @@ class _Counted:
 
 
 def keep_the_reason(target: Target) -> None:
-    """These releases call any ValueError of a download an invalid URL."""
+    """These releases report any ValueError in a download as an invalid URL."""
     probes.loads_media_without_a_budget.require(target)
     target.find("_wrap_media_fetch_error")
     target.around("_wrap_media_fetch_error", _unless_refused)

@@ -1,4 +1,4 @@
-"""Each decoder is charged once the frames are chosen, and before the first is decoded."""
+"""Charges a video to the budget once its frames are chosen, and before the first is decoded."""
 
 from collections.abc import Sized
 from typing import Any

@@ -1,7 +1,6 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="media-options",
     summary="a request's media options cannot choose code to load, a GPU decoder, or sizes without bound",
     since="0.19.0",

@@ -1,4 +1,4 @@
-"""The sizes that a request asks of a model's processor. Each has its own names, so they go by keywords."""
+"""Finds the sizes that a request asks of a multimodal processor, by keywords in the options' names."""
 
 import re
 from collections.abc import Iterator
@@ -47,7 +47,7 @@ def _is_an_area(name: str, amount: float) -> bool:
 
 
 def _numbers(value: object, field: str, name: str) -> Iterator[tuple[str, str, float]]:
-    """Each number at any depth, with its place and the name under which it stands."""
+    """Yields each number at any depth, with its path and the name of its option."""
     if isinstance(value, dict):
         for key, each in value.items():
             if "metadata" not in key:  # which describes a video, and asks for no size

@@ -1,7 +1,6 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="no-media-features",
     summary="/inference/v1/generate takes no tensors, hashes or placeholders from a client",
     opt_in=True,

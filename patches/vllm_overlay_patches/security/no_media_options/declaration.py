@@ -1,7 +1,6 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="no-media-options",
     summary="a request with mm_processor_kwargs or media_io_kwargs is refused, as from vLLM 0.31",
     opt_in=True,

@@ -1,7 +1,6 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="salt-collisions",
     summary="a cache_salt that equals a LoRA adapter's name does not share that adapter's cached blocks",
     fixed_in="0.31.0",

@@ -15,6 +15,6 @@ def mark_salts(target: Target) -> None:
 
 
 def _mark(request: Any, processor: Any) -> None:
-    """Only where a collision is possible, since routers and remote caches may know the other hashes."""
+    """Salts are marked only where a collision is possible, since routers may compute the other hashes."""
     if request.cache_salt and request.lora_request is None and processor.vllm_config.lora_config:
         request.cache_salt = _MARK + request.cache_salt

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="score-keys",
-    summary="two late-interaction scores with one X-Request-Id each keep their own query",
+    summary="two late-interaction score requests with the same X-Request-Id each keep their own query",
     since="0.18.0",
     fixed_in="0.30.0",
     hooks=[

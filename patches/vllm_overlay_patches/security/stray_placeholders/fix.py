@@ -1,4 +1,4 @@
-"""These models find their images by searching the prompt, and take any placeholder for one."""
+"""These models search the prompt for placeholder tokens, and take one that a client typed for an image."""
 
 import contextlib
 from typing import Any

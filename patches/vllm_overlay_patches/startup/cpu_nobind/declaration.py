@@ -1,7 +1,6 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="cpu-nobind",
     summary="a CPU server starts with `VLLM_CPU_OMP_THREADS_BIND=nobind`",
     symptoms=["core ids={self.cpu_lists[i]}"],

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def paused() -> Iterator[None]:
-    """Then freezes all objects, as vLLM does once started, so that its collections until then are quick."""
+    """On exit it freezes all objects, as vLLM does once started, so that later collections are quick."""
     if not gc.isenabled():
         yield
         return

@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="head-start",
-    summary="`vllm serve` starts sooner, since its processes do not do the same imports one after another",
+    summary="`vllm serve` starts sooner, because the API server and EngineCore do their imports in parallel",
     issues=[40331],
     hooks=[
         Hook("vllm.entrypoints.cli.main", ".fix:start_with_the_command"),

@@ -1,4 +1,4 @@
-"""The front end's hold on a process that was started before anyone asked for it."""
+"""The API server's handle on an engine process that was started before vLLM asked for one."""
 
 import contextlib
 import os
@@ -32,7 +32,7 @@ class EarlyProcess:
         self._pipe.send((sys.argv, dict(os.environ), modules))
 
     def take_over(self, command: Sequence[str | bytes], descriptors: Sequence[int]) -> None:
-        """Has it go on as if it had just been spawned with these. Waits for its imports to end."""
+        """Waits for the process's imports, and has it go on as if just spawned with this command."""
         if list(command[:-2]) != [*self._interpreter, "-c"]:
             raise Unfit("another program is to start the engine")
         if _inheritance() != self._inheritance:

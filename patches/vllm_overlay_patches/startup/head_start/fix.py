@@ -1,7 +1,4 @@
-"""Starts the engine's process with the command, and gives it to multiprocessing when vLLM asks for one.
-
-It is not forked. An early process that may differ from the one asked for is killed, and vLLM spawns its own.
-"""
+"""Starts EngineCore's process along with `vllm serve`, and hands it over when vLLM spawns an engine."""
 
 import importlib
 import itertools
@@ -28,12 +25,12 @@ from vllm_overlay_patches.startup.head_start.inspection import runs_the_command
 
 _COMMANDS = "vllm.entrypoints.cli"
 _ENGINE_IMPORTS = (f"{_COMMANDS}.main", "vllm.v1.engine.core")
-"""All that a spawned engine imports before it runs any code, in its order."""
+"""These are all that a spawned engine imports before it runs any code, in the same order."""
 _METHOD = "VLLM_WORKER_MULTIPROC_METHOD"
 _STARTS_NO_ENGINE = ("-h", "--help", "--omni")
 
 _waiting: list[Any] = []
-"""The early process. It belongs to the command, of which a process runs one."""
+"""The prestarted engine process. There is at most one, since a process runs one `vllm serve`."""
 _launching: ContextVar[bool] = ContextVar("launching", default=False)
 
 
@@ -80,7 +77,7 @@ def _is_worth_it() -> bool:
 
 
 def _first_imports(main: Function) -> list[str]:
-    """The subcommands, which `main` begins by importing."""
+    """Returns the subcommand modules, which `main` begins by importing."""
     return list(itertools.takewhile(lambda name: name.startswith(f"{_COMMANDS}."), modules_imported_by(main)))
 
 
@@ -106,7 +103,9 @@ def _spawn(
             return int(_waiting.pop().pid)
         except Exception as reason:
             _dismiss()
-            warn_once(f"the engine starts anew, as on stock, since its early process does not fit: {reason}")
+            warn_once(
+                f"the engine starts anew, as on stock, since its prestarted engine does not fit: {reason}"
+            )
     return proceed()
 
 

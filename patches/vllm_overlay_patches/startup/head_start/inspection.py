@@ -1,4 +1,4 @@
-"""vLLM asks a new Python what a model's class supports. A fork has done nearly all of that one's imports."""
+"""vLLM inspects a model class in a new Python process. A fork is quicker, since it has done the imports."""
 
 import contextlib
 import importlib

@@ -1,4 +1,4 @@
-"""The early process. It imports what a spawned engine would, and then becomes that engine."""
+"""Runs in the prestarted process. It imports what a spawned engine would, and then becomes that engine."""
 
 import fcntl
 import importlib

@@ -1,4 +1,4 @@
-"""Whether a process that began with one environment may stand for a process that begins with another."""
+"""Decides whether a process that began with one environment can replace one that begins with another."""
 
 import ctypes
 import os
@@ -49,7 +49,7 @@ def vllm_sets_threads(began: Variables, wanted: Variables) -> bool:
 
 
 def too_late(began: Variables, now: Variables, wanted: Variables, read: Collection[str]) -> Iterator[str]:
-    """The variables that would have had to be set from the start. `now` is as the imports left them."""
+    """Yields the variables that had to be set from the start. `now` is the environment after the imports."""
     for name in changed(began, wanted):
         if name == "LD_LIBRARY_PATH":  # OpenCV adds a folder that its wheels do not have
             harmless = _folders(began.get(name, "")) == _folders(wanted.get(name, ""))
@@ -59,7 +59,7 @@ def too_late(began: Variables, now: Variables, wanted: Variables, read: Collecti
             name == THREADS and vllm_sets_threads(began, wanted)
         ):
             harmless = True
-        elif now.get(name) != began.get(name):  # an import sets it, as it did in the front end
+        elif now.get(name) != began.get(name):  # an import sets it, as it did in the API server
             harmless = now.get(name) == wanted.get(name)
         elif name in _READ_AS_ROCM_STARTS:
             harmless = name not in read and "/dev/kfd" not in open_files()

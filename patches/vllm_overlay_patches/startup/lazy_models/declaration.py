@@ -1,11 +1,10 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
 _ROUTER = "vllm.model_executor.layers.fused_moe.router.custom_routing_router"
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="lazy-models",
-    summary="the model runners and the experts' router import no model that is not served",
+    summary="the model runners and the MoE router do not import models that are not being served",
     symptoms=(
         "import Eagle3DeepseekV2ForCausalLM",
         "import dspark_draft_supports_eplb",

@@ -1,6 +1,6 @@
-"""Some of vLLM's modules import models at their top, only to ask later whether one is served.
+"""Some of vLLM's modules import models only to check later whether one of them is being served.
 
-A hook runs after its module, which is too late here. So it is on the package, and leaves word for a finder.
+A hook runs after its module, which is too late. So it is on the package, and sets up an import finder.
 """
 
 import sys
@@ -23,7 +23,7 @@ _DRAFTERS = {
     )
 }
 _DEFERRED = _DRAFTERS | {"vllm.models.deepseek_v4.common.eplb_util": "dspark_draft_supports_eplb"}
-"""Each is only called, or given to `isinstance`."""
+"""vLLM only calls each of these, or passes it to `isinstance`."""
 _IMPORTERS = {
     "vllm.v1.spec_decode": ("eagle", "llm_base_proposer"),
     "vllm.v1.worker.gpu": ("eplb_utils", "spec_decode.dspark.utils"),

@@ -16,7 +16,7 @@ _ROUTED = tuple(f"vllm.model_executor.models.{each}" for each in ("llama4", "coh
 def _import_runner(runner: str, *importers: str, broken: tuple[str, ...] = ()) -> None:
     if not locate(runner):
         return
-    for name in (runner, *importers):  # another patch's rig may have imported them
+    for name in (runner, *importers):  # another patch's fixture may have imported them
         sys.modules.pop(name, None)
     break_models(*broken)
     try:

@@ -1,10 +1,10 @@
-"""Which architectures a configuration names. Every rank has the same configuration."""
+"""Tells which architectures a configuration names. Every rank has the same configuration."""
 
 import re
 
 
 def spelt_with(architecture: str, label: object) -> bool:
-    """True for "minimax_m3" and "MiniMaxM3SparseForCausalLM"."""
+    """Ignores case and punctuation, so "minimax_m3" is found in "MiniMaxM3SparseForCausalLM"."""
     return isinstance(label, str) and _squashed(architecture) in _squashed(label)
 
 

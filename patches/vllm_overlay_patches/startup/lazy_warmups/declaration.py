@@ -1,11 +1,10 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
 _WARMUP = "vllm.model_executor.warmup"
 _QUANTIZATION = "vllm.model_executor.layers.quantization"
 _GATE = ".fix:gate_foreign_imports"
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="lazy-warmups",
     summary="a warmup or quantization method of another architecture is neither imported nor run",
     symptoms=(

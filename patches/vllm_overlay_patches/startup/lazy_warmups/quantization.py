@@ -18,7 +18,7 @@ _ARCHITECTURE_OF = {
     "vllm.models.deepseek_v41": "deepseek_v4",
     "vllm.models.inkling2.quant_config": "inkling2",
 }
-# Besides its own architecture's names, all that a known claim mentions.
+# Apart from its own architecture's names, a known `override_quantization_method` mentions only these.
 _NEUTRAL_WORDS = {"quant_method", "model_type", "architectures", "fp8", "quark"}
 _NONE_FOUND = "no quantization method is found in a model's code"
 
@@ -73,6 +73,6 @@ def _would_decline(module: str, method: str, model_config: ModelConfig | None) -
 
 @functools.cache
 def _claims_only_its_own_models(module: str) -> bool:
-    """Checks the source: if a release let it claim another model, that model would be misread silently."""
+    """If a release let the method claim another model, skipping it would silently misread that model."""
     words = words_in_quantization_claim(module) - _NEUTRAL_WORDS
     return bool(words) and all(spelt_with(_ARCHITECTURE_OF[module], word) for word in words)

@@ -1,4 +1,4 @@
-"""Where code that runs for every model imports one architecture's code."""
+"""Lists the places where code that runs for every model imports one architecture's code."""
 
 from dataclasses import dataclass
 

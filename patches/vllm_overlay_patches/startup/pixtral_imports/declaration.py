@@ -1,7 +1,6 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="pixtral-imports",
     summary="LLaVA and its relatives load beside transformers 5.17 and later, and Pixtral says what it needs",
     symptoms=["cannot import name 'PixtralRotaryEmbedding'"],

@@ -1,7 +1,4 @@
-"""vLLM's Pixtral imports two names that transformers dropped. LLaVA imports Pixtral, and mostly uses neither.
-
-Their successor takes other positions, so it cannot stand in for them.
-"""
+"""vLLM's Pixtral imports two names that transformers has dropped, and LLaVA imports Pixtral."""
 
 from importlib.metadata import version
 from typing import NoReturn

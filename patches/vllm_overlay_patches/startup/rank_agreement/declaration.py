@@ -1,7 +1,6 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="rank-agreement",
     summary="a rank with another overlay version or other settings is named at start-up",
     when=When(flags=("--tensor-parallel-size", "--pipeline-parallel-size", "--data-parallel-size")),

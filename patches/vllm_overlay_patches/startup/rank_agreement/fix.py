@@ -59,7 +59,7 @@ def _ask_actors(_: None, executor: Any) -> None:
 
 
 def _question(module: str) -> Function:
-    """A nested function travels by value, so an actor without the overlay can run it."""
+    """A nested function is pickled by value, so a Ray actor without the overlay can run it."""
 
     def ask(worker: Any) -> tuple[int, str | None]:
         import sys

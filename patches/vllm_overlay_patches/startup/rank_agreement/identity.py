@@ -19,7 +19,7 @@ _NAMED_AT_MOST = 8
 class Identity:
     version: str
     patches: tuple[str, ...]
-    """Those switched on. Which of them have met their targets rightly differs from rank to rank."""
+    """The patches that are switched on. Which of them are applied rightly differs between ranks."""
     strict: bool
     host: str = field(compare=False)
 

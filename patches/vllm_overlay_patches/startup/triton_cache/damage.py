@@ -12,7 +12,7 @@ _ELF_TABLES = struct.Struct("<32xQQ6xHHHH2x")
 
 
 def in_entry(folder: str, metadata_name: str) -> str | None:
-    """An entry that was never finished, or never begun, is a plain miss."""
+    """An entry that was never finished, or never begun, is an ordinary cache miss."""
     group_file = os.path.join(folder, f"__grp__{metadata_name}")
     try:
         with open(group_file, "rb") as file:

@@ -1,7 +1,6 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="triton-cache",
     summary="a damaged entry in Triton's cache is rebuilt, instead of failing every start",
     symptoms=(

@@ -15,7 +15,7 @@ _unchecked_hits: ContextVar[list[str] | None] = ContextVar("unchecked_hits", def
 
 
 def rebuild_damaged_entries(target: Target) -> None:
-    # Not watched: a manager of the user's own serves beside this one.
+    # Subclasses are not watched, since a user's own cache manager works alongside this one.
     target.around("FileCacheManager.get_group", _checked_group, watch=False)
     target.around("FileCacheManager.put_group", _ending_the_turn, watch=False)
     target.around("FileCacheManager.get_file", _checked_file, watch=False)
@@ -26,7 +26,7 @@ def check_hits_once_loaded(target: Target) -> None:
 
 
 def _checked_kernel(compile_kernel: Proceed[object]) -> object:
-    """Triton reads the whole entry anyway, so judging what it has read costs a sound cache no file access."""
+    """Triton reads the whole entry anyway, so checking what it has read costs no further file access."""
     hits: list[str] = []
     try:
         kernel = noting(_unchecked_hits, hits, compile_kernel)

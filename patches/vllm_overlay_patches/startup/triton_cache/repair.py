@@ -1,4 +1,4 @@
-"""Where a damaged entry is rebuilt, and by whom."""
+"""Decides where a damaged cache entry is rebuilt, and by which worker."""
 
 import atexit
 import contextlib
@@ -61,7 +61,7 @@ def spare_folder(key: str) -> str:
 
 @functools.cache
 def _spare_root(owner: int) -> str:
-    """Private to this process, since what is put there gets run."""
+    """The folder is private to this process, since the code in it gets run."""
     root = tempfile.mkdtemp(prefix="vllm-overlay-triton-")
 
     @atexit.register

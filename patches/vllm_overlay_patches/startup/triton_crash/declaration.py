@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, When, declare
+from vllm_overlay_patches import Hook, PatchFolder, When
 
 _POSITIONS = ".twins:fall_back_for_position_embedding"
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="triton-crash",
     summary="a crash of LLVM's code generator is retried, and then is an error that names the kernel",
     symptoms=(

@@ -36,7 +36,7 @@ def _can_be_sent(arguments: tuple[Any, ...]) -> bool:
 
 
 def _generate(library: str, arguments: tuple[Any, ...]) -> str | bytes | None:
-    """None if the stage is to run in place."""
+    """Returns None if the stage has to run in this process."""
     # Most processes never compile, and need not pay for these.
     from vllm_overlay_patches.startup.triton_crash import processes
     from vllm_overlay_patches.startup.triton_crash.errors import CompilerCrash

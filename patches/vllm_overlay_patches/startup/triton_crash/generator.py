@@ -14,7 +14,7 @@ import sys
 from typing import Any
 
 LEFT_TO_THE_SERVER = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-"""Sent to a whole process group. This process stays in the server's, as `vllm snapshot` requires."""
+"""These reach a whole process group. This process stays in the server's, as `vllm snapshot` requires."""
 _LENGTH_BYTES = 8
 
 

@@ -69,7 +69,7 @@ class Process:
         keep(self._child.stdin)
 
     def generate(self, arguments: tuple[Any, ...]) -> str | bytes | None:
-        """None if Triton's function raised an ordinary exception."""
+        """Returns None if Triton's function raised an ordinary exception."""
         code: str | bytes | None = self._exchange((dict(os.environb), arguments), SECONDS_PER_KERNEL)
         if said := self._take_output():  # warnings and dumps, which stock writes to stderr
             with contextlib.suppress(OSError, ValueError, AttributeError):
@@ -101,7 +101,7 @@ class Process:
         return self._child.poll() is None
 
     def end(self) -> str:
-        """Returns its last words, as the end of a sentence."""
+        """Kills the process, and returns the last of its output as the end of a sentence."""
         self._child.kill()
         self._child.wait()
         lines = dict.fromkeys(self._take_output().splitlines())  # LLVM repeats its warnings

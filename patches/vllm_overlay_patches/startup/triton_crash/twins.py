@@ -1,4 +1,4 @@
-"""Carries on with vLLM's own torch version of a vision kernel that cannot be compiled."""
+"""Falls back on vLLM's own torch version of a vision kernel that cannot be compiled."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ def fall_back_for_position_embedding(target: Target) -> None:
 
 
 def fall_back_for_rotary_embedding(target: Target) -> None:
-    """Edits single layers, as they are built, so as to leave alone those that torch.compile will trace."""
+    """Changes single layers as they are built, and leaves alone those that torch.compile will trace."""
     target.find("ApplyRotaryEmb.forward_native")
     target.after("ApplyRotaryEmb.dispatch_forward", _or_twin, watch=False)
 

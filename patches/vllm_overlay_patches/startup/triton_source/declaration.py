@@ -1,9 +1,8 @@
-from vllm_overlay_patches import Hook, declare
+from vllm_overlay_patches import Hook, PatchFolder
 
 _FIX = ".fix:read_whole_kernels"
 
-PATCH = declare(
-    __name__,
+PATCH = PatchFolder(__name__).declare(
     name="triton-source",
     summary="Triton gets a kernel's whole source on a Python that would cut it short",
     symptoms=("AttributeError: 'NoneType' object has no attribute 'start'",),
