@@ -10,7 +10,7 @@ import tempfile
 
 from benchmarks.paired import in_fork
 from tests.support import QUIET_AND_LOCAL
-from tests.support.kv_plans import qwen, stand_in, start
+from tests.support.kv_plans import fake, qwen, start
 from vllm_overlay_patches.compat import kv
 
 SYSTEM_PROMPTS = (500, 2000, 8000)
@@ -33,7 +33,7 @@ def hit_rates(setting, arguments):
         engine = start(setting, **arguments)
     except (AssertionError, NotImplementedError):
         return "raises"
-    rates = (stand_in("kv_traffic").Traffic(engine).chat(CHATS, TURNS, each) for each in SYSTEM_PROMPTS)
+    rates = (fake("kv_traffic").Traffic(engine).chat(CHATS, TURNS, each) for each in SYSTEM_PROMPTS)
     apart = math.lcm(*(spec.block_size for spec in kv.all_specs_in(*engine.cache.kv_cache_groups)))
     return f"{', '.join(f'{rate:.0%}' for rate in rates)} (every {apart} tokens; holds {engine.tokens():,})"
 

@@ -13,7 +13,7 @@ from functools import partial
 
 from benchmarks.paired import compare, in_fork
 from tests.support import QUIET_AND_LOCAL, RELEASE
-from tests.support.kv_plans import qwen, stand_in, start
+from tests.support.kv_plans import fake, qwen, start
 
 EAGLE = {"extra": [(1, 8)], "drafts": 3}
 
@@ -77,8 +77,8 @@ def main():
             }
         for label, case in timed.items():
             compare(f"100 layers, {label}", partial(measure, *case), pairs)
-        stand_in("cuda").set_capability(9, 0)
-        counted["Kimi-Linear with a drafter"] = {"model": stand_in("kv_models").kimi_linear(), **EAGLE}
+        fake("cuda").set_capability(9, 0)
+        counted["Kimi-Linear with a drafter"] = {"model": fake("kv_models").kimi_linear(), **EAGLE}
         for label, arguments in counted.items():
             results = (
                 f"{each} {in_fork(held, each, arguments)}" for each in ("stock", "default", "capacity")

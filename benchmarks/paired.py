@@ -33,12 +33,15 @@ def _deeper(depth: int, measure: Callable[[bool], float], overlay: bool) -> floa
 
 
 def report(label: str, stock: list[float], overlay: list[float]) -> None:
+    print(f"{label}: {summary(stock, overlay)}", flush=True)
+
+
+def summary(stock: list[float], overlay: list[float]) -> str:
     ratios, pairs = np.divide(overlay, stock), len(stock)
     resampled = np.median(np.random.default_rng(0).choice(ratios, (2000, pairs)), axis=1)
     low, high = np.percentile(resampled, (2.5, 97.5))
-    print(
-        f"{label}: stock {statistics.median(stock) * 1e3:.2f} ms, "
+    return (
+        f"stock {statistics.median(stock) * 1e3:.2f} ms, "
         f"overlay {np.median(np.subtract(overlay, stock)) * 1e3:+.3f} ms, "
-        f"ratio {np.median(ratios):.4f} ({low:.4f} to {high:.4f}), {pairs} pairs",
-        flush=True,
+        f"ratio {np.median(ratios):.3f} ({low:.3f} to {high:.3f}), {pairs} pairs"
     )

@@ -66,7 +66,7 @@ def print_share_of_import(environment: Environment) -> None:
 def compare_servers(sides: dict[bool, Environment], scratch: Path, pairs: int, cold: bool) -> None:
     model, first_tokens = smollm_folder(), {False: [], True: []}
     for package in ("vllm_overlay", "vllm_overlay_patches", "vllm_overlay_watcher.py"):
-        # The CPU shim needs their stand-in device. With no .pth or entry point, nothing activates them.
+        # The CPU shim needs their fake device. With no .pth or entry point, nothing activates them.
         (sides[False].site_packages / package).symlink_to(SITE_PACKAGES / package)
 
     def seconds(overlay: bool) -> float:

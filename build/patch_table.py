@@ -73,7 +73,8 @@ def with_current_header(patch: "Patch") -> str:
         "Can be removed": _removal(patch),
     }
     table = "| | |\n|---|---|\n" + "".join(f"| {name} | {value} |\n" for name, value in rows.items())
-    return f"# {patch.name}\n\n{_HEADER_START}With this patch, {patch.summary}.\n\n{table}\n{_HEADER_END}\n{body}"
+    header = f"{_HEADER_START}**What it ensures:** {patch.summary}.\n\n{table}\n{_HEADER_END}"
+    return f"# {patch.name}\n\n{header}\n{body}"
 
 
 def _link(url: str) -> str:

@@ -24,7 +24,7 @@ _PAGE = """\
 # Patches by release
 
 `python3 build/sweep.py` [writes this page](development.md#the-release-sweep), from `status --check` and
-`verify` on each official release. It ran on a CPU, with stand-ins for the device.
+`verify` on each official release. It ran on a CPU, with a fake device.
 
 | Mark | Meaning |
 |---|---|
@@ -83,7 +83,7 @@ def _regressions(status: dict[str, Any], proof: dict[str, Any]) -> Iterator[str]
 
 def _misdeclared(proof: dict[str, Any], is_supported: bool) -> Iterator[str]:
     for stock in proof["stock"]:
-        # The stand-ins cannot serve on every older release, and a case that was not tried shows nothing.
+        # The fakes cannot serve on every older release, and a case that was not tried shows nothing.
         if stock["case"] in proof["unexpected"] and (is_supported or stock["outcome"] != "not tried"):
             if stock["outcome"] == "fault":
                 yield f"stock has the fault outside the declared releases: {stock['case']}"

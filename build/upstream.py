@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from environments import CACHE, PROJECT, build_wheel, environment, tested_releases
-from upstream_sources import fetch_tests, install_plugins, stand_in_models
+from upstream_sources import fake_models, fetch_tests, install_plugins
 
 FOLDER = CACHE / "upstream"
 _SELECTION = PROJECT / "build/upstream_tests.txt"
@@ -31,7 +31,7 @@ _OFFLINE = {
 _CONNECTORS = "tests/v1/kv_connector/unit"
 _LOAD_FAILURES = f"{_CONNECTORS}/test_kv_load_failure_recovery.py"
 EXCEPTIONS = {
-    # It asserts the very refusal of unlike pages that kv-page-size exists to mend.
+    # It asserts the very refusal of unlike pages that kv-page-size exists to fix.
     "tests/v1/core/test_kv_cache_utils.py::test_get_kv_cache_config_one_worker": "DID NOT RAISE",
     # These assert that the request stays in the running list. They run with async scheduling, where stock
     # then keeps the output placeholder of the token that it has dropped. failed-loads preempts it instead.
@@ -94,7 +94,7 @@ def compare(release: str, python: Path, only: list[str] | None = None) -> Compar
         inherited
         | _OFFLINE
         | {
-            "HF_HUB_CACHE": str(stand_in_models(python, FOLDER)),
+            "HF_HUB_CACHE": str(fake_models(python, FOLDER)),
             "PYTHONPATH": str(install_plugins(python, FOLDER)),
         }
     )

@@ -123,7 +123,7 @@ def install_plugins(python: Path, cache: Path) -> Path:
     return _kept(cache / f"plugins-{_digest([_PLUGINS, str(python.resolve())])}", install)
 
 
-def stand_in_models(python: Path, cache: Path) -> Path:
+def fake_models(python: Path, cache: Path) -> Path:
     """Laid out as the hub's cache, from which the tests then read offline."""
 
     def write(folder: Path) -> None:

@@ -12,11 +12,18 @@ from tests.support.zygotes import PREPARATIONS, Zygote
 from vllm_overlay.versions import among
 
 ZYGOTES = pytest.StashKey()
+# Without --full, a test runs on the release that has the most faults and on the one that has changed most.
+USUALLY_ON = "0.26, newest"
 
 
 def pytest_addoption(parser):
     parser.addoption("--patch", choices=PATCHES, help="only this patch's tests, and its family's")
-    parser.addoption("--full", action="store_true", help="run the slow suites on every release")
+    parser.addoption("--full", action="store_true", help="run every test in full, on every release")
+
+
+@pytest.fixture
+def is_full_run(pytestconfig):
+    return pytestconfig.getoption("full")
 
 
 def pytest_configure(config):
@@ -46,9 +53,11 @@ def _releases_of(item, is_full_run):
         applies_to = _tested_among(*marker.args)
     if not applies_to:
         raise pytest.UsageError(f"{item.nodeid} names no release that is tested")
-    if is_full_run or not (marker := item.get_closest_marker("mainly_on")):
+    if is_full_run:
         return applies_to
-    return [each for each in _tested_among(*marker.args) if each in applies_to] or applies_to[-1:]
+    marker = item.get_closest_marker("mainly_on")
+    preferred = _tested_among(marker.args[0] if marker else USUALLY_ON)
+    return [each for each in preferred if each in applies_to] or applies_to[-1:]
 
 
 def _tested_among(releases):

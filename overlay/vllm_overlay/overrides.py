@@ -7,7 +7,7 @@ _DEEPEST_WRAPPING = 32
 
 
 def bypasser(running: type, name: str, wrapper: object) -> type | None:
-    """Returns the class whose override cannot reach `wrapper`. One that names the method is taken to."""
+    """Returns the class whose override cannot reach `wrapper`, if there is one."""
     for owner in running.__mro__:
         if name in vars(owner):
             if not isinstance(method := vars(owner)[name], FunctionType):
@@ -15,9 +15,18 @@ def bypasser(running: type, name: str, wrapper: object) -> type | None:
             layers = _layers(method)
             if any(layer is wrapper for layer in layers):
                 return None
-            if not any(name in _names_in(layer) for layer in layers):
+            if not any(_may_call_a_base(layer, name, owner.__mro__[1:]) for layer in layers):
                 return owner
     return running
+
+
+def _may_call_a_base(function: Any, name: str, bases: tuple[type, ...]) -> bool:
+    """The name alone is not enough, since vLLM's own method may call another object's of the same name."""
+    if name not in (names := _names_in(function)):
+        return False
+    reachable = [*map(function.__globals__.get, names), *map(_content, function.__closure__ or ())]
+    by_name = {"super", "__bases__", "__base__", "__mro__", *(each.__name__ for each in bases)}
+    return not by_name.isdisjoint(names) or any(each is base for each in reachable for base in bases)
 
 
 def _layers(method: Any) -> list[Any]:

@@ -26,12 +26,12 @@ def main():
     way.add_argument("--routes", choices=online.SERVERS, help="generate from such a server's own description")
     parser.add_argument("--stock", action="store_true", help="switch the overlay off")
     options = parser.parse_args()
-    scratch = Path(tempfile.mkdtemp(prefix="hunt-"))
+    scratch = Path(tempfile.mkdtemp(prefix="fuzz-"))
     models.in_subprocess(models.write_miniature, scratch / "model")
     seeds = range(options.first_seed, options.first_seed + options.requests)
-    hunt = offline.hunt if options.offline else partial(online.hunt, kind=options.routes)
+    fuzz = offline.fuzz if options.offline else partial(online.fuzz, kind=options.routes)
     outcomes, last = Counter(), None
-    for last, outcome, detail in hunt(scratch / "model", scratch, seeds, not options.stock, options.deaths):
+    for last, outcome, detail in fuzz(scratch / "model", scratch, seeds, not options.stock, options.deaths):
         outcomes[outcome] += 1
         if outcome not in online.FINE:
             request = f"seed {last}" if options.routes else generate(last, not options.offline)

@@ -16,7 +16,7 @@ _SECONDS_PER_BATCH = 60  # not a count of steps, which are empty and quick while
 _ENGINE_REFUSED = "vllm-overlay refused"
 
 
-def hunt(model, scratch, seeds, overlay, most_deaths=1):
+def fuzz(model, scratch, seeds, overlay, most_deaths=1):
     """Yields (seed, outcome, detail). After a death it starts another engine, and goes on."""
     for _ in range(most_deaths):
         command = [sys.executable, "-m", __name__, model, str(seeds[0]), str(len(seeds))]

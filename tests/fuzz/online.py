@@ -16,7 +16,7 @@ from vllm_overlay.versions import among
 
 AT_ONCE = 4
 SECONDS_WITHOUT_A_TOKEN, SECONDS_TO_ANSWER = 30, 900
-NO_RECOVERY = {"VLLM_OVERLAY_DISABLE": "engine-recovery"}  # it would hide what the hunt is after
+NO_RECOVERY = {"VLLM_OVERLAY_DISABLE": "engine-recovery"}  # it would hide what the fuzzer is after
 OPTIONS = {"dtype": "float32", "max_model_len": CONTEXT, "max_num_seqs": AT_ONCE}
 _EVERY_ROUTE = OPTIONS | {"max_num_seqs": 16, "allowed_media_domains": "localhost"}
 TOOLS = {"enable_auto_tool_choice": True, "tool_call_parser": "hermes"}
@@ -27,7 +27,7 @@ SERVERS = {
     | ({"enable_scale_out": True} if among(RELEASE, "0.30-") else {}),
     "pooling": _EVERY_ROUTE | {"runner": "pooling", "convert": "embed"},
 }
-"""For the hunt on every route."""
+"""For the fuzzer on every route."""
 QUICK_RUNNER = (
     {"VLLM_USE_V2_MODEL_RUNNER": "0"} if among(RELEASE, "-0.29") else {}
 )  # V2's kernels are interpreted
@@ -38,13 +38,13 @@ def in_rounds(seeds):
     return (seeds[first : first + AT_ONCE] for first in range(0, len(seeds), AT_ONCE))
 
 
-def hunt(model, scratch, seeds, overlay, most_deaths=1, kind=None):
+def fuzz(model, scratch, seeds, overlay, most_deaths=1, kind=None):
     """Yields (seed, outcome, detail). After a death it starts another server, and goes on."""
     rounds = in_rounds(seeds)
     for _ in range(most_deaths):
         variables = NO_RECOVERY | (QUICK_RUNNER if kind else {})
         with running(model, SERVERS.get(kind, OPTIONS), overlay, scratch, variables=variables) as server:
-            survived = yield from hunt_one(server, rounds, kind and on_every_route(server))
+            survived = yield from fuzz_one(server, rounds, kind and on_every_route(server))
         if survived:
             return
 
@@ -60,7 +60,7 @@ def on_every_route(server):
     return ask
 
 
-def hunt_one(server, rounds, ask=None):
+def fuzz_one(server, rounds, ask=None):
     """Returns whether the server lived through every round."""
     batch, ask = [None], ask or (lambda seed: _ask(server, generate(seed)))
     pool = ThreadPoolExecutor(AT_ONCE)  # never joined: a hung request ends with its server

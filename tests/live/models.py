@@ -155,7 +155,7 @@ def write_with_real_words(folder):
     sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 1}
     words = {name: source[name] for name in ("vocab_size", "bos_token_id", "eos_token_id")}
     torch.manual_seed(9)
-    LlamaForCausalLM(LlamaConfig(**sizes, **words)).save_pretrained(folder)
+    LlamaForCausalLM(LlamaConfig(**sizes, **words, max_position_embeddings=8192)).save_pretrained(folder)
     _copy_tokenizer(smollm_folder(), folder)
 
 

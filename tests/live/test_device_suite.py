@@ -10,12 +10,14 @@ from tests.support import PROJECT, RELEASE
 # Its parts, and how many of their checks a CPU can try. `mtp` has no check that the others lack.
 SHARES = [
     pytest.param(["triton", "gdn"], 7, marks=pytest.mark.releases("0.20"), id="kernels"),
-    pytest.param(["llama", "ngram", "plans"], 4, marks=pytest.mark.releases("0.26"), id="servers"),
+    pytest.param(["llama"], 2, marks=pytest.mark.releases("0.26"), id="servers"),
 ]
 
 
 @pytest.mark.parametrize(("parts", "checks"), SHARES)
-def test_the_device_suite_passes_on_a_cpu(servers, tmp_path, parts, checks):
+def test_the_device_suite_passes_on_a_cpu(servers, tmp_path, is_full_run, parts, checks):
+    if is_full_run and "llama" in parts:  # these take eight minutes, since the CPU interprets their kernels
+        parts, checks = [*parts, "ngram", "plans"], checks + 2
     servers.stop()
     report = tmp_path / "report.md"
     command = [sys.executable, "-m", "tests.device", "--device", "cpu", "--report", report, "--only", *parts]

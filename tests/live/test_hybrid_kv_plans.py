@@ -84,5 +84,5 @@ def test_a_stage_with_no_attention_gets_the_block_size_of_the_other(servers, tmp
     options = OPTIONS | {"pipeline_parallel_size": 2, "block_size": 32, "mamba_ssm_cache_dtype": "float32"}
     with running(tmp_path, options, True, tmp_path, variables={"VLLM_PP_LAYER_PARTITION": "3,5"}) as server:
         blocks = dict(re.findall(r"rank (\d) has blocks of (.*) tokens", server.log()))
-        assert blocks == {"0": "96 and 96", "1": "96 and 96"}
+        assert blocks == {"0": "128 and 128", "1": "128 and 128"}
         assert_matches_transformers(server, tmp_path)

@@ -6,7 +6,7 @@ import pytest
 
 from tests.live.samples import AS_CITY, ASK_FOR_CITY, CITY, HEALTHY, ids, text, tokens
 
-pytestmark = pytest.mark.releases("0.26-")
+pytestmark = [pytest.mark.releases("0.26-"), pytest.mark.mainly_on("0.26")]
 
 
 @pytest.mark.parametrize("kind", HEALTHY)

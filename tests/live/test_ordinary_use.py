@@ -10,6 +10,8 @@ import pytest
 from tests.fuzz.online import QUICK_RUNNER
 from tests.ordinary import examples, judge
 
+pytestmark = pytest.mark.mainly_on("0.26")
+
 # Twenty take each kind of field once. The V2 runner's kernels are interpreted, which is ten times slower.
 SEEDS = range(0, 20, 1 if QUICK_RUNNER else 4)
 

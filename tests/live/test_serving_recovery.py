@@ -8,6 +8,8 @@ import pytest
 from tests.live.server import MODEL_NAME
 from tests.live.shim import saboteur
 
+pytestmark = pytest.mark.mainly_on("newest")
+
 PROMPT = "One, two, three, four, five, six,"
 MESSAGES = [{"role": "user", "content": "Hello"}]
 ROUTES = {

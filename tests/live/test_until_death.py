@@ -15,6 +15,8 @@ from tests.support.health import reports_in
 from tests.support.installs import run
 from tests.support.logs import explain
 
+pytestmark = pytest.mark.mainly_on("newest")
+
 KEY = "swordfish"
 
 

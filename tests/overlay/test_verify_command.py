@@ -48,11 +48,11 @@ def raising(error):
         raise error
     return run
 
-def mended():
+def repaired():
     fault_if(not patched())
 
 def only_clearer():
-    mended()
+    repaired()
     raise ClearerError("the till is full")
 
 UNTRIED = Case("another", raising(NotTried("there is no till")))
@@ -64,7 +64,7 @@ def toy(name, run, family="toys", fix=lambda target: target.replace("LIMIT", 4),
     return Patch(name=name, family=family, summary="-", hooks=hooks, reproduction=cases, **declared)
 
 PATCH = [
-    toy("mended", lambda: fault_if(not patched())),
+    toy("repaired", lambda: fault_if(not patched())),
     toy("optional", lambda: fault_if(not hasattr(__import__("shop"), "EXTRA")), opt_in=True,
         fix=lambda target: target.add("EXTRA", 1)),
     toy("sandboxed", look_around),
@@ -80,15 +80,15 @@ PATCH = [
     toy("second-preload", preloaded("shared", "second"), preload="preloads:second"),
     toy("dotted-preload", preloaded("first"), preload="preloads.first"),
     toy("clearer", only_clearer),
-    toy("partly-clearer", mended, more=[Case("another", only_clearer)]),
+    toy("partly-clearer", repaired, more=[Case("another", only_clearer)]),
     toy("newly-failing", lambda: patched() and only_clearer()),
-    toy("feature", mended, kind="feature"),
+    toy("feature", repaired, kind="feature"),
     toy("untried", UNTRIED.run),
-    toy("partly-tried", mended, more=[UNTRIED], control=lambda: None),
-    toy("broken-rig", mended, control=lambda: 1 / 0),
-    toy("always-at-fault", mended, control=mended),
-    toy("harms-the-healthy", mended, control=lambda: fault_if(patched())),
-    toy("undeclared", mended, fails_on="0.14"),
+    toy("partly-tried", repaired, more=[UNTRIED], control=lambda: None),
+    toy("broken-rig", repaired, control=lambda: 1 / 0),
+    toy("always-at-fault", repaired, control=repaired),
+    toy("harms-the-healthy", repaired, control=lambda: fault_if(patched())),
+    toy("undeclared", repaired, fails_on="0.14"),
     toy("leaning", lambda: fault_if(not hasattr(__import__("shop"), "EXTRA"))),
     toy("hangs", hang, family="slow"),
 ]
@@ -128,7 +128,7 @@ def verdicts(report):
 @pytest.mark.parametrize(
     ("name", "result", "reason"),
     [
-        ("mended", "fixed", "stock fails 1 of 1"),
+        ("repaired", "fixed", "stock fails 1 of 1"),
         ("optional", "fixed", "stock fails 1 of 1"),
         ("sandboxed", "not affected", "stock fails 0 of 1"),
         ("useless", "STILL BROKEN", "the till overflows"),
@@ -157,7 +157,7 @@ def test_verdict(verdicts, name, result, reason):
 @pytest.mark.parametrize(
     ("name", "verdict", "reason"),
     [
-        ("mended", "fixed", "patched none"),
+        ("repaired", "fixed", "patched none"),
         ("clearer", "clearer error", "they end in a clear error"),
         ("partly-clearer", "fixed", "only a clearer error in 1 of them"),
         ("feature", "works", "a feature"),
@@ -179,7 +179,7 @@ def test_cases_that_were_not_tried_are_counted(report, verdicts):
 
 
 def test_a_case_that_contradicts_its_releases_is_named(verdicts):
-    unexpected = [verdicts[name]["unexpected"] for name in ("mended", "sandboxed", "untried", "undeclared")]
+    unexpected = [verdicts[name]["unexpected"] for name in ("repaired", "sandboxed", "untried", "undeclared")]
     assert unexpected == [[], ["the case"], ["the case"], ["the case"]]
 
 
@@ -187,18 +187,18 @@ def test_the_table_progress_and_notes(toys):
     result = verify("Mended,optional", "sandboxed", "untried", **toys)
     assert result.returncode == 0
     assert [line.split()[:2] for line in result.stdout.splitlines()[3:6]] == [
-        ["mended", "fixed"],
+        ["repaired", "fixed"],
         ["optional", "fixed"],
         ["sandboxed", "not"],
     ]
     assert "2 fixed, 1 not affected, 1 not tried. Cases: 4, of which 1 not tried." in result.stdout
     assert "Not tried for untried (the case): there is no till." in result.stdout
-    assert "Stand-in for mended: a cardboard GPU." in result.stdout and "optional is opt-in" in result.stdout
-    assert "mended, stock: the case" in result.stderr and "mended, patched: the case" in result.stderr
+    assert "Faked for repaired: a cardboard GPU." in result.stdout and "optional is opt-in" in result.stdout
+    assert "repaired, stock: the case" in result.stderr and "repaired, patched: the case" in result.stderr
 
 
 def test_a_patch_that_the_user_switched_off_is_still_broken(toys):
-    result = verify("mended", VLLM_OVERLAY_DISABLE="toys,slow", **toys)
+    result = verify("repaired", VLLM_OVERLAY_DISABLE="toys,slow", **toys)
     assert result.returncode == 1 and "STILL BROKEN" in result.stdout
     assert "VLLM_OVERLAY_DISABLE names toys" in result.stdout
 

@@ -1,9 +1,11 @@
 """What every patch must stand. A patch is in this suite by being declared."""
 
 import contextlib
+import gc
 import importlib
 import inspect
 import os
+import random
 import sys
 import tempfile
 from functools import partial
@@ -42,7 +44,7 @@ UNWATCHED = {
     "request-checks": {"OpenAIServingCompletion", "AsyncLLM"},
     "request-containment": {"EngineCore"},
     "lazy-warmups": {"ModelConfig"},
-    # An early process that nobody asks for ends by itself.
+    # A prestarted engine that nobody asks for ends by itself.
     "head-start": {"ServeSubcommand", "CoreEngineProcManager"},
     # It then cannot tell that a worker runs without the patch, which rank-agreement reports too.
     # A runner that names no drafter keeps vLLM's groups, and vLLM's check of them.
@@ -110,21 +112,22 @@ def applied():
     return {each.name for each in patch_statuses() if each.state == "applied"}
 
 
-def alone(patch, places):
+def alone(patch, places, at_most):
     switch(disable=set(PATCHES) - {patch.name, *patch.requires})
     assert applied() <= {patch.name, *patch.requires}
-    assert_fixes(patch)
+    assert_fixes(patch, at_most)
 
 
-def left_out(patch, places):
+def left_out(patch, places, at_most):
     rest = {name for name in applied() - {patch.name} if patch.name not in PATCHES[name].requires}
     neighbours = [PATCHES[name] for name in sorted(rest) if set(places) & set(places_of(name))]
     switch(disable=[patch.name])
     assert rest <= applied() and not places_of(patch.name)
     assert_clean([case.control for case in cases_of(patch)][:1])
-    for neighbour in neighbours:
-        if neighbour.preload == patch.preload and cases_of(neighbour):
-            assert_fixes(neighbour, at_most=1)
+    triable = [each for each in neighbours if each.preload == patch.preload and cases_of(each)]
+    random.Random(patch.name).shuffle(triable)
+    for neighbour in triable[:at_most]:
+        assert_fixes(neighbour, at_most=1)
 
 
 def with_a_further_parameter_between_two_tracers(patch, places):
@@ -230,8 +233,6 @@ def source_file_of(function):
 
 
 CHECKS = (
-    alone,
-    left_out,
     with_a_further_parameter_between_two_tracers,
     with_a_target_renamed,
     with_local_variables_renamed,
@@ -250,7 +251,7 @@ def in_its_fixture(name):
 
 
 @pytest.mark.parametrize("name", [in_its_fixture(name) for name in PATCHES if is_needed(name)])
-def test_every_check(name):
+def test_every_check(name, is_full_run):
     """One test, so that the patch's modules are imported once. Each check has a process of its own."""
     patch = PATCHES[name]
     switch(enable=[name])
@@ -261,6 +262,10 @@ def test_every_check(name):
     resolve(patch.reproduction)
     places = places_of(name)
     assert runtime.trackers[name].made(), status_of(name)
-    failures = {check.__name__: run_in_fork(check, {"patch": patch, "places": places}) for check in CHECKS}
+    gc.freeze()
+    # `verify` runs every case anyway, so a usual run tries only two cases alone, and two neighbours.
+    given, sample = {"patch": patch, "places": places}, {"at_most": None if is_full_run else 2}
+    failures = {check.__name__: run_in_fork(check, given | sample) for check in (alone, left_out)}
+    failures |= {check.__name__: run_in_fork(check, given) for check in CHECKS}
     if report := "".join(f"\n{check}:\n{why}" for check, why in failures.items() if why):
         pytest.fail(report)

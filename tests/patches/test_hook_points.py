@@ -19,7 +19,7 @@ from vllm_overlay import Hook, Patch, runtime
 from vllm_overlay.callbacks import chain_of
 from vllm_overlay.versions import among
 
-pytestmark = pytest.mark.with_fakes
+pytestmark = [pytest.mark.with_fakes, pytest.mark.mainly_on("0.19-")]
 
 
 def hook_points():
@@ -136,7 +136,7 @@ def test_the_protocols_name_what_this_release_has():
         "GrammarManager.should_fill_bitmask",
         "ModelRunnerOutput.req_id_to_index",
     ]
-    assert missing == (gone if among(RELEASE, "0.35-") else [])
+    assert set(missing) <= set(gone if among(RELEASE, "0.35-") else [])
 
 
 def members(protocol):

@@ -13,6 +13,8 @@ from tests.support.installs import run
 from tests.support.logs import names
 from vllm_overlay.versions import among
 
+pytestmark = pytest.mark.mainly_on("0.19-")
+
 HELPED = ("fixed", "clearer error", "works")
 PASSED = (*HELPED, "not affected", "not tried")
 EXPLAINED_OTHERWISE = {

@@ -2,7 +2,7 @@
 
 import pytest
 
-pytestmark = pytest.mark.with_fakes
+pytestmark = [pytest.mark.with_fakes, pytest.mark.mainly_on("0.19-")]
 
 
 def test_every_request_ends_right_and_what_stock_gets_right_keeps_its_steps():

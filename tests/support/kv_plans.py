@@ -17,7 +17,7 @@ SETTINGS = {
 _STATE_HEADS = (16, 32, 48)
 
 
-def stand_in(name):
+def fake(name):
     """Imported late, since only a prepared process may import vLLM."""
     return importlib.import_module(f"vllm_overlay_patches.fakes.{name}")
 
@@ -25,12 +25,12 @@ def stand_in(name):
 def start(setting, model, extra=(), **arguments):
     os.environ.update(SETTINGS[setting])
     runtime.load_as_plugin()
-    engines = stand_in("kv_engine")
+    engines = fake("kv_engine")
     return engines.Engine(model, [engines.Extra(*each) for each in extra], **arguments)
 
 
 def qwen(*shape):
-    return stand_in("kv_models").qwen(*shape)
+    return fake("kv_models").qwen(*shape)
 
 
 def outline(engine):
@@ -42,9 +42,9 @@ def outline(engine):
 def assert_usable(engine):
     """vLLM's own views keep blocks apart, and its own cache manager serves right prefix hits."""
     for worker in engine.workers:
-        assert stand_in("kv_views").overwritten_layer(worker) is None
+        assert fake("kv_views").overwritten_layer(worker) is None
     assert len({each.cache_config.mamba_block_size for each in engine.workers}) == 1
-    traffic = stand_in("kv_traffic").Traffic(engine).run(documents=1)
+    traffic = fake("kv_traffic").Traffic(engine).run(documents=1)
     assert traffic.steps and not traffic.wrong_hits and not traffic.overlong_hits
 
 

@@ -1,5 +1,6 @@
 """Gives each marked test a process of its own, forked from one that has done the slow imports."""
 
+import gc
 import importlib
 import multiprocessing
 import os
@@ -47,6 +48,7 @@ def _prepare(marker, scratch):
     os.environ.update(HF_HUB_OFFLINE="1", VLLM_CACHE_ROOT=scratch, TRITON_CACHE_DIR=scratch)
     tempfile.tempdir = scratch
     resolve(PREPARATIONS[marker])()
+    gc.freeze()  # or the collector of each fork would walk, and so copy, all that was imported
 
 
 def run_in_fork(test, arguments):

@@ -51,10 +51,10 @@ def test_a_hook_that_stops_takes_the_whole_patch_off_with_one_warning(tmp_path, 
 
 
 def test_a_target_without_the_fault_is_quietly_left_alone(tmp_path):
-    install(tmp_path, toy_patch(Hook("shop", raising(NotNeeded("mended upstream")))))
+    install(tmp_path, toy_patch(Hook("shop", raising(NotNeeded("repaired upstream")))))
     with logged() as warnings:
         load("vllm", "shop")
-    assert (status_of().state, status_of().reason, warnings) == ("not-needed", "mended upstream", [])
+    assert (status_of().state, status_of().reason, warnings) == ("not-needed", "repaired upstream", [])
 
 
 def test_a_fix_that_edits_nothing_is_not_called_applied(tmp_path):

@@ -60,7 +60,7 @@ def _print_text(result: Verification) -> None:
             cases = "; ".join(case for case, reason in proof.not_tried.items() if reason == why)
             notes.append(f"Not tried for {proof.name} ({cases}): {why}.")
         if proof.stand_ins:
-            notes.append(f"Stand-in for {proof.name}: {'; '.join(proof.stand_ins)}.")
+            notes.append(f"Faked for {proof.name}: {'; '.join(proof.stand_ins)}.")
         if proof.switched_on_for_the_run:
             notes.append(f"{proof.name} is opt-in, and was switched on for this run only.")
     if notes:

@@ -74,7 +74,7 @@ class Scheduler(Configured, Protocol):
     need_mamba_block_aligned_split: bool
     recompute_kv_load_failures: bool
     scheduler_reserve_full_isl: bool
-    use_eagle: bool  # 0.34 and earlier
+    use_eagle: bool  # not in 0.35
 
     def finish_requests(self, request_ids: list[str], finished_status: int) -> object: ...
     def has_unfinished_requests(self) -> bool: ...

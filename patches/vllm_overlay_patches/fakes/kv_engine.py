@@ -116,7 +116,7 @@ def takes_argument(name: str) -> bool:
 
 
 def save_model(model: kv_models.Config) -> str:
-    folder = tempfile.mkdtemp(prefix="stand-in-model-")
+    folder = tempfile.mkdtemp(prefix="fake-model-")
     Path(folder, "config.json").write_text(json.dumps(model))
     return folder
 

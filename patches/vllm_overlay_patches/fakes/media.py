@@ -28,7 +28,7 @@ def _library(name: str) -> Any:
 
 
 def vllms(name: str) -> Any:
-    require(locate("vllm.multimodal.media"), "media loaders that the stand-in knows")
+    require(locate("vllm.multimodal.media"), "media loaders that the fake knows")
     return getattr(importlib.import_module("vllm.multimodal.media"), name)
 
 

@@ -29,7 +29,7 @@ class _NeverRun(torch.nn.Module):
     """Has the methods by which vLLM knows a text generator, and spares it importing a real one."""
 
     def __init__(self, vllm_config: Any, prefix: str = "") -> None:
-        raise TypeError("the stand-in model has no weights")
+        raise TypeError("the fake model has no weights")
 
     def embed_input_ids(self, input_ids: Any) -> None: ...
 
@@ -58,7 +58,7 @@ def decode(tokens: list[int]) -> str:
 @functools.cache
 def model_folder(quantization: str | None = None) -> str:
     ModelRegistry.register_model(_ARCHITECTURE, _NeverRun)
-    folder = Path(tempfile.mkdtemp(prefix="stand-in-model-"))
+    folder = Path(tempfile.mkdtemp(prefix="fake-model-"))
     files: dict[str, dict[str, object]] = {
         "config.json": {
             "architectures": [_ARCHITECTURE],

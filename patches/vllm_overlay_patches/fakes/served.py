@@ -80,7 +80,7 @@ class Worker(paged_model.Worker):
 
 
 def require_an_engine() -> None:
-    require(hasattr(EngineCore, "pause_scheduler"), "engine that the stand-in can serve with")
+    require(hasattr(EngineCore, "pause_scheduler"), "engine that the fake can serve with")
 
 
 @contextlib.asynccontextmanager

@@ -22,7 +22,7 @@ def found_in(name: str, *modules: str) -> Any:
     for module in modules:
         with contextlib.suppress(ImportError, AttributeError):
             return getattr(importlib.import_module(f"vllm.{module}"), name)
-    return require(False, f"{name} that the stand-in knows")
+    return require(False, f"{name} that the fake knows")
 
 
 def arguments_of(*flags: str) -> Any:
@@ -37,7 +37,7 @@ def arguments_of(*flags: str) -> Any:
 
 def _app(arguments: Any, *model_config: object) -> Any:
     build = found_in("build_app", "entrypoints.launchers.app", "entrypoints.openai.api_server")
-    require(takes(build, "model_config"), "web application that the stand-in knows")
+    require(takes(build, "model_config"), "web application that the fake knows")
     return build(arguments, ("generate",), *model_config)
 
 

@@ -67,7 +67,7 @@ class History:
                     self._note_step(scheduler_output)
             self.calls += 1
         except Exception as error:
-            warn_once(f"the shape of a step could not be noted: {describe(error)}")
+            warn_once(f"a step's sizes could not be recorded for crash reports: {describe(error)}")
 
     def _note_step(self, scheduler_output: SchedulerOutput) -> None:
         self._shapes += 1

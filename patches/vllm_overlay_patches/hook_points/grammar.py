@@ -21,7 +21,7 @@ XGRAMMAR_CHECK = HookPoint("validate_xgrammar_grammar")
 
 @StructuredOutputGrammar.register  # the scheduler asserts the type
 class Proxy:
-    """Stands in front of a grammar, and forwards whatever it does not define itself."""
+    """Wraps a grammar, and forwards whatever it does not define itself."""
 
     def __init__(self, inner: Grammar) -> None:
         self.inner = inner

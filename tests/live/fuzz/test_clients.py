@@ -10,6 +10,8 @@ from openai.lib.streaming.chat import ChatCompletionStreamState
 from tests.fuzz import online
 from tests.live.server import MODEL_NAME, running
 
+pytestmark = pytest.mark.mainly_on("0.26")
+
 HELLO = [{"role": "user", "content": "Hi"}]
 SCHEMA = {
     "type": "object",

@@ -6,12 +6,14 @@ import pytest
 
 from tests.fuzz import online
 
+pytestmark = pytest.mark.mainly_on("0.26")
+
 SEEDS = range(300)
 
 
 @pytest.mark.parametrize("kind", online.SERVERS)
 def test_requests_generated_from_the_servers_description(miniature, tmp_path, kind):
-    results = list(online.hunt(miniature, tmp_path, SEEDS, overlay=True, kind=kind))
+    results = list(online.fuzz(miniature, tmp_path, SEEDS, overlay=True, kind=kind))
     assert [result for result in results if result[1] not in online.FINE] == []
     outcomes = Counter(outcome for _, outcome, _ in results)
     assert outcomes.total() == len(SEEDS) and outcomes["served"] > 40 and outcomes["refused"] > 40

@@ -7,12 +7,14 @@ import pytest
 from tests.fuzz import offline, online
 from tests.live.server import running
 
+pytestmark = pytest.mark.mainly_on("0.19")
+
 SEEDS = range(200)
 
 
 @pytest.fixture(scope="module")
 def server(miniature, tmp_path_factory):
-    scratch = tmp_path_factory.mktemp("hunted")
+    scratch = tmp_path_factory.mktemp("fuzzed")
     with running(miniature, online.OPTIONS, True, scratch, variables=online.NO_RECOVERY) as server:
         yield server
 
@@ -24,10 +26,10 @@ def assert_all_fine(results):
 
 
 def test_generated_requests_over_http(server):
-    assert_all_fine(list(online.hunt_one(server, online.in_rounds(SEEDS))))
+    assert_all_fine(list(online.fuzz_one(server, online.in_rounds(SEEDS))))
     assert server.listening_addresses() == {"127.0.0.1"}
 
 
 @pytest.mark.releases("0.19")
 def test_generated_requests_offline(miniature, tmp_path):
-    assert_all_fine(list(offline.hunt(miniature, tmp_path, SEEDS, overlay=True)))
+    assert_all_fine(list(offline.fuzz(miniature, tmp_path, SEEDS, overlay=True)))

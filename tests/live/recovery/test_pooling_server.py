@@ -1,5 +1,9 @@
+import pytest
+
 from tests.live.server import MODEL_NAME, running
 from tests.live.shim import saboteur
+
+pytestmark = pytest.mark.mainly_on("newest")
 
 
 def embed(server, prompt):

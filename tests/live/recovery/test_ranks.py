@@ -8,7 +8,7 @@ import pytest
 
 from tests.live.recovery.in_process import RUNNERS, core_of, start
 
-pytestmark = pytest.mark.with_cpu_shim
+pytestmark = [pytest.mark.with_cpu_shim, pytest.mark.mainly_on("newest")]
 
 RUNNER = RUNNERS[0]
 TENSORS, PIPELINE = {"tensor_parallel_size": 2}, {"pipeline_parallel_size": 2}

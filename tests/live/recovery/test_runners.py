@@ -8,7 +8,7 @@ from tests.live.recovery.in_process import RUNNERS, start
 from tests.support import RELEASE
 from vllm_overlay.versions import among
 
-pytestmark = pytest.mark.with_cpu_shim
+pytestmark = [pytest.mark.with_cpu_shim, pytest.mark.mainly_on("0.26")]
 
 LINES = int(os.environ.get("OVERLAY_TEST_LINES", "0"))
 """How many lines each test also raises at. The V2 runner's interpreted kernels make each take seconds."""

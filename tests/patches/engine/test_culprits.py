@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.recovery import alone, break_allocation, is_bad, params, recoveries, rig
 
-pytestmark = pytest.mark.with_fakes
+pytestmark = [pytest.mark.with_fakes, pytest.mark.mainly_on("newest")]
 
 
 @pytest.mark.parametrize("async_scheduling", [False, True])

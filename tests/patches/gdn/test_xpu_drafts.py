@@ -186,7 +186,7 @@ def test_switching_the_patch_off_restores_the_op():
 
 
 @pytest.mark.releases("0.20")
-def test_the_stand_in_for_the_native_kernel_runs_no_code_of_the_patches():
+def test_the_fake_native_kernel_runs_no_code_of_the_patches():
     from vllm_overlay_patches.fakes import recurrence, xpu
     from vllm_overlay_patches.gdn.xpu_drafts.reproduction import RAGGED_DRAFTS, play
 

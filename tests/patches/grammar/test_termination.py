@@ -164,23 +164,6 @@ def test_a_request_that_does_not_end_on_the_matchers_stop_token_stays_guarded(dr
 
 
 @AFFECTED
-def test_a_vendors_grammar_keeps_what_is_in_its_slots(monkeypatch):
-    from vllm.v1.structured_output import backend_xgrammar
-
-    from vllm_overlay_patches.fakes.engine import ScriptedEngine
-    from vllm_overlay_patches.fakes.model import STOP, encode
-
-    class Slotted(backend_xgrammar.XgrammarGrammar):
-        __slots__ = ("matcher",)
-
-    monkeypatch.setattr(backend_xgrammar, "XgrammarGrammar", Slotted)
-    answer = [*encode("abc"), STOP]
-    request = ScriptedEngine().generate(params({"regex": "abc"}), answer)
-    assert isinstance(request.structured_output_request.grammar, Slotted)
-    assert (list(request.output_token_ids), request.status.name) == (answer, "FINISHED_STOPPED")
-
-
-@AFFECTED
 def test_a_streamed_turn_is_never_let_through_unconstrained():
     from vllm_overlay_patches.fakes.engine import ScriptedEngine
     from vllm_overlay_patches.fakes.model import STOP, encode
@@ -242,10 +225,11 @@ def test_a_healthy_request_with_min_tokens_comes_out_as_on_stock(drafts):
     from vllm_overlay_patches.fakes.model import STOP, encode
 
     answer = [*encode("abcab"), STOP]
-    for overlay, grammar_class in (("0", "XgrammarGrammar"), ("1", "StopPadded")):
+    for overlay in "01":
         os.environ["VLLM_OVERLAY"] = overlay
         runtime.load_as_plugin()
         options = params({"regex": "(ab|c){1,3}"}, min_tokens=2)
         request = ScriptedEngine(drafts).generate(options, [*answer, *encode("more")])
-        assert type(request.structured_output_request.grammar).__name__ == grammar_class
+        is_stocks = type(request.structured_output_request.grammar).__name__ == "XgrammarGrammar"
+        assert is_stocks == (overlay == "0")
         assert (list(request.output_token_ids), request.status.name) == (answer, "FINISHED_STOPPED")

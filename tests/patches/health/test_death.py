@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.health import engine_process, executor, reports_in, rig
 
-pytestmark = [pytest.mark.with_fakes, pytest.mark.releases("0.19, 0.26-")]
+pytestmark = [pytest.mark.with_fakes, pytest.mark.releases("0.19, 0.26-"), pytest.mark.mainly_on("newest")]
 
 
 def exit_status(scenario, **options):

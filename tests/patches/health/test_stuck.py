@@ -13,7 +13,7 @@ import pytest
 
 from tests.support.health import engine_process, executor, in_a_loop, reports_in, rig, sample, until
 
-pytestmark = [pytest.mark.with_fakes, pytest.mark.releases("0.19, 0.26-")]
+pytestmark = [pytest.mark.with_fakes, pytest.mark.releases("0.19, 0.26-"), pytest.mark.mainly_on("newest")]
 
 PAST_THE_LIMIT = 2.5
 
@@ -213,13 +213,8 @@ def test_a_long_prefill_keeps_its_allowance_while_the_next_step_is_scheduled(ste
 
     from vllm_overlay_patches.health.history import History
 
-    class Executor:
-        def execute_model(self, plan):
-            pass
-
-    engine = types.SimpleNamespace(model_executor=Executor(), batch_queue_size=steps_in_flight)
-    history = History(engine)
+    history = History(types.SimpleNamespace(batch_queue_size=steps_in_flight))
     for size in (5, 100_000, 8):
         step = mock.MagicMock(total_num_scheduled_tokens=size, num_scheduled_tokens={"a": size})
-        engine.model_executor.execute_model(step)
+        history.record(step)
     assert history.tokens_in_flight() == tokens

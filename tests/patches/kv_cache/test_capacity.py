@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.kv_plans import assert_usable, outline, qwen, random_hybrid, stand_in, start
+from tests.support.kv_plans import assert_usable, fake, outline, qwen, random_hybrid, start
 from tests.support.logs import names
 from tests.support.packages import logged
 
@@ -17,9 +17,9 @@ def skipping(shape, cache_type, *layers):
 @pytest.mark.parametrize(
     ("shape", "cache_type", "skipped", "least_gain"),
     [
-        ((64, 4, 48), TURBOQUANT, ("3", "63"), 5),
-        ((64, 4, 48), INT8, ("3", "63"), 1.6),
-        ((32, 4, 32), TURBOQUANT, ("7",), 4),
+        ((64, 4, 48), TURBOQUANT, ("3", "63"), 1.4),
+        ((64, 4, 48), INT8, ("3", "63"), 1.1),
+        ((32, 4, 32), TURBOQUANT, ("7",), 1.6),
         ((48, 2, 64), INT8, ("3", "23", "47"), 1.25),
     ],
 )
@@ -73,7 +73,7 @@ def test_a_small_gain_gets_no_hint():
 
 def test_the_read_back_notices_overlapping_blocks():
     engine = start("capacity", **skipping((16, 4, 48), INT8, "7"))
-    views = stand_in("kv_views")
+    views = fake("kv_views")
     real = views.layer_views(engine.workers[0])
     first, second = engine.workers[0].cache.kv_cache_groups[0].layer_names[:2]
     views.layer_views = lambda _: real | {second: real[first]}

@@ -6,10 +6,10 @@ import re
 
 import pytest
 
-from tests.support.kv_plans import assert_usable, outline, qwen, random_hybrid, stand_in, start
+from tests.support.kv_plans import assert_usable, fake, outline, qwen, random_hybrid, start
 from tests.support.packages import logged
 
-pytestmark = pytest.mark.with_kv_planning
+pytestmark = [pytest.mark.with_kv_planning, pytest.mark.mainly_on("0.26")]
 REFUSE_A_WIDER_DRAFTER = pytest.mark.releases("-0.20")
 
 
@@ -22,7 +22,7 @@ def stock_plan(arguments):
     try:
         engine = start("stock", **arguments)
         engine.new_scheduler()
-        sound = not any(map(stand_in("kv_views").overwritten_layer, engine.workers))
+        sound = not any(map(fake("kv_views").overwritten_layer, engine.workers))
     except (AssertionError, NotImplementedError, RuntimeError, ValueError):
         return None
     return outline(engine) if sound else None
@@ -87,9 +87,9 @@ def test_with_no_sound_plan_the_error_gives_the_pages_and_flags_that_work():
 
 
 def test_windows_and_full_attention_with_unlike_heads_get_a_plan():
-    engine = start("default", stand_in("kv_models").llama(4, 8, 128), [(2, 3, 128, 1024)])
+    engine = start("default", fake("kv_models").llama(4, 8, 128), [(2, 3, 128, 1024)])
     engine.new_scheduler()
-    assert stand_in("kv_views").overwritten_layer(engine.workers[0]) is None
+    assert fake("kv_views").overwritten_layer(engine.workers[0]) is None
 
 
 def test_a_fault_in_our_review_leaves_vllm_its_own_plan():
@@ -105,7 +105,7 @@ def test_a_fault_in_our_review_leaves_vllm_its_own_plan():
 @pytest.mark.releases("0.19")
 @pytest.mark.parametrize("companion", ["kv-draft-blocks", "kv-prefix-state"])
 def test_without_the_patch_that_keeps_it_right_a_model_is_refused_as_on_stock(companion):
-    drafter = stand_in("kv_engine").save_model(stand_in("kv_models").llama(1, 8, 128))
+    drafter = fake("kv_engine").save_model(fake("kv_models").llama(1, 8, 128))
     drafts = {"method": "draft_model", "model": drafter, "num_speculative_tokens": 3}
     arguments = {"model": qwen(8, 2, 32), "extra": [(1, 8)], "speculative_config": drafts}
     assert start("default", **arguments).tokens()
@@ -141,14 +141,14 @@ def test_a_drafter_that_takes_several_groups_keeps_the_plan_of_vllm():
     ("drafter", "cached"), [([], True), ([(1, 4)], False)], ids=["alone", "no prefix cache"]
 )
 def test_chunked_attention_keeps_a_plan_that_works(drafter, cached):
-    arguments = {"model": stand_in("kv_models").llama4(4), "extra": drafter, "enable_prefix_caching": cached}
+    arguments = {"model": fake("kv_models").llama4(4), "extra": drafter, "enable_prefix_caching": cached}
     assert outline(start("default", **arguments)) == outline(start("stock", **arguments))
 
 
 @pytest.mark.releases("0.26")
 def test_sparse_attention_keeps_its_block():
-    stand_in("cuda").set_capability(9, 0)
-    model = stand_in("kv_models").deepseek_sparse(1)
+    fake("cuda").set_capability(9, 0)
+    model = fake("kv_models").deepseek_sparse(1)
     alone = start("default", model)
     assert outline(alone) == outline(start("stock", model))
     assert start("default", model, [(1, 8, 128, 2048)]).block_sizes() == alone.block_sizes()
@@ -174,7 +174,7 @@ def test_a_repaired_plan_hits_as_far_as_its_blocks_allow(eagle, kv_heads):
         "default", qwen(8, 2, 32) | {"num_nextn_predict_layers": int(eagle)}, [(1, kv_heads)], drafts=3
     )
     blocks = [group.kv_cache_spec.block_size for group in engine.cache.kv_cache_groups]
-    traffic, apart = stand_in("kv_traffic").Traffic(engine), math.lcm(*blocks)
+    traffic, apart = fake("kv_traffic").Traffic(engine), math.lcm(*blocks)
     for text, length in enumerate(range(2 * apart + 100, 3 * apart, apart // 5), 1):
         traffic.serve([[text] * length])
         traffic.serve([[text] * length + [99] * 50])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.kv_plans import qwen, stand_in, start
+from tests.support.kv_plans import fake, qwen, start
 from tests.support.switches import stock
 
 pytestmark = pytest.mark.with_kv_planning
@@ -11,7 +11,7 @@ MIXED_BLOCKS = {"kv_cache_dtype": "fp8", "kv_cache_dtype_skip_layers": ["3"]}
 
 def traffic(setting, at_once, **arguments):
     engine = start(setting, qwen(8, 4, 48), **arguments)
-    return stand_in("kv_traffic").Traffic(engine).run(documents=6, at_once=at_once)
+    return fake("kv_traffic").Traffic(engine).run(documents=6, at_once=at_once)
 
 
 @pytest.mark.parametrize("step", [1600, 2560, 8192])

@@ -16,7 +16,7 @@ def test_every_variable_that_a_gpu_platform_or_a_config_sets_is_in_time():
         *(vllm / "platforms" / f"{each}.py" for each in ("cuda", "rocm", "xpu")),
         *vllm.glob("config/*.py"),
     ]
-    # What stands outside a class runs on import, in the early process too.
+    # What stands outside a class runs on import, in the prestarted engine too.
     classes = [
         node for file in files for node in ast.parse(file.read_text()).body if isinstance(node, ast.ClassDef)
     ]

@@ -14,7 +14,7 @@ import pytest
 
 from tests.support.packages import write_modules
 
-pytestmark = [pytest.mark.with_pretend_cuda, pytest.mark.releases("0.26-")]
+pytestmark = [pytest.mark.with_pretend_cuda, pytest.mark.releases("0.26-"), pytest.mark.mainly_on("0.26")]
 # On a fast core too, LLVM must be busy with it for several times as long as `signal_mid_compile` waits.
 SLOW_KERNEL = """
 import triton

@@ -24,8 +24,12 @@ def supervise(engine: Engine) -> None:
     ask_workers = engine.model_executor.collective_rpc
     unsupported = next(coverage.unsupported_features(engine), None)
     if unsupported := unsupported or next(filter(None, ask_workers(ranks.unsupported_runner)), None):
-        log.logger.info("vllm-overlay: %s is off for this engine: not shown with %s", log.PATCH, unsupported)
-        exemptions.of(engine)[log.PATCH] = f"not shown with {unsupported}"
+        log.logger.info(
+            "vllm-overlay: %s is off for this engine: it has not been validated with %s",
+            log.PATCH,
+            unsupported,
+        )
+        exemptions.of(engine)[log.PATCH] = f"it has not been validated with {unsupported}"
         return
     supervisor = Supervisor(engine)
     ask_workers(ranks.watch)
@@ -89,11 +93,9 @@ class Supervisor:
         if self.replay_queue.is_admitting or self._has_retired:
             proceed()
         elif not self.replay_queue.can_take(request):
-            warn_once(
-                "a request has come by its own way or with a taken id, so a fault will stop this engine"
-            )
+            warn_once("a request bypassed add_request or reused an id, so a fault will now stop this engine")
             self._has_retired = True
-            exemptions.of(self._engine)[log.PATCH] = "a request has come by its own way or with a taken id"
+            exemptions.of(self._engine)[log.PATCH] = "a request bypassed add_request or reused an id"
             proceed()
         else:
             self._after_journaling(self.replay_queue.take(request, proceed))

@@ -105,7 +105,9 @@ def are_available() -> bool:
                 _await_the_program()
             except OSError as error:
                 _pool.is_hopeless = True
-                warn_once(f"grammar-isolation has no helper, so grammars run as on stock: {describe(error)}")
+                warn_once(
+                    f"grammar-isolation has no helper process, so grammars run as on stock: {describe(error)}"
+                )
         return not _pool.is_hopeless
 
 

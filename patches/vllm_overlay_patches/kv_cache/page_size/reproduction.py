@@ -71,9 +71,7 @@ def _chunked_attention() -> Engine:
 
 
 def _sparse_attention() -> Engine:
-    require(
-        locate("vllm.model_executor.layers.sparse_attn_indexer"), "sparse indexer that the stand-in knows"
-    )
+    require(locate("vllm.model_executor.layers.sparse_attn_indexer"), "sparse indexer that the fake knows")
     cuda.set_capability(9, 0)
     try:
         return Engine(deepseek_sparse(1), [Extra(1, 8, window=2048)])

@@ -22,7 +22,7 @@ class _Undecodable:
 
 
 def guard_decoding(target: Target) -> None:
-    target.around("MsgpackDecoder.decode", _decode_or_stand_in)
+    target.around("MsgpackDecoder.decode", _decode_or_substitute)
 
 
 def count_the_undecodable(target: Target) -> None:
@@ -33,7 +33,7 @@ def count_the_undecodable(target: Target) -> None:
     admission.ENGINE_CORE.before(target, count, watch=False)
 
 
-def _decode_or_stand_in(proceed: Proceed[object], decoder: Any, bufs: object) -> object:
+def _decode_or_substitute(proceed: Proceed[object], decoder: Any, bufs: object) -> object:
     try:
         return proceed()
     except Exception as error:

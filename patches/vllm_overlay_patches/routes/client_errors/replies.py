@@ -43,7 +43,7 @@ class _Reply:
         elif message["type"] == "http.response.start":
             self.has_begun, kind = True, dict(message.get("headers", ())).get(b"content-type", b"")
             self.is_an_open_stream = kind.startswith(b"text/event-stream")
-            if kind == b"application/json" and self._needs_mending(message["status"]):
+            if kind == b"application/json" and self._needs_another_body(message["status"]):
                 self._held = message
                 return
         elif self._held:
@@ -55,7 +55,7 @@ class _Reply:
             await self._send(start)
         await self._send(message)
 
-    def _needs_mending(self, status: int) -> bool:
+    def _needs_another_body(self, status: int) -> bool:
         """An SDK would retry a 501, though the server will never do what was asked."""
         return status == HTTPStatus.NOT_IMPLEMENTED or (400 <= status < 500 and web.is_anthropics(self.scope))
 

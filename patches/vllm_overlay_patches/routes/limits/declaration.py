@@ -2,7 +2,7 @@ from vllm_overlay_patches import Hook, PatchFolder
 
 PATCH = PatchFolder(__name__).declare(
     name="request-limits",
-    summary="whatever multiplies a request's work has a limit, and a large batch does not block other clients",
+    summary="whatever multiplies a request's work has a limit, and a large batch blocks no other client",
     since="0.19.0",
     hooks=[
         Hook("vllm.entrypoints.serve", ".middleware:add_the_middleware"),

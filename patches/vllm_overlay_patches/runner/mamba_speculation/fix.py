@@ -21,7 +21,7 @@ def _none_if_answers_would_be_wrong(proceed: Proceed[object], _: object, target_
         return speculative_config
     logger.warning(
         "vllm-overlay: speculative decoding is off, because this vLLM cannot take a rejected draft back "
-        "out of the recurrent state of a %s model, and would answer wrongly",
+        "out of the Mamba state of a %s model, and would answer wrongly",
         model_type,
     )
     return None

@@ -40,7 +40,7 @@ def _handle(proceed: Proceed[set[str]], scheduler: Scheduler, invalid_block_ids:
         for request in filter(None, hit):
             queues.keep_only_the_encoder_input_at(scheduler, request, request.num_computed_tokens)
         return unread
-    logger.warning("vllm-overlay: a KV load has failed for %d requests", len(hit))
+    logger.warning("vllm-overlay: a KV connector load has failed for %d requests", len(hit))
     live = [each for each in hit if each and not each.is_finished()]
     if not scheduler.recompute_kv_load_failures:
         return {each.request_id for each in live}

@@ -7,7 +7,7 @@ PATCH = PatchFolder(__name__).declare(
     summary="DeepSeek-OCR does not mistake an image whose pixels sum to zero for a missing image",
     fixed_in="0.32.0",
     hooks=[
-        Hook(f"{_MODELS}.deepseek_ocr", ".fix:mend_the_first", optional=True),
-        Hook(f"{_MODELS}.deepseek_ocr2", ".fix:mend_the_second", optional=True),
+        Hook(f"{_MODELS}.deepseek_ocr", ".fix:fix_deepseek_ocr", optional=True),
+        Hook(f"{_MODELS}.deepseek_ocr2", ".fix:fix_deepseek_ocr2", optional=True),
     ],
 )

@@ -9,7 +9,7 @@ from vllm_overlay_patches.compat.probes import runner as probes
 _ONE_SHADE = 2 / 255
 
 
-def _mend(model: str, target: Target) -> None:
+def _fix(model: str, target: Target) -> None:
     parse = f"{model}._parse_and_validate_image_input"
     probes.takes_a_zero_sum_for_no_image.require(target)
     target.wrap(parse, _parsing)
@@ -38,5 +38,5 @@ def _unbalanced(pixels: Any) -> Any:
     return changed
 
 
-mend_the_first = partial(_mend, "DeepseekOCRForCausalLM")
-mend_the_second = partial(_mend, "DeepseekOCR2ForCausalLM")
+fix_deepseek_ocr = partial(_fix, "DeepseekOCRForCausalLM")
+fix_deepseek_ocr2 = partial(_fix, "DeepseekOCR2ForCausalLM")

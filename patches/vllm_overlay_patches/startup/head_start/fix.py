@@ -54,7 +54,7 @@ def _serve(proceed: Proceed[object], main: Function) -> object:
         return proceed()
     try:
         if _is_worth_it():
-            with warning_instead("the engine gets no head start"):
+            with warning_instead("the engine cannot be started early, so it starts as on stock"):
                 processes = importlib.import_module(f"{__package__}.early_process")
                 _waiting.append(processes.EarlyProcess(_ENGINE_IMPORTS))
         with collector.paused():
