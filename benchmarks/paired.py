@@ -1,7 +1,6 @@
 """Measures stock and overlay in turn, so that a drifting machine slows both alike."""
 
 import multiprocessing
-import random
 import statistics
 from collections.abc import Callable
 
@@ -20,16 +19,11 @@ def in_fork(function, *arguments):
 def compare(label: str, measure: Callable[[bool], float], pairs: int) -> None:
     """`measure(overlay)` returns seconds. Prints the median over pairs, with a 95% bootstrap interval."""
     measure(False), measure(True)  # fills the caches
-    stock, overlay, depths = [], [], random.Random(0)
+    stock, overlay = [], []
     for pair in range(pairs):
         for with_overlay in (False, True) if pair % 2 else (True, False):
-            (overlay if with_overlay else stock).append(_deeper(depths.randrange(32), measure, with_overlay))
+            (overlay if with_overlay else stock).append(measure(with_overlay))
     report(label, stock, overlay)
-
-
-def _deeper(depth: int, measure: Callable[[bool], float], overlay: bool) -> float:
-    """Where the C stack happens to lie in the processor's cache is worth half a percent, either way."""
-    return next(map(_deeper, [depth - 1], [measure], [overlay])) if depth else measure(overlay)
 
 
 def report(label: str, stock: list[float], overlay: list[float]) -> None:

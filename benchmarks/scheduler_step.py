@@ -1,105 +1,151 @@
-"""What the overlay adds to a scheduler step with 64 requests.
-
-Two engines take their steps in turn. They share a process, since two processes differ by about a percent
-even when they run the same code. Only vLLM's own calls are timed.
-"""
+"""What the overlay adds to a scheduler step in which 64 requests decode. Only vLLM's calls are timed."""
 
 import argparse
-import cProfile
 import gc
+import importlib
 import itertools
+import json
 import os
-import pstats
-import random
+import statistics
 import tempfile
 import time
-from pathlib import Path
+from functools import partial
 
-import numpy as np
-
-from benchmarks.decoding import SERVERS, workloads
-from benchmarks.paired import report
+from benchmarks.paired import compare, in_fork
 from tests.support import QUIET_AND_LOCAL
-from tests.support.catalogue import PATCHES
 from vllm_overlay import runtime
 from vllm_overlay_patches import fakes
+from vllm_overlay_patches.compat.queues import hybrids_take_loads
+from vllm_overlay_patches.fakes.simulation.history import (
+    HYBRID,
+    OFFLOADING,
+    WINDOWED,
+    Arrival,
+    Image,
+    Setup,
+    Text,
+)
 
-UNTIMED, STEPS = 12, 48
-AT_ONCE = 5  # pairs, since switching the patches takes longer than a pair's steps
-_CHANCE = random.Random(0)
+REQUESTS, UNTIMED_STEPS, TIMED_STEPS = 64, 12, 48
+SCHEMA = {"type": "array", "items": {"type": "integer"}}
+CALLS = ("schedule", "get_grammar_bitmask", "update_from_output", "update_draft_token_ids")
+SERVERS = {
+    "hybrid": {"layers": HYBRID},
+    "images": {"encoder_room": 65},
+    "adapters": {"adapters": 2},
+    "window-drafts": {"layers": WINDOWED, "drafts": 1, "reads_ahead": True},
+    "offloading": {"connector": OFFLOADING},
+    "hybrid-offloading": {"layers": HYBRID, "connector": OFFLOADING},
+}
+"""In these configurations a patch wraps something that vLLM does for each request."""
 
 
-def seconds_of_a_step(side) -> float:
-    seconds = []
+def workloads(waiting: int) -> dict:
+    """Returns, by label, a function that makes an engine."""
+    scripted = {
+        f"{'JSON schema' if structured else 'plain'}, {drafts} draft tokens": partial(
+            Scripted, structured, drafts, waiting
+        )
+        for structured, drafts in itertools.product((False, True), (0, 3))
+    }
+    known = [each for each in SERVERS if each != "hybrid-offloading" or hybrids_take_loads()]
+    return scripted | {each: partial(Simulated, each, waiting) for each in known}
 
+
+class Scripted:
+    def __init__(self, structured: bool, drafts: int, waiting: int) -> None:
+        from vllm.sampling_params import SamplingParams, StructuredOutputsParams
+
+        from vllm_overlay_patches.fakes.engine import ScriptedEngine
+        from vllm_overlay_patches.fakes.model import encode
+
+        self.structured, self.drafts = structured, drafts
+        script = encode(json.dumps(list(range(100))))
+        grammar = StructuredOutputsParams(json=SCHEMA) if structured else None
+        params = SamplingParams(structured_outputs=grammar, max_tokens=400)
+        self.engine = ScriptedEngine(drafts, batch_size=REQUESTS)
+        for each in [params] * REQUESTS + [SamplingParams()] * waiting:
+            self.engine.add(each, script)
+        self.calls = [getattr(self.engine.scheduler, name) for name in CALLS]
+
+    def step(self, call) -> None:
+        schedule, get_masks, update, update_drafts = self.calls
+        scheduler_output = call(schedule)
+        masks = call(get_masks, scheduler_output)
+        call(update, scheduler_output, self.engine.sample(scheduler_output, masks))
+        if self.drafts:
+            call(update_drafts, self.engine.draft())
+        _check(
+            masks.structured_output_request_ids if self.structured else scheduler_output.num_scheduled_tokens
+        )
+
+
+class Simulated:
+    """With asynchronous scheduling, as vLLM has by default: a step is scheduled before the last is read."""
+
+    def __init__(self, server: str, waiting: int) -> None:
+        from vllm_overlay_patches.fakes.simulation.playing import Run
+
+        setup = Setup(
+            spare_blocks=40 * REQUESTS,
+            budget=1024,
+            max_num_seqs=REQUESTS,
+            async_scheduling=True,
+            **SERVERS[server],
+        )
+        run = Run(setup)
+        prompt = (*[Image(3, "a")] * (server == "images"), Text(2))
+        for index in range(REQUESTS + waiting):
+            run.take(Arrival(f"r{index}", prompt, max_tokens=120, adapter=setup.adapters and 1 + index % 2))
+        scheduler, self.executor = run.core.scheduler, run.core.model_executor
+        self.calls = [getattr(scheduler, name) for name in CALLS]
+        scheduler_output = scheduler.schedule()
+        self.unread = scheduler_output, self.executor.execute_model(scheduler_output)
+
+    def step(self, call) -> None:
+        schedule, get_masks, update, _ = self.calls
+        scheduler_output = call(schedule)
+        call(get_masks, scheduler_output)
+        call(update, *self.unread)
+        self.unread = scheduler_output, self.executor.execute_model(scheduler_output)
+        _check(scheduler_output.num_scheduled_tokens)
+
+
+def _check(served) -> None:
+    if len(served) != REQUESTS:
+        raise RuntimeError("some requests finished early")
+
+
+def median_step(make_engine, overlay: bool) -> float:
     def timed(function, *arguments):
         began = time.perf_counter()
         result = function(*arguments)
-        seconds.append(time.perf_counter() - began)
+        steps[-1] += time.perf_counter() - began
         return result
 
-    side.step(timed)
-    return sum(seconds)
-
-
-def check_whose_code_runs(side, overlay: bool) -> None:
-    profile = cProfile.Profile()
-    side.step(profile.runcall)
-    files = {
-        part
-        for file, _, _ in pstats.Stats(profile).stats
-        if "stand_ins" not in file
-        for part in Path(file).parts
-    }
-    ours = {"vllm_overlay", "vllm_overlay_patches", "<vllm-overlay steps>"}
-    if files.isdisjoint(ours) == overlay:
-        raise RuntimeError(f"the overlay's code {'does not run' if overlay else 'runs on stock'}")
-
-
-def new_sides(overlay: bool, make) -> list:
     os.environ["VLLM_OVERLAY"] = str(int(overlay))
     runtime.load_as_plugin()
-    return [make(overlay) for _ in range(AT_ONCE)]
-
-
-def new_pairs(control: bool, make) -> list[tuple]:
-    gc.collect()
-    return list(zip(new_sides(False, make), new_sides(not control, make), strict=True))
-
-
-def measure(control: bool, pair: tuple) -> tuple[float, float]:
-    """The seconds of stock's median step, and those times the median ratio of a step to its twin."""
-    seconds = {side: [] for side in pair}
-    for _ in range(UNTIMED + STEPS):
-        for side in _CHANCE.sample(pair, 2):
-            seconds[side].append(seconds_of_a_step(side))
-    for side, overlay in zip(pair, (False, not control), strict=True):
-        check_whose_code_runs(side, overlay)
-    stock, overlay = (np.array(each[UNTIMED:]) for each in seconds.values())
-    return np.median(stock), np.median(stock) * np.median(overlay / stock)
+    engine, steps = make_engine(), []
+    if ("vllm_overlay" in engine.calls[0].__code__.co_filename) != overlay:
+        raise RuntimeError("the patches did not follow the switch")
+    for _ in range(UNTIMED_STEPS + TIMED_STEPS):
+        steps.append(0.0)
+        engine.step(timed)
+    return statistics.median(steps[UNTIMED_STEPS:])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pairs", type=int, default=100)
-    parser.add_argument("--drafts", type=int, nargs="+", default=[0, 3])
+    parser.add_argument("--pairs", type=int, default=15)
     parser.add_argument("--waiting", type=int, default=0, help="further requests, in the queue")
-    parser.add_argument(
-        "--servers", nargs="*", choices=SERVERS, help="these, or all, in place of grammars and drafts"
-    )
-    parser.add_argument("--control", action="store_true", help="both engines are stock's")
-    families = {patch.family for patch in PATCHES.values()}
-    parser.add_argument("--families", nargs="+", choices=families, default=families, help="the rest are off")
     options = parser.parse_args()
-    os.environ["VLLM_OVERLAY_DISABLE"] = ",".join(families.difference(options.families))
     os.environ.update(QUIET_AND_LOCAL, VLLM_LOGGING_LEVEL="ERROR")
     with tempfile.TemporaryDirectory() as tempfile.tempdir:
         fakes.prepare()
+        importlib.import_module("vllm_overlay_patches.fakes.simulation.playing")
         gc.freeze()
-        for label, make in workloads(options.servers, options.drafts, options.waiting).items():
-            pairs = itertools.chain.from_iterable(new_pairs(options.control, make) for _ in itertools.count())
-            measured = (measure(options.control, each) for each in itertools.islice(pairs, options.pairs))
-            report(label, *zip(*measured, strict=True))
+        for label, make_engine in workloads(options.waiting).items():
+            compare(label, partial(in_fork, median_step, make_engine), options.pairs)
 
 
 if __name__ == "__main__":

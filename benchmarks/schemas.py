@@ -1,4 +1,4 @@
-"""Which JSON schemas in a folder, such as JSONSchemaBench, the overlay treats otherwise than stock does.
+"""How the overlay treats the schemas of JSONSchemaBench, and the answers of its MaskBench folder.
 
 The baseline has grammar-isolation alone, since some of those schemas take all of a machine's memory on stock.
 """
@@ -6,6 +6,7 @@ The baseline has grammar-isolation alone, since some of those schemas take all o
 import argparse
 import json
 import os
+import statistics
 import tempfile
 import time
 from collections import Counter
@@ -15,12 +16,14 @@ from tests.support import QUIET_AND_LOCAL
 from tests.support.catalogue import PATCHES
 from vllm_overlay import runtime
 from vllm_overlay_patches import fakes
+from vllm_overlay_patches.common.limits import DEFAULTS
+from vllm_overlay_patches.grammar.constraints import validation
 from vllm_overlay_patches.routes.limits import sizes
 
 
 def shares_of_the_limits(schema):
     document = {"response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": schema}}}
-    body, smallest = json.dumps(document).encode(), sizes.DEFAULTS | {"references": 0}
+    body, smallest = json.dumps(document).encode(), DEFAULTS | {"references": 0}
     measured = (*sizes.unparsed(len(body), body, smallest), *sizes.parsed(document, body, smallest))
     return Counter({each.limit: each.amount for each in sorted(measured, key=lambda each: each.amount)})
 
@@ -47,17 +50,14 @@ def verdicts(schemas, overlay):
     return found, longest
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    folder = parser.parse_args().folder
+def compare_admission(folder):
     schemas = {path: json.loads(path.read_bytes()) for path in sorted(folder.rglob("*.json"))}
     largest = Counter()
     for schema in schemas.values():
         largest |= shares_of_the_limits(schema)
     print(
         f"{len(schemas)} schemas. The largest:",
-        *(f"{name} {size} of {sizes.DEFAULTS[name]};" for name, size in largest.items()),
+        *(f"{name} {size} of {DEFAULTS[name]};" for name, size in largest.items()),
     )
     os.environ.update(QUIET_AND_LOCAL, VLLM_LOGGING_LEVEL="ERROR")
     with tempfile.TemporaryDirectory() as tempfile.tempdir:
@@ -72,6 +72,38 @@ def main():
         *Counter(ours[name][1] for name in schemas if stock[name][0] and not ours[name][0]).most_common(12),
         sep="\n",
     )
+
+
+def fate_of(value, schema):
+    validation.deadline.set(time.thread_time() + 0.25)
+    try:
+        return "withheld" if validation.first_violation(value, schema) else "sent"
+    except Exception:
+        return "sent with a warning"
+
+
+def judge_answers(folder):
+    counts, seconds = Counter(), []
+    for path in sorted(folder.glob("*.json")):
+        sample = json.loads(path.read_bytes())
+        has_a_format = '"format"' in json.dumps(sample["schema"])
+        for test in sample.get("tests", ()):
+            began = time.thread_time()
+            found = fate_of(test["data"], sample["schema"])
+            seconds += [time.thread_time() - began] * test["valid"]
+            note = ", and its schema has a format" * (has_a_format and not test["valid"] and found == "sent")
+            counts[f"{'valid' if test['valid'] else 'invalid'}, {found}{note}"] += 1
+    print(*(f"{name}: {count}" for name, count in sorted(counts.items())), sep="\n")
+    median, most = 1e3 * statistics.median(seconds), 1e3 * max(seconds)
+    print(f"A valid instance takes {median:.1f} ms of CPU in the median, and {most:.0f} ms at most.")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkout", type=Path, help="a checkout of JSONSchemaBench")
+    checkout = parser.parse_args().checkout
+    judge_answers(checkout / "maskbench/data")
+    compare_admission(checkout / "data")
 
 
 if __name__ == "__main__":

@@ -176,9 +176,10 @@ def main():
     parser.add_argument(
         "--servers", type=int, default=3, help="pairs, since no two processes are equally fast"
     )
+    parser.add_argument("--runner-ms", default="0", help="the model runner's CPU time in each step")
     parser.add_argument("--control", action="store_true", help="both sides are stock")
     options, chance = parser.parse_args(), random.Random()
-    os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
+    os.environ.update(PYTHONPATH=str(Path(__file__).parents[1]), BENCHMARK_RUNNER_MS=options.runner_ms)
     by_kind_of_server = defaultdict(list)
     for interface, mode, size in itertools.product(options.interfaces, options.modes, options.sizes):
         kind = interface if interface in ("embeddings", OFFLINE) else "generation"

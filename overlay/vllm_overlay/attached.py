@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import TypeVar
 
 _Kind = TypeVar("_Kind")
 _Result = TypeVar("_Result")
@@ -10,8 +10,10 @@ _Result = TypeVar("_Result")
 
 def attached(owner: object, kind: Callable[..., _Kind], *arguments: object) -> _Kind:
     """Returns the owner's `kind(*arguments)`, which is created when it is first asked for."""
-    state: dict[object, Any] = vars(owner).setdefault("_overlay_state", {})
-    found: _Kind = state[kind] if kind in state else state.setdefault(kind, kind(*arguments))
+    try:
+        found: _Kind = owner.__dict__["_overlay_state"][kind]
+    except KeyError:
+        found = vars(owner).setdefault("_overlay_state", {}).setdefault(kind, kind(*arguments))
     return found
 
 

@@ -4,8 +4,10 @@ vLLM warns about, or refuses, VLLM_* variables that are not registered. It also 
 registered one into the key, where ours do not belong: only an edit to traced code may change it.
 """
 
+import contextlib
 import functools
 import hashlib
+import importlib
 import os
 import sys
 from collections.abc import Callable
@@ -42,6 +44,8 @@ def register(envs: ModuleType, traced_patches: Callable[[], list[str]]) -> None:
 
 def fingerprint(fix_module: str) -> str:
     """Returns a digest of a traced fix's source: its folder, or its file if it is in no package."""
+    with contextlib.suppress(ImportError):
+        importlib.import_module(MODULE)  # which calls `register`; since 0.36, `import vllm` does not load it
     if not _controls_cache_key:
         raise Unrecognised("it edits traced code, but this vLLM's compile-cache key cannot be changed")
     module = sys.modules[fix_module]

@@ -8,6 +8,7 @@ import os
 import struct
 import time
 from collections import deque
+from itertools import compress
 from typing import Any
 
 from vllm_overlay import Target, describe, warn_once, warning_instead
@@ -34,6 +35,7 @@ _NEUTRAL: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(("top_p", "repetition_penalty"), (None, 1)),
     "top_k": (None, 0, -1),
 }
+_BITS = [1 << bit for bit in range(len(_OF_THE_REQUEST + _OF_ITS_PARAMETERS))]
 _UNSET: tuple[object, ...] = (None, 0, [], {})
 _EXECUTE_MODEL = InstanceHookPoint("Executor.execute_model")
 
@@ -94,11 +96,9 @@ class History:
     def _note(self, request: Any) -> None:
         self._requests += 1
         params, embeds = request.sampling_params, request.prompt_embeds
-        used = [
-            bool(request.mm_features),
-            *(getattr(request, name) is not None for name in _OF_THE_REQUEST[1:]),
-            *(getattr(params, name, None) not in _NEUTRAL.get(name, _UNSET) for name in _OF_ITS_PARAMETERS),
-        ]
+        used = [bool(request.mm_features)]
+        used += [getattr(request, name) is not None for name in _OF_THE_REQUEST[1:]]
+        used += [getattr(params, name, None) not in _NEUTRAL.get(name, _UNSET) for name in _OF_ITS_PARAMETERS]
         _REQUEST.pack_into(
             self.records,
             _REQUESTS_AT + self._requests % REQUESTS_KEPT * _REQUEST.size,
@@ -107,7 +107,7 @@ class History:
             len((request.prompt_token_ids or ()) if embeds is None else embeds),
             request.num_computed_tokens,
             min(getattr(params, "max_tokens", None) or 0, 2**63),
-            sum(flag << bit for bit, flag in enumerate(used)),
+            sum(compress(_BITS, used)),
         )
 
 

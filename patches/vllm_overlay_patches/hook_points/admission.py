@@ -1,9 +1,8 @@
 """Where requests from every Python route and from `LLM.generate` are admitted. A refusal is an HTTP 400."""
 
-import contextlib
 import functools
 import importlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from vllm_overlay import Proceed, Target, warning_instead
@@ -36,8 +35,11 @@ def check(problems_in: Check) -> Callable[[Target], None]:
 
     def fix(target: Target) -> None:
         def callback(request: AdmittedRequest, processor: InputProcessor) -> None:
-            with taking_back(processor, media.in_request(request)):
+            try:
                 refuse(target.patch, problems_in(request, processor))
+            except Exception as error:
+                take_back(error, processor, media.in_request(request))
+                raise
 
         REQUEST.around(target, _taking_back_the_prompts)
         REQUEST.after(target, callback)
@@ -47,9 +49,12 @@ def check(problems_in: Check) -> Callable[[Target], None]:
 
 def refuse(patch: str, problems: Iterable[Problem], scheduler: Scheduler | None = None) -> None:
     """Raises for the first problem, if there is one. If the check itself fails, the request is admitted."""
-    problem = None
-    with warning_instead(f"{patch} could not check a request"):
+    try:
         problem = next(iter(problems), None)
+    except Exception:
+        with warning_instead(f"{patch} could not check a request"):
+            raise
+        return
     if problem:
         counters.count(patch, counters.REFUSED, scheduler)
         raise refusal(*problem)
@@ -77,17 +82,15 @@ def also_a_value_error(kind: type) -> type:
     return type(kind.__name__, (kind, ValueError), {})
 
 
-@contextlib.contextmanager
-def taking_back(processor: object, hashes: Iterable[str]) -> Iterator[None]:
-    """Rendering marks a prompt's multimodal items as sent. After a refusal, that has to be undone."""
-    try:
-        yield
-    except Exception as error:
-        if hasattr(error, _OURS) and (hashes := list(hashes)):
-            media.forget(processor, hashes)
-        raise
+def take_back(error: Exception, processor: object, hashes: Iterable[str]) -> None:
+    """Rendering marks a prompt's multimodal items as sent. After one of our refusals, that is undone."""
+    if hasattr(error, _OURS) and (hashes := list(hashes)):
+        media.forget(processor, hashes)
 
 
 def _taking_back_the_prompts(proceed: Proceed[Any], processor: InputProcessor, prompt: object) -> Any:
-    with taking_back(processor, media.in_prompt(prompt)):
+    try:
         return proceed()
+    except Exception as error:
+        take_back(error, processor, media.in_prompt(prompt))
+        raise

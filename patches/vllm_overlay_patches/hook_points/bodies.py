@@ -3,7 +3,7 @@
 import contextlib
 import json
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
@@ -95,15 +95,18 @@ class _Checked:
     def __init__(self, patch: str, problems_in: Check, app: web.App) -> None:
         self._patch, self._problems_in, self._app = patch, problems_in, app
 
-    async def __call__(self, scope: web.Scope, receive: web.Receive, send: web.Send) -> None:
+    def __call__(self, scope: web.Scope, receive: web.Receive, send: web.Send) -> Awaitable[None]:
         if _NOTED not in scope and is_expected(scope):
-            if (body := await read(scope, receive)) is None:
-                return None
+            return self._after_reading(scope, receive, send)
+        if fields := scope.get(_NOTED):
+            for problem in self._problems_in(fields, scope["app"].state):
+                return refuse(self._patch, scope, send, problem)
+        return self._app(scope, receive, send)
+
+    async def _after_reading(self, scope: web.Scope, receive: web.Receive, send: web.Send) -> None:
+        if body := await read(scope, receive):
             scope[_NOTED], receive = {}, body.receive
             with contextlib.suppress(ValueError, RecursionError):  # vLLM says what is wrong with it
                 note(scope, json.loads(body.text))
             del body
-        if fields := scope.get(_NOTED):
-            for problem in self._problems_in(fields, scope["app"].state):
-                return await refuse(self._patch, scope, send, problem)
-        return await self._app(scope, receive, send)
+            await self(scope, receive, send)

@@ -1,7 +1,6 @@
 """Keeps vLLM's xgrammar wrapper from using its matcher past the stop token."""
 
 import sys
-from functools import partial
 
 from vllm_overlay import Target, Unrecognised
 from vllm_overlay_patches.compat.grammars import XgrammarGrammar
@@ -13,6 +12,7 @@ from vllm_overlay_patches.grammar.termination.stop_padding import StopPadded
 from vllm_overlay_patches.hook_points.grammar import CREATE_GRAMMAR
 
 _BACKEND = "vllm.v1.structured_output.backend_xgrammar"
+_ACCEPT_PARAMETERS = ("self", "request_id", "tokens")
 
 
 def guard_matcher(target: Target) -> None:
@@ -22,14 +22,14 @@ def guard_matcher(target: Target) -> None:
     if missing := {"_is_terminated", "num_processed_tokens"} - set(fields):
         raise Unrecognised(f"XgrammarGrammar has no field {min(missing)}")
 
-    # Subclasses are not watched, since that check would run for each request's grammar.
-    guard = partial(target.around, watch=False, when=guards.may_pass_the_stop)
     if flaws.accepts_past_stop or flaws.refuses_once_finished or flaws.keeps_partial_progress:
-        guard("XgrammarGrammar.accept_tokens", guards.accept_all_or_none, when=guards.needs_a_check)
+        target.wrap("XgrammarGrammar.accept_tokens", guards.accepting_all_or_none, _ACCEPT_PARAMETERS)
     if flaws.accepts_past_stop:
-        guard("XgrammarGrammar.fill_bitmask", guards.fill_unless_finished, when=guards.is_finished)
+        target.wrap(
+            "XgrammarGrammar.fill_bitmask", guards.filling_unless_finished, ["self", "bitmask", "idx"]
+        )
     if flaws.validates_past_stop:
-        guard("XgrammarGrammar.validate_tokens", guards.validate_through_stop)
+        target.wrap("XgrammarGrammar.validate_tokens", guards.validating_through_the_stop, ["self", "tokens"])
     if flaws.stays_finished_after_reset:
         target.after("XgrammarGrammar.reset", guards.reset_termination, watch=False)
     if flaws.refuses_once_finished:

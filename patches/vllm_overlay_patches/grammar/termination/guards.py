@@ -1,8 +1,8 @@
-"""The callbacks that guard the methods of `XgrammarGrammar`."""
+"""Wraps the methods of `XgrammarGrammar`, which run for every token and draft token of every request."""
 
 from typing import Any
 
-from vllm_overlay import Proceed
+from vllm_overlay import Function, attached
 from vllm_overlay_patches.compat.grammars import XgrammarGrammar
 
 REFUSES_MORE = "_overlay_refuses_more"
@@ -11,6 +11,10 @@ _EVERY_TOKEN_ALLOWED = -1
 
 
 def stop_tokens(grammar: XgrammarGrammar) -> frozenset[int]:
+    return attached(grammar, _ask_the_matcher, grammar)
+
+
+def _ask_the_matcher(grammar: XgrammarGrammar) -> frozenset[int]:
     return frozenset(grammar.matcher.stop_token_ids)
 
 
@@ -21,40 +25,38 @@ def through_first_stop(grammar: XgrammarGrammar, tokens: list[int]) -> list[int]
     return tokens[: 1 + next(index for index, token in enumerate(tokens) if token in stops)]
 
 
-def is_finished(grammar: XgrammarGrammar) -> bool:
-    return grammar._is_terminated
+def accepting_all_or_none(stock: Function) -> Function:
+    def accept_tokens(
+        self: XgrammarGrammar, request_id: str, tokens: list[int], *args: Any, **kw: Any
+    ) -> Any:
+        if self._is_terminated:
+            return not hasattr(self, REFUSES_MORE)
+        if len(tokens) < 2:  # vLLM handles a single token rightly
+            return stock(self, request_id, tokens, *args, **kw)
+        before = self.num_processed_tokens
+        accepted = stock(self, request_id, through_first_stop(self, tokens), *args, **kw)
+        if not accepted and self.num_processed_tokens > before:
+            self.rollback(self.num_processed_tokens - before)
+        return accepted
+
+    return accept_tokens
 
 
-def needs_a_check(grammar: XgrammarGrammar, _: str, tokens: list[int], /) -> bool:
-    """vLLM handles a single token rightly, as long as the matcher has not finished."""
-    return grammar._is_terminated or len(tokens) > 1
+def validating_through_the_stop(stock: Function) -> Function:
+    def validate_tokens(self: XgrammarGrammar, tokens: list[int], *args: Any, **kwargs: Any) -> Any:
+        return [] if self._is_terminated else stock(self, through_first_stop(self, tokens), *args, **kwargs)
+
+    return validate_tokens
 
 
-def may_pass_the_stop(grammar: XgrammarGrammar, tokens: list[int]) -> bool:
-    return grammar._is_terminated or through_first_stop(grammar, tokens) is not tokens
+def filling_unless_finished(stock: Function) -> Function:
+    def fill_bitmask(self: XgrammarGrammar, bitmask: Any, idx: int, *args: Any, **kwargs: Any) -> None:
+        if self._is_terminated:
+            bitmask[idx].fill_(_EVERY_TOKEN_ALLOWED)  # what vLLM's manager writes for a finished grammar
+        else:
+            stock(self, bitmask, idx, *args, **kwargs)
 
-
-def accept_all_or_none(proceed: Proceed[bool], grammar: XgrammarGrammar, tokens: list[int]) -> bool:
-    if grammar._is_terminated:
-        return not hasattr(grammar, REFUSES_MORE)
-    before = grammar.num_processed_tokens
-    accepted = proceed(tokens=through_first_stop(grammar, tokens))
-    if not accepted and grammar.num_processed_tokens > before:
-        grammar.rollback(grammar.num_processed_tokens - before)
-    return accepted
-
-
-def validate_through_stop(
-    proceed: Proceed[list[int]], grammar: XgrammarGrammar, tokens: list[int]
-) -> list[int]:
-    return [] if grammar._is_terminated else proceed(tokens=through_first_stop(grammar, tokens))
-
-
-def fill_unless_finished(proceed: Proceed[None], grammar: XgrammarGrammar, bitmask: Any, idx: int) -> None:
-    if grammar._is_terminated:
-        bitmask[idx].fill_(_EVERY_TOKEN_ALLOWED)  # what vLLM's manager writes for a finished grammar
-    else:
-        proceed()
+    return fill_bitmask
 
 
 def reset_termination(_: None, grammar: XgrammarGrammar) -> None:

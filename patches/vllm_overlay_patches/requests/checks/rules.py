@@ -143,13 +143,13 @@ def in_transport(request: AdmittedRequest) -> Iterator[Problem]:
             yield name, why
     if (params := request.sampling_params) is None:
         return
-    if unsendable(params):
-        for name, value in msgspec.structs.asdict(params).items():
-            if why := unsendable(value):
-                yield name.lstrip("_"), why
     try:
         sent = msgspec.msgpack.encode(params)
     except TypeError:  # it holds something that only vLLM's own encoder knows
+        return
+    except (OverflowError, UnicodeEncodeError):
+        fields = msgspec.structs.asdict(params).items()
+        yield from ((name.lstrip("_"), why) for name, value in fields if (why := unsendable(value)))
         return
     try:
         msgspec.msgpack.decode(sent, type=type(params))

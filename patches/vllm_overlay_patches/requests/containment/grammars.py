@@ -54,6 +54,10 @@ def _guard_the_grammar(by_manager: bool, grammar: Grammar, _: object, /, request
 class _Guarded(Proxy):
     def __init__(self, inner: Grammar, failed: FailedRequests) -> None:
         self.inner, self._failed = inner, failed
+        # These run for each request in each step, and going through `__getattr__` would be far slower.
+        for name in ("fill_bitmask", "is_terminated", "validate_tokens", "rollback"):
+            if not hasattr(type(self), name):
+                setattr(self, name, getattr(inner, name))
 
     def accept_tokens(self, request_id: str, tokens: list[int], *args: Any, **kwargs: Any) -> bool:
         try:
@@ -62,13 +66,6 @@ class _Guarded(Proxy):
         except BaseException as error:
             return self._failed.reject(request_id, _ADVANCING, error)
         return self._failed.reject(request_id, _ADVANCING)
-
-    # These two run for each request in each step, and `__getattr__` would be several times slower.
-    def fill_bitmask(self, *args: Any, **kwargs: Any) -> None:
-        self.inner.fill_bitmask(*args, **kwargs)
-
-    def is_terminated(self) -> bool:
-        return self.inner.is_terminated()
 
 
 class _GuardedGuidance(_Guarded):

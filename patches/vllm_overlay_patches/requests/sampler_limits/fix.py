@@ -44,8 +44,11 @@ def _ahead(
 ) -> None:
     processor = getattr(getattr(caller, "engine_client", caller), "input_processor", None)
     prompt = engine_input if prompt is None else prompt
-    with admission.taking_back(processor, media.in_prompt(prompt)):
+    try:
         admission.refuse(_PATCH, measuring.foreseen(processor, prompt, sampling_params, tokenize=True))
+    except Exception as error:
+        admission.take_back(error, processor, media.in_prompt(prompt))
+        raise
 
 
 def _in_engine_core(_: object, core: EngineCore, request: AdmittedRequest) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Awaitable
 from http import HTTPStatus
 from typing import Any
 
@@ -36,11 +37,16 @@ class _Reply:
         self.events = 0
         self._held: web.Message | None = None
 
-    async def send(self, message: web.Message) -> None:
-        if self.is_an_open_stream:
-            self.events += 1
-            self.is_an_open_stream = bool(message.get("more_body"))
-        elif message["type"] == "http.response.start":
+    def send(self, message: web.Message) -> Awaitable[None]:
+        if not self.is_an_open_stream:
+            return self._send_or_hold(message)
+        # This runs for every token, so it adds no coroutine of its own.
+        self.events += 1
+        self.is_an_open_stream = message.get("more_body", False)
+        return self._send(message)
+
+    async def _send_or_hold(self, message: web.Message) -> None:
+        if message["type"] == "http.response.start":
             self.has_begun, kind = True, dict(message.get("headers", ())).get(b"content-type", b"")
             self.is_an_open_stream = kind.startswith(b"text/event-stream")
             if kind == b"application/json" and self._needs_another_body(message["status"]):

@@ -13,7 +13,7 @@ class _Pace:
     def __init__(self) -> None:
         self.admitted = 0
         """The number of prompts admitted in this iteration of the event loop."""
-        self.turn = asyncio.Lock()
+        self.turns = asyncio.Semaphore(AT_ONCE)
 
     def start_again(self) -> None:
         self.admitted = 0
@@ -32,6 +32,6 @@ def _paced(proceed: Proceed[Awaitable[object]], engine: object) -> Awaitable[obj
 
 
 async def _in_its_turn(pace: _Pace, proceed: Proceed[Awaitable[object]]) -> object:
-    async with pace.turn:
+    async with pace.turns:
         await asyncio.sleep(0)
     return await proceed()

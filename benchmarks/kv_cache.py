@@ -1,6 +1,6 @@
-"""The share of prompt tokens that hit the prefix cache, in chats with a shared system prompt.
+"""How many tokens a hybrid's KV cache holds, and what share of prompt tokens hit its prefix cache.
 
-vLLM's real planner and scheduler run over a pretend CUDA device. Nothing is timed.
+vLLM's real planner and scheduler run over a fake CUDA device. Nothing is timed.
 """
 
 import importlib
@@ -9,8 +9,9 @@ import os
 import tempfile
 
 from benchmarks.paired import in_fork
-from tests.support import QUIET_AND_LOCAL
+from tests.support import QUIET_AND_LOCAL, RELEASE
 from tests.support.kv_plans import fake, qwen, start
+from vllm_overlay.versions import among
 from vllm_overlay_patches.compat import kv
 
 SYSTEM_PROMPTS = (500, 2000, 8000)
@@ -28,6 +29,27 @@ SETUPS = {
 }
 
 
+def quantised(cache_type, *skipped):
+    return {"kv_cache_dtype": cache_type, "kv_cache_dtype_skip_layers": list(skipped)}
+
+
+WITH_A_DRAFTER = {"model": MODEL, "extra": [(1, 8)], "drafts": 3}
+QUANTISED = {
+    "35B-A3B with a drafter, int8": WITH_A_DRAFTER | quantised("int8_per_token_head"),
+    **{
+        f"27B, {each} but for two layers": {"model": qwen(64, 4, 48), **quantised(each, "3", "63")}
+        for each in ("turboquant_k8v4", "int8_per_token_head", "fp8")
+    },
+}
+
+
+def tokens_held(setting, arguments):
+    try:
+        return f"{start(setting, **arguments).tokens():,}"
+    except (AssertionError, NotImplementedError):
+        return "raises"
+
+
 def hit_rates(setting, arguments):
     try:
         engine = start(setting, **arguments)
@@ -43,6 +65,10 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         tempfile.tempdir = scratch
         importlib.import_module("vllm_overlay_patches.fakes").prepare_kv_planning()
+        models = {"35B-A3B with a drafter": WITH_A_DRAFTER} | (QUANTISED if among(RELEASE, "0.35-") else {})
+        for label, arguments in models.items():
+            settings = ("stock", "default", "capacity")
+            print(f"{label}:", *(f"{each} {in_fork(tokens_held, each, arguments)};" for each in settings))
         print(f"With system prompts of {SYSTEM_PROMPTS} tokens:")
         for label, arguments in SETUPS.items():
             results = (f"{each} {in_fork(hit_rates, each, arguments)}" for each in ("stock", "default"))
