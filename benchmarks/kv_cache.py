@@ -6,6 +6,7 @@ vLLM's real planner and scheduler run over a fake CUDA device. Nothing is timed.
 import importlib
 import math
 import os
+import random
 import tempfile
 
 from benchmarks.paired import in_fork
@@ -50,12 +51,28 @@ def tokens_held(setting, arguments):
         return "raises"
 
 
+def chat(traffic, system):
+    """Returns the share of prompt tokens that hit. Chats share a system prompt, four at a time."""
+    rng = random.Random(0)
+    histories, sent = [[1] * system for _ in range(CHATS)], 0
+    for _ in range(TURNS):
+        for first in range(0, CHATS, 4):
+            talking, reply = histories[first : first + 4], rng.randrange(50, 400)
+            for history in talking:
+                history += rng.choices(range(2, 4000), k=rng.randrange(20, 400))
+                sent += len(history)
+            traffic.serve([list(history) for history in talking], reply)
+            for history in talking:
+                history += [0] * reply
+    return sum(resumed_at for resumed_at, _ in traffic.hits) / sent
+
+
 def hit_rates(setting, arguments):
     try:
         engine = start(setting, **arguments)
     except (AssertionError, NotImplementedError):
         return "raises"
-    rates = (fake("kv_traffic").Traffic(engine).chat(CHATS, TURNS, each) for each in SYSTEM_PROMPTS)
+    rates = (chat(fake("kv_traffic").Traffic(engine), each) for each in SYSTEM_PROMPTS)
     apart = math.lcm(*(spec.block_size for spec in kv.all_specs_in(*engine.cache.kv_cache_groups)))
     return f"{', '.join(f'{rate:.0%}' for rate in rates)} (every {apart} tokens; holds {engine.tokens():,})"
 

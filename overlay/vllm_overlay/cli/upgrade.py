@@ -9,14 +9,12 @@ from vllm_overlay.state import PatchStatus, State
 from vllm_overlay.versions import is_modified, parse_release
 
 FILE = "measured.json"
-NEEDLESS, NEW, STAYS, UNPATCHED, ABSENT, UNKNOWN = (
-    "needless",
-    "new",
-    "stays",
-    "unpatched",
-    "absent",
-    "unknown",
-)
+NEEDLESS = "needless"
+NEW = "new"
+STAYS = "stays"
+UNPATCHED = "unpatched"
+ABSENT = "absent"
+UNKNOWN = "unknown"
 _NO_FAULT = ("not affected", "not tried")
 _NO_CURE = ("STILL BROKEN", "unrecognised")
 

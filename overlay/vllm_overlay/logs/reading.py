@@ -16,7 +16,6 @@ from vllm_overlay.logs import pasted
 BLOCK_BYTES = 1 << 20
 _BLOCKS_THAT_MAY_BE_PASTED = 16
 _OVERLAP_BYTES = 1024  # of a line too long for a block, so that no symptom is cut in two
-_HEAD_BYTES = 512
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
@@ -68,10 +67,10 @@ class LogReader:
         yield Block(line, bytes(pending))
 
     def _decompressed(self) -> Iterator[bytes]:
-        head = self._stream.read(_HEAD_BYTES)
+        stream: Any = io.BufferedReader(self._stream)  # type: ignore[arg-type,type-var,unused-ignore]
+        head = stream.peek()
         if kind := next((name for magic, name in _NOT_READ.items() if head.startswith(magic)), None):
             raise UnreadableLog(f"it is in {kind} format: unpack it, or pipe its text in")
-        stream: Any = io.BufferedReader(_Rejoined(head, self._stream))
         opener = next((each for magic, each in _DECOMPRESSORS.items() if head.startswith(magic)), None)
         if opener is None:
             yield from iter(lambda: stream.read(BLOCK_BYTES), b"")
@@ -84,23 +83,8 @@ class LogReader:
             self.damage = f"the compressed log is cut off or damaged ({error})"
 
 
-class _Rejoined(io.RawIOBase):
-    """A stream with its first bytes put back, since a pipe cannot be rewound."""
-
-    def __init__(self, head: bytes, rest: io.BufferedIOBase) -> None:
-        self._head, self._rest = io.BytesIO(head), rest
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        return self._head.readinto(buffer) or self._rest.readinto(buffer)
-
-
 def _as_utf8(pieces: Iterator[bytes]) -> Iterable[bytes]:
-    head = b""
-    while len(head) < _HEAD_BYTES and (piece := next(pieces, None)):
-        head += piece
+    head = next(pieces, b"")
     encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if head.startswith(mark)), None)
     if encoding is None:  # UTF-8 or a code page, in all of which a symptom has the same bytes
         return chain([head], pieces)

@@ -125,10 +125,8 @@ class Proof:
         elif self.is_feature:
             verdict, evidence = Verdict.WORKS, "a feature that stock does not have"
         elif clearer:
-            verdict, evidence = (
-                Verdict.FIXED,
-                f"{evidence}; patched, only a clearer error in {clearer} of them",
-            )
+            verdict = Verdict.FIXED
+            evidence = f"{evidence}; patched, only a clearer error in {clearer} of them"
         else:
             verdict, evidence = Verdict.FIXED, f"{evidence}, patched none"
         return verdict, evidence + f"; {len(self.not_tried)} not tried" * bool(self.not_tried)

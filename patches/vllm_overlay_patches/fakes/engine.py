@@ -144,29 +144,34 @@ class ScriptedEngine:
         raise RuntimeError("a request never finished")
 
     def step(self) -> None:
-        plan = self.scheduler.schedule()
+        scheduler_output = self.scheduler.schedule()
         if not self._overlapped:
-            self._read(plan, self.sample(plan, self.scheduler.get_grammar_bitmask(plan)))
+            self._read(
+                scheduler_output,
+                self.sample(scheduler_output, self.scheduler.get_grammar_bitmask(scheduler_output)),
+            )
             if self._drafts:
                 self.scheduler.update_draft_token_ids(self.draft())
             return
         if self._in_flight:
             self._read(*self._in_flight)
         own = self.draft()  # the runner verifies these, whatever the scheduler makes of its copy
-        self.scheduler.update_draft_token_ids_in_output(copy.deepcopy(own), plan)
-        masks = self.scheduler.get_grammar_bitmask(plan)
+        self.scheduler.update_draft_token_ids_in_output(copy.deepcopy(own), scheduler_output)
+        masks = self.scheduler.get_grammar_bitmask(scheduler_output)
         self._in_flight = (
-            plan,
-            self.sample(plan, masks, dict(zip(own.req_ids, own.draft_token_ids, strict=True))),
+            scheduler_output,
+            self.sample(scheduler_output, masks, dict(zip(own.req_ids, own.draft_token_ids, strict=True))),
         )
 
-    def sample(self, plan: Any, masks: Any, own_drafts: dict[str, list[int]] | None = None) -> Any:
+    def sample(
+        self, scheduler_output: Any, masks: Any, own_drafts: dict[str, list[int]] | None = None
+    ) -> Any:
         """Returns the runner's output for a step. Draft tokens are accepted up to the first wrong one."""
-        drafted = plan.scheduled_spec_decode_tokens
+        drafted = scheduler_output.scheduled_spec_decode_tokens
         rows_of = rows_by_request(masks, drafted, self._drafts) if masks else {}
         if own_drafts:
             drafted = {name: own_drafts.get(name, [])[: len(tokens)] for name, tokens in drafted.items()}
-        names = [name for name in plan.num_scheduled_tokens if name in self.scheduler.requests]
+        names = [name for name in scheduler_output.num_scheduled_tokens if name in self.scheduler.requests]
         sampled = []
         for name in names:
             tokens: list[int] = []
@@ -183,8 +188,8 @@ class ScriptedEngine:
         drafts = ([self._scripted(name, ahead) for ahead in range(self._drafts)] for name in names)
         return DraftTokenIds(names, list(map(self.alter_draft, drafts)))
 
-    def _read(self, plan: Any, sampled: Any) -> None:
-        for for_client in self.scheduler.update_from_output(plan, sampled).values():
+    def _read(self, scheduler_output: Any, sampled: Any) -> None:
+        for for_client in self.scheduler.update_from_output(scheduler_output, sampled).values():
             self.outputs += for_client.outputs
 
     def _scripted(self, name: str, ahead: int) -> int:

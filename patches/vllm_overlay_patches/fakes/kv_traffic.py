@@ -54,21 +54,6 @@ class Traffic:
                 self.serve(prompts)
         return self
 
-    def chat(self, chats: int, turns: int, system: int, seed: int = 0) -> float:
-        """Returns the share of prompt tokens that hit. Chats share a system prompt, four at a time."""
-        rng = random.Random(seed)
-        histories, sent, earlier = [[1] * system for _ in range(chats)], 0, len(self.hits)
-        for _ in range(turns):
-            for first in range(0, chats, 4):
-                talking, reply = histories[first : first + 4], rng.randrange(50, 400)
-                for history in talking:
-                    history += rng.choices(range(2, 4000), k=rng.randrange(20, 400))
-                    sent += len(history)
-                self.serve([list(history) for history in talking], reply)
-                for history in talking:
-                    history += [0] * reply
-        return sum(resumed_at for resumed_at, _ in self.hits[earlier:]) / sent
-
     def serve(self, prompts: list[list[int]], reply: int = 1) -> None:
         for prompt in prompts:
             self._requests += 1
@@ -95,17 +80,17 @@ class Traffic:
         raise RuntimeError("the scheduler makes no progress")
 
     def _step(self) -> None:
-        plan = self._scheduler.schedule()
-        self.steps.append(dict(plan.num_scheduled_tokens))
-        for source, copy in getattr(plan, "kv_cache_block_copies", None) or ():
+        scheduler_output = self._scheduler.schedule()
+        self.steps.append(dict(scheduler_output.num_scheduled_tokens))
+        for source, copy in getattr(scheduler_output, "kv_cache_block_copies", None) or ():
             self._saved_after[copy] = self._saved_after.get(source)
         sampled = []
-        for name in plan.num_scheduled_tokens:
+        for name in scheduler_output.num_scheduled_tokens:
             request = self._scheduler.requests[name]
             end = request.num_computed_tokens
             table = self._scheduler.kv_cache_manager.get_blocks(name).blocks[self._group]
             self._saved_after[table[(end - 1) // self._blocks[self._group]].block_id] = end
             sampled.append([0] if end >= request.num_tokens else [])
-        names = list(plan.num_scheduled_tokens)
+        names = list(scheduler_output.num_scheduled_tokens)
         output = runner_output(names, sampled)
-        self._scheduler.update_from_output(plan, output)
+        self._scheduler.update_from_output(scheduler_output, output)

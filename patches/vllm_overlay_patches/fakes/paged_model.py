@@ -49,19 +49,22 @@ class PagedRunner:
         self._images.clear()
         self._plan = None
 
-    def execute_model(self, plan: Any) -> Any:
+    def execute_model(self, scheduler_output: Any) -> Any:
         if self._plan is not None:
             raise RuntimeError("the last step was never sampled")
-        self._follow(plan)
-        if not plan.total_num_scheduled_tokens:
+        self._follow(scheduler_output)
+        if not scheduler_output.total_num_scheduled_tokens:
             return runner_output([], [])
-        self._plan = plan
+        self._plan = scheduler_output
         return None
 
     def sample_tokens(self, masks: Any) -> Any:
-        plan, self._plan = self._plan, None
-        names, mask_rows = list(plan.num_scheduled_tokens), self._masks_by_request(masks, plan)
-        sampled = [self._run(self.rows[name], plan, mask_rows.get(name)) for name in names]
+        scheduler_output, self._plan = self._plan, None
+        names, mask_rows = (
+            list(scheduler_output.num_scheduled_tokens),
+            self._masks_by_request(masks, scheduler_output),
+        )
+        sampled = [self._run(self.rows[name], scheduler_output, mask_rows.get(name)) for name in names]
         output, self._drafted = runner_output(names, sampled), names
         if any(self.rows[name].request.sampling_params.logprobs is not None for name in names):
             ids = np.array([token for tokens in sampled for token in tokens], dtype=int)[:, None]
@@ -73,31 +76,31 @@ class PagedRunner:
         names = [name for name in self._drafted if name in self.rows]
         return DraftTokenIds(names, [list(self.rows[name].drafts) for name in names])
 
-    def _follow(self, plan: Any) -> None:
-        for name in plan.finished_req_ids:
+    def _follow(self, scheduler_output: Any) -> None:
+        for name in scheduler_output.finished_req_ids:
             self.rows.pop(name, None)
-        for image in plan.free_encoder_mm_hashes:
+        for image in scheduler_output.free_encoder_mm_hashes:
             self._images.pop(image, None)
-        for new in plan.scheduled_new_reqs:
+        for new in scheduler_output.scheduled_new_reqs:
             tokens, blocks = self.tokens_of(new.req_id), list(new.block_ids[0])
             self.rows[new.req_id] = _Row(new, tokens, blocks, new.num_computed_tokens, [])
-        cached = plan.scheduled_cached_reqs
+        cached = scheduler_output.scheduled_cached_reqs
         for name, blocks, computed in zip(
             cached.req_ids, cached.new_block_ids, cached.num_computed_tokens, strict=True
         ):
             if name in getattr(cached, "resumed_req_ids", ()):
                 self.rows[name] = _Row(self.rows[name].request, self.tokens_of(name), [], computed, [])
             self.rows[name].blocks += blocks[0] if blocks else []
-        for name, indices in plan.scheduled_encoder_inputs.items():
+        for name, indices in scheduler_output.scheduled_encoder_inputs.items():
             for image in (self.rows[name].request.mm_features[index].identifier for index in indices):
                 self._images[image] = zlib.crc32(image.encode())
 
-    def _run(self, row: _Row, plan: Any, masks: Any) -> list[int]:
+    def _run(self, row: _Row, scheduler_output: Any, masks: Any) -> list[int]:
         name = row.request.req_id
-        planned = plan.scheduled_spec_decode_tokens.get(name, [])
+        planned = scheduler_output.scheduled_spec_decode_tokens.get(name, [])
         # Under async scheduling, the `scheduler_output` has only placeholders for the draft tokens.
         drafts = [*row.drafts, *[_MASKED_DRAFT] * len(planned)][: len(planned)]
-        for _ in range(plan.num_scheduled_tokens[name] - len(drafts)):
+        for _ in range(scheduler_output.num_scheduled_tokens[name] - len(drafts)):
             self._write(row)
         if row.computed < len(row.tokens):
             return []
@@ -140,8 +143,12 @@ class PagedRunner:
         first = self._choose(row, [*self._read(row), self._embed(row, row.computed)], None)
         return [first, *_WORDS][: self._drafts]
 
-    def _masks_by_request(self, masks: Any, plan: Any) -> dict[str, Any]:
-        return rows_by_request(masks, plan.scheduled_spec_decode_tokens, self._drafts) if masks else {}
+    def _masks_by_request(self, masks: Any, scheduler_output: Any) -> dict[str, Any]:
+        return (
+            rows_by_request(masks, scheduler_output.scheduled_spec_decode_tokens, self._drafts)
+            if masks
+            else {}
+        )
 
 
 class Worker(Inert):

@@ -72,11 +72,11 @@ class Worker(paged_model.Worker):
     def next_kv_transfer_poll_time(self) -> None:
         return None
 
-    def _execute_model(self, plan: Any) -> Any:
-        for new in plan.scheduled_new_reqs:
+    def _execute_model(self, scheduler_output: Any) -> Any:
+        for new in scheduler_output.scheduled_new_reqs:
             self._prompts[new.req_id] = new.prompt_token_ids
             _mishaps.pop(new.sampling_params.seed, lambda: None)()
-        return self.model_runner.execute_model(plan)
+        return self.model_runner.execute_model(scheduler_output)
 
 
 def require_an_engine() -> None:

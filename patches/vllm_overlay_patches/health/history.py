@@ -73,10 +73,8 @@ class History:
 
     def _note_step(self, scheduler_output: SchedulerOutput) -> None:
         self._shapes += 1
-        self.tokens, sizes = (
-            scheduler_output.total_num_scheduled_tokens,
-            scheduler_output.num_scheduled_tokens,
-        )
+        self.tokens = scheduler_output.total_num_scheduled_tokens
+        sizes = scheduler_output.num_scheduled_tokens
         _STEP.pack_into(
             self.records,
             self._shapes % STEPS_KEPT * _STEP.size,

@@ -49,10 +49,8 @@ def of_tree(pid: int) -> dict[str, str]:
         answers: dict[str, bytes] = {}
         for _ in range(int(_SECONDS_TO_ANSWER / _SECONDS_BETWEEN_LOOKS)):
             time.sleep(_SECONDS_BETWEEN_LOOKS)
-            earlier, answers = (
-                answers,
-                {name: shared_files.contents(*each[:2]) for name, each in asked.items()},
-            )
+            earlier = answers
+            answers = {name: shared_files.contents(*each[:2]) for name, each in asked.items()}
             if answers == earlier and all(answers.values()):
                 break
     return {name: text.decode() or f"none: it is {asked[name][2]}" for name, text in answers.items()}

@@ -63,11 +63,9 @@ def call_substituting(
     function: Function, code: CodeType, substitute: Substitute, /, *args: Any, **kwargs: Any
 ) -> Any:
     """Replaces `__import__` during this call, and substitutes only for `code` on this thread."""
-    callers, usual, own_import = (
-        {(id(code), threading.get_ident())},
-        builtins.__import__,
-        _importer(substitute),
-    )
+    callers = {(id(code), threading.get_ident())}
+    usual = builtins.__import__
+    own_import = _importer(substitute)
 
     def importer(*request: Any, **options: Any) -> Any:
         caller = sys._getframe(1).f_code  # by identity, since hashing a module's code is slow

@@ -11,10 +11,7 @@ RELEASES = "0.19-0.20, 0.26, 0.35-0.36"
 V2_RUNNER = "0.26, 0.35-0.36"
 DRAFTERS = {"ngram", "draft_model", "eagle", "eagle3", "mtp"}
 
-_SCHEDULERS = {
-    "vllm.v1.core.sched.scheduler.Scheduler",
-    "vllm.v1.core.sched.async_scheduler.AsyncScheduler",
-}
+_SCHEDULERS = {"vllm.v1.core.sched.scheduler.Scheduler", "vllm.v1.core.sched.async_scheduler.AsyncScheduler"}
 IN_THIS_PROCESS = "vllm.v1.executor.uniproc_executor.UniProcExecutor"
 _EXECUTORS = {IN_THIS_PROCESS, "vllm.v1.executor.multiproc_executor.MultiprocExecutor"}
 # Each of these features keeps state that a new scheduler would not know of.

@@ -80,7 +80,11 @@ def _only_the_suspect_fails(client: Client, calm: dict[str, Any], prompts: dict[
 def _one_request_breaks_the_worker() -> None:
     client = _client()
     calm = _serve(client)
-    raise_after(type(client.runner), "_follow", lambda _, plan: SUSPECT in plan.num_scheduled_tokens)
+    raise_after(
+        type(client.runner),
+        "_follow",
+        lambda _, scheduler_output: SUSPECT in scheduler_output.num_scheduled_tokens,
+    )
     _only_the_suspect_fails(client, calm)
 
 

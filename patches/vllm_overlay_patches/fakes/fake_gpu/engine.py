@@ -80,8 +80,7 @@ class Engine:
         if runner:
             require(locate(runners.V1_MODULE if runner == "V1" else runners.V2_MODULE), f"{runner} runner")
             require(
-                runner == "V1" or _v2_runs_hybrids() or kind in models.ATTENTION_ONLY,
-                "V2 runner for hybrids",
+                runner == "V1" or _v2_runs_hybrids() or kind in models.ATTENTION_ONLY, "V2 runner for hybrids"
             )
             os.environ["VLLM_USE_V2_MODEL_RUNNER"] = str(int(runner == "V2"))
         self.ngram_drafts: list[int] = [DRAFT, DRAFT]

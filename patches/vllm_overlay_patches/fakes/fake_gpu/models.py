@@ -66,11 +66,6 @@ _CONFIGS: dict[str, tuple[str, str, dict[str, Any]]] = {
             "chunk_size": 32,
         },
     ),
-    "mamba1": (
-        "JambaForCausalLM",
-        "jamba",
-        {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1, "num_experts_per_tok": 1},
-    ),
     "short conv": (
         "Lfm2ForCausalLM",
         "lfm2",

@@ -146,10 +146,8 @@ def _config(setup: Setup) -> Any:
     if setup.fine_hits and hasattr(cache, "prefix_match_unit"):
         cache.prefix_match_unit = BLOCK
     if RECURRENT in setup.layers:
-        cache.mamba_cache_mode, cache.mamba_block_size = (
-            "align" if setup.caching else "none",
-            setup.state_block,
-        )
+        cache.mamba_cache_mode = "align" if setup.caching else "none"
+        cache.mamba_block_size = setup.state_block
     vars(scheduling).update(
         max_num_batched_tokens=max(BLOCK * (1 + bool(setup.long_blocks)), setup.budget),
         max_num_scheduled_tokens=setup.budget,

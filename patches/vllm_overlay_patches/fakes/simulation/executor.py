@@ -11,15 +11,7 @@ from vllm.v1.outputs import DraftTokenIds
 
 from vllm_overlay_patches.compat.kv import specs_in
 from vllm_overlay_patches.fakes.engine import runner_output
-from vllm_overlay_patches.fakes.simulation.history import (
-    BLOCK,
-    CHUNKED,
-    FULL,
-    SECOND,
-    SLIDING,
-    WINDOW,
-    Setup,
-)
+from vllm_overlay_patches.fakes.simulation.history import BLOCK, CHUNKED, FULL, SECOND, SLIDING, WINDOW, Setup
 from vllm_overlay_patches.fakes.simulation.runner import Runner
 
 _PAGE_BYTES = 1024
@@ -67,13 +59,13 @@ class Executor:
             self._setup, [(name.rpartition(".")[2], spec.block_size) for name, spec in layers]
         )
 
-    def execute_model(self, plan: Any, non_block: bool = False) -> Any:
-        self.runner.follow(plan)
+    def execute_model(self, scheduler_output: Any, non_block: bool = False) -> Any:
+        self.runner.follow(scheduler_output)
         if self.transfers:
-            self.transfers.save(plan, self.runner)
-        self.runner.clear_new_blocks(plan)
-        moved = self.transfers and self.transfers.move(plan, self.runner)
-        sampled = self.runner.run(plan) if plan.num_scheduled_tokens else {}
+            self.transfers.save(scheduler_output, self.runner)
+        self.runner.clear_new_blocks(scheduler_output)
+        moved = self.transfers and self.transfers.move(scheduler_output, self.runner)
+        sampled = self.runner.run(scheduler_output) if scheduler_output.num_scheduled_tokens else {}
         self._output = runner_output(list(sampled), list(sampled.values()))
         self._output.kv_connector_output = moved
         if self._setup.pooling:
@@ -82,10 +74,10 @@ class Executor:
         if sampled:
             ends = [
                 (name, count, self.runner.rows[name].computed)
-                for name, count in plan.num_scheduled_tokens.items()
+                for name, count in scheduler_output.num_scheduled_tokens.items()
             ]
             self.digest = zlib.crc32(repr(ends).encode(), self.digest)
-            self.tokens_computed += plan.total_num_scheduled_tokens
+            self.tokens_computed += scheduler_output.total_num_scheduled_tokens
         return self.sample_tokens(None, non_block)
 
     def sample_tokens(self, _: object, non_block: bool = False) -> Any:

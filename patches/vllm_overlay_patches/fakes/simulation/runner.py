@@ -59,37 +59,39 @@ class Runner:
         self._setup, self._images = setup, dict[str, int]()
         self._last_batch: list[str] = []
 
-    def follow(self, plan: Any) -> None:
-        for name in plan.finished_req_ids:
+    def follow(self, scheduler_output: Any) -> None:
+        for name in scheduler_output.finished_req_ids:
             self.rows.pop(name, None)
-        for name in plan.free_encoder_mm_hashes:
+        for name in scheduler_output.free_encoder_mm_hashes:
             self._images.pop(name, None)
-        for new in plan.scheduled_new_reqs:
+        for new in scheduler_output.scheduled_new_reqs:
             tokens = list(getattr(new, "prefill_token_ids", None) or new.prompt_token_ids)
             tables = list(map(list, new.block_ids))
             self.rows[new.req_id] = Row(
                 new, len(new.prompt_token_ids), tokens, tables, new.num_computed_tokens
             )
-        for index, name in enumerate(plan.scheduled_cached_reqs.req_ids):
-            self._go_on(self.rows[name], plan.scheduled_cached_reqs, index)
-        for name, indices in plan.scheduled_encoder_inputs.items():
+        for index, name in enumerate(scheduler_output.scheduled_cached_reqs.req_ids):
+            self._go_on(self.rows[name], scheduler_output.scheduled_cached_reqs, index)
+        for name, indices in scheduler_output.scheduled_encoder_inputs.items():
             pictures = pictures_of(self.rows[name].request)
             self._images.update((pictures[index][1].name, pictures[index][1].length) for index in indices)
 
-    def clear_new_blocks(self, plan: Any) -> None:
-        for block in getattr(plan, "new_block_ids_to_zero", None) or ():
+    def clear_new_blocks(self, scheduler_output: Any) -> None:
+        for block in getattr(scheduler_output, "new_block_ids_to_zero", None) or ():
             self.memory.pop(block, None)
-        if copies := getattr(plan, "kv_cache_block_copies", None):  # where a hit ends inside a block
+        if copies := getattr(
+            scheduler_output, "kv_cache_block_copies", None
+        ):  # where a hit ends inside a block
             self.memory.copy_from(copy.copy(self.memory), *zip(*(each[:2] for each in copies), strict=True))
 
-    def run(self, plan: Any) -> dict[str, list[int]]:
+    def run(self, scheduler_output: Any) -> dict[str, list[int]]:
         """As in a real layer, every row writes before any reads."""
-        rows = {name: self.rows[name] for name in plan.num_scheduled_tokens}
+        rows = {name: self.rows[name] for name in scheduler_output.num_scheduled_tokens}
         if len({adapter_of(row.request) for row in rows.values()} - {0}) > self._setup.adapters:
             raise WorkerDies("a step has more adapters than there are slots")
-        drafts = {name: self._drafts_for(name, plan) for name in rows}
+        drafts = {name: self._drafts_for(name, scheduler_output) for name in rows}
         for name, row in rows.items():
-            self._write(row, plan.num_scheduled_tokens[name], drafts[name])
+            self._write(row, scheduler_output.num_scheduled_tokens[name], drafts[name])
         self._last_batch = list(rows)
         return {name: self._sample(row, drafts[name]) for name, row in rows.items()}
 
@@ -105,8 +107,8 @@ class Runner:
         for table, blocks in zip(row.tables, cached.new_block_ids[index] or (), strict=False):
             table += blocks
 
-    def _drafts_for(self, name: str, plan: Any) -> list[int]:
-        planned: list[int] = plan.scheduled_spec_decode_tokens.get(name, [])
+    def _drafts_for(self, name: str, scheduler_output: Any) -> list[int]:
+        planned: list[int] = scheduler_output.scheduled_spec_decode_tokens.get(name, [])
         own = self.rows[name].drafts if self._setup.async_scheduling and name in self._last_batch else []
         return [*own, *planned][: len(planned)] if own else list(planned)
 

@@ -135,9 +135,9 @@ class Offloader:
         self._just_saved: list[Any] = []
         self._have_stored: set[str] = set()
 
-    def save(self, plan: Any, runner: Runner) -> None:
+    def save(self, scheduler_output: Any, runner: Runner) -> None:
         """Before new blocks are cleared, as on the V1 runner, and on V2 with unsaved-blocks."""
-        jobs, due = plan.kv_connector_metadata, self._stores
+        jobs, due = scheduler_output.kv_connector_metadata, self._stores
         if hasattr(jobs, "store_jobs"):
             self._stores = _ends_of(jobs.store_jobs)
             due.update(
@@ -149,12 +149,12 @@ class Offloader:
             self._host.copy_from(runner.memory, *self._pair(device, host))
         self._just_saved = list(due)
 
-    def move(self, plan: Any, runner: Runner) -> Any:
-        jobs = plan.kv_connector_metadata
+    def move(self, scheduler_output: Any, runner: Runner) -> Any:
+        jobs = scheduler_output.kv_connector_metadata
         if not hasattr(jobs, "load_jobs"):
             self._load(jobs.reqs_to_load, runner)
             self._have_stored.update(self._stores)
-            ended = self._have_stored.intersection(plan.finished_req_ids)
+            ended = self._have_stored.intersection(scheduler_output.finished_req_ids)
             return KVConnectorOutput(finished_sending=ended, finished_recving=set(jobs.reqs_to_load))
         self._load(_ends_of(jobs.load_jobs), runner)
         from vllm.distributed.kv_transfer.kv_connector.v1.offloading.common import OffloadingWorkerMetadata

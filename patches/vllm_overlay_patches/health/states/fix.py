@@ -39,10 +39,8 @@ async def _keep_publishing(client: Any) -> None:
                 return
             if heard := [ProcessState(*row) for each in asked if each.done() for row in each.result()]:
                 process_states.of_the_others = list(dict.fromkeys(heard))
-            earlier, shown = (
-                shown,
-                [*process_states.here(process_states.FRONT_END), *process_states.of_the_others],
-            )
+            earlier = shown
+            shown = [*process_states.here(process_states.FRONT_END), *process_states.of_the_others]
             _publish(shown, earlier)
             if not earlier:
                 _log(shown)

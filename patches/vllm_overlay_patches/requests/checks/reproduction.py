@@ -164,12 +164,7 @@ CASES.add(
     allowed_token_ids=[_UNKNOWN],
     fails_on="-0.28",
 )
-CASES.add(
-    "a bad word with no logit",
-    _with_a_narrower_model,
-    PROMPT,
-    bad_words=["</think>"],
-)
+CASES.add("a bad word with no logit", _with_a_narrower_model, PROMPT, bad_words=["</think>"])
 CASES.add("a penalty counts an id with no logit", _with_a_narrower_model, [_UNKNOWN], presence_penalty=1.0)
 CASES.add("an id one past the tokenizer's", _one_past_the_tokenizer, fails_on="-0.31")
 CASES.add("a large id, with no tokenizer", _with_no_tokenizer, fails_on="-0.32")

@@ -7,12 +7,7 @@ from vllm.v1.request import RequestStatus
 
 from vllm_overlay import Proceed, Target, attached, noting
 from vllm_overlay_patches.common import counters, failures
-from vllm_overlay_patches.compat.grammars import (
-    Grammar,
-    allows_nothing,
-    uncompiled,
-    wait_for_mask_threads,
-)
+from vllm_overlay_patches.compat.grammars import Grammar, allows_nothing, uncompiled, wait_for_mask_threads
 from vllm_overlay_patches.compat.scheduler import ByClient, Request, Scheduler, put_output
 from vllm_overlay_patches.hook_points.scheduler import (
     ADD_REQUEST,

@@ -37,11 +37,11 @@ def abort_then(*steps: tuple[str, ...]) -> None:
     freed_early = False
     for ended in steps:
         freed_early |= pool.get_num_free_blocks() == all_blocks
-        plan = scheduler.schedule()
-        output = engine.sample(plan, None)
+        scheduler_output = scheduler.schedule()
+        output = engine.sample(scheduler_output, None)
         output.kv_connector_output = KVConnectorOutput(**{kind: {name} for kind in ended})
         with Fault.on(AssertionError, saying="the engine dies when the second transfer ends"):
-            scheduler.update_from_output(plan, output)
+            scheduler.update_from_output(scheduler_output, output)
     if freed_early:
         raise Fault("the blocks are freed while a transfer still uses them")
     if pool.get_num_free_blocks() != all_blocks or name in scheduler.requests:

@@ -38,23 +38,8 @@ def _an_empty_trace() -> None:
 
 
 CASES = Cases(PAGED_MODEL, partial(web.session, _gets, 200, "/v1/messages", _HELLO))
-CASES.add(
-    "a bad value for /v1/messages",
-    web.session,
-    _gets,
-    400,
-    "/v1/messages",
-    _HELLO | {"top_p": 2},
-    fails_on="0.19-0.32",
-)
-CASES.add("a field is missing there", web.session, _gets, 400, "/v1/messages", {"max_tokens": 1})
-CASES.add(
-    "a bad value for a chat",
-    web.session,
-    _gets,
-    400,
-    "/v1/chat/completions",
-    _HELLO | {"top_p": 2},
-    fails_on="0.19-0.22",
-)
+_is_refused, _BAD_VALUE = partial(web.session, _gets, 400), _HELLO | {"top_p": 2}
+CASES.add("a bad value for /v1/messages", _is_refused, "/v1/messages", _BAD_VALUE, fails_on="0.19-0.32")
+CASES.add("a field is missing there", _is_refused, "/v1/messages", {"max_tokens": 1})
+CASES.add("a bad value for a chat", _is_refused, "/v1/chat/completions", _BAD_VALUE, fails_on="0.19-0.22")
 CASES.add("a check of parameters raises a plain ValueError", _an_empty_trace, fails_on="0.29-")

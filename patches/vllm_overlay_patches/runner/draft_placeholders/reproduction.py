@@ -25,9 +25,11 @@ def _embed(drafts: list[int]) -> None:
         uses_xdrope_dim=0,
         _init_model_kwargs=lambda *_: {},
     )
-    plan = Inert(total_num_scheduled_tokens=len(row), scheduled_spec_decode_tokens={"request": drafts})
+    scheduler_output = Inert(
+        total_num_scheduled_tokens=len(row), scheduled_spec_decode_tokens={"request": drafts}
+    )
     with mock.patch.object(module, "get_pp_group", lambda: Inert(is_first_rank=True)):
-        ids = runner._preprocess(plan, len(row))[0]
+        ids = runner._preprocess(scheduler_output, len(row))[0]
     with Fault.on(IndexError, saying="the embedding is given -1"):
         torch.nn.Embedding(10, 2)(ids)
     if ids[0] != 7 or (min(drafts) >= 0 and ids.tolist() != row):

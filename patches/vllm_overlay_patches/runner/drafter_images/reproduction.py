@@ -28,8 +28,8 @@ def _on_v1(images: list[Any], encoded: dict[str, Any]) -> Any:
         is_mm_embed_buffers=[flags, flags],
         is_mm_embed_idx=0,
     )
-    plan = Inert(total_num_scheduled_tokens=_CHUNK, num_scheduled_tokens={"request": _CHUNK})
-    return runner._gather_mm_embeddings(plan, shift_computed_tokens=1)[0]
+    scheduler_output = Inert(total_num_scheduled_tokens=_CHUNK, num_scheduled_tokens={"request": _CHUNK})
+    return runner._gather_mm_embeddings(scheduler_output, shift_computed_tokens=1)[0]
 
 
 def _on_v2(images: list[Any], encoded: dict[str, Any]) -> Any:

@@ -44,9 +44,9 @@ def _step(cleared: int) -> None:
         ),
         pp_handler=None,
     )
-    plan = SchedulerOutput.make_empty()
-    plan.new_block_ids_to_zero, plan.kv_connector_metadata = [cleared], Inert()
-    runner.execute_model(plan)
+    scheduler_output = SchedulerOutput.make_empty()
+    scheduler_output.new_block_ids_to_zero, scheduler_output.kv_connector_metadata = [cleared], Inert()
+    runner.execute_model(scheduler_output)
     if cache[cleared] or len(saved) != 1:
         raise Fault(f"the block is not cleared, or the connector is not told once: {cache}, {saved}")
     if saved != [1]:

@@ -24,22 +24,9 @@ _LATE, _AT_ONCE = (
 
 
 CASES = Cases(SIMULATION, partial(check, Setup(connector="recompute"), _BESIDE, _LATE))
-CASES.add(
-    "a sliding window, and the policy is to fail",
-    check,
-    Setup(WINDOWED, connector="fail"),
-    _BESIDE,
-    _LATE,
-    fails_on="0.19-0.29, 0.31-",
-)
-CASES.add(
-    "the same, and the policy is to recompute",
-    check,
-    Setup(WINDOWED, connector="recompute"),
-    _BESIDE,
-    _LATE,
-    fails_on="0.19-0.29, 0.31-",
-)
+for name, policy in (("a sliding window", "fail"), ("the same", "recompute")):
+    history = Setup(WINDOWED, connector=policy), _BESIDE, _LATE
+    CASES.add(f"{name}, and the policy is to {policy}", check, *history, fails_on="0.19-0.29, 0.31-")
 CASES.add("the same, within the step", check, Setup(WINDOWED, connector="recompute"), _BESIDE, _AT_ONCE)
 CASES.add(
     "a later step has sampled from the block",

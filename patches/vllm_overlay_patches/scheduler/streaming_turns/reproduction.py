@@ -25,9 +25,9 @@ def _end_with_logprobs(next_logprobs: int | None) -> None:
     engine = ScriptedEngine()
     for logprobs in (0, next_logprobs):
         engine.add(SamplingParams(max_tokens=1, logprobs=logprobs), [9], session="session")
-    sampled = engine.sample(plan := engine.scheduler.schedule(), None)
+    sampled = engine.sample(scheduler_output := engine.scheduler.schedule(), None)
     sampled.logprobs = LogprobsLists(numpy.array([[9]]), numpy.array([[-1.0]]), numpy.array([1]))
-    [sent] = engine.scheduler.update_from_output(plan, sampled).values()
+    [sent] = engine.scheduler.update_from_output(scheduler_output, sampled).values()
     if not (getattr(sent.outputs[0], "new_logprobs", None) or getattr(sent, "packed_logprobs", None)):
         raise Fault("the turn's last token has no logprobs")
     if engine.scheduler.schedule().scheduled_new_reqs[0].sampling_params.logprobs != next_logprobs:

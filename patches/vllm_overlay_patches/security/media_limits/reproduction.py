@@ -123,27 +123,12 @@ CASES.add(
     "it stays off",
     fails_on="0.19-0.24",
 )
-CASES.add(
-    "long compressed silence",
-    _is_refused,
-    partial(_audio, media.silence, seconds=40),
-    _DECODED,
-    fails_on=_with_audio("0.19-0.27"),
-)
-CASES.add(
-    "the same in a container",
-    _is_refused,
-    partial(_audio, media.silence_in_a_container, seconds=40),
-    _DECODED,
-    fails_on=_with_audio("0.19-0.27"),
-)
-CASES.add(
-    "a forged sample rate",
-    _is_refused,
-    partial(_audio, media.silence, seconds=1, rate=600_000),
-    _DECODED,
-    fails_on=_with_audio("0.19-0.27"),
-)
+for name, load in {
+    "long compressed silence": partial(_audio, media.silence, seconds=40),
+    "the same in a container": partial(_audio, media.silence_in_a_container, seconds=40),
+    "a forged sample rate": partial(_audio, media.silence, seconds=1, rate=600_000),
+}.items():
+    CASES.add(name, _is_refused, load, _DECODED, fails_on=_with_audio("0.19-0.27"))
 CASES.add(
     "a large audio file",
     _is_refused,

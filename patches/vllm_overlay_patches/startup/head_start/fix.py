@@ -9,15 +9,7 @@ from contextvars import ContextVar
 from multiprocessing import util
 from typing import Any
 
-from vllm_overlay import (
-    Function,
-    Proceed,
-    Target,
-    noting,
-    patch_statuses,
-    warn_once,
-    warning_instead,
-)
+from vllm_overlay import Function, Proceed, Target, noting, patch_statuses, warn_once, warning_instead
 from vllm_overlay_patches.compat.imports import modules_imported_by
 from vllm_overlay_patches.compat.probes import startup as probes
 from vllm_overlay_patches.startup.head_start import collector
