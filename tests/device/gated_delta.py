@@ -9,7 +9,7 @@ import torch
 from tests.device.report import finding
 from tests.support.switches import stock
 from vllm_overlay import Fault
-from vllm_overlay_patches.fakes.gdn import Rig, Row
+from vllm_overlay_patches.fakes.gdn import GdnLayer, Row
 from vllm_overlay_patches.gdn import fallback, in_triton, xpu_batches
 from vllm_overlay_patches.gdn.draftless_state.reproduction import CASES as DRAFTLESS
 from vllm_overlay_patches.gdn.gate_order.reproduction import CASES as GATE_ORDER
@@ -29,7 +29,7 @@ def check_fallback(device):
             f"GDN fallback in {way}: {dtype}, batch {batch}",
             _fallback,
             step,
-            Rig(dtype=dtype, **sizes),
+            GdnLayer(dtype=dtype, **sizes),
             batch,
         )
         for way, step in ways.items()
@@ -56,27 +56,27 @@ def _is_mended(case):
     return True, "right, on stock too"
 
 
-def _fallback(step, rig, batch):
+def _fallback(step, gdn, batch):
     rows = [Row(row, 3, context=9, drafts=2, accepted=1 + row % 3) for row in range(batch)]
-    qkvz, ba = rig.random_projections(3 * batch)
-    layer = xpu_batches.describe_layer(rig.module, [each.clone() for each in rig.caches], interleaved=False)
-    expected = rig.triton_core(rows, qkvz, ba)
+    qkvz, ba = gdn.random_projections(3 * batch)
+    layer = xpu_batches.describe_layer(gdn.module, [each.clone() for each in gdn.caches], interleaved=False)
+    expected = gdn.triton_core(rows, qkvz, ba)
     out = torch.zeros_like(expected)
-    with rig.step(rows) as metadata:
+    with gdn.step(rows) as metadata:
         ours = partial(step, layer, xpu_batches.plan_for(metadata, 4), qkvz, ba, out)
         ours()
-        results = zip((out, layer.conv_state, layer.recurrent_state), (expected, *rig.caches), strict=True)
+        results = zip((out, layer.conv_state, layer.recurrent_state), (expected, *gdn.caches), strict=True)
         error = max(
             float((got - wanted).abs().max().nan_to_num(torch.inf) / wanted.abs().max())
             for got, wanted in results
         )
         evidence = f"outputs and caches within {error:.1e}"
-        if rig.device.type != "cpu":
-            steps = [ours, partial(rig.module._forward_core, *rig.core_arguments(qkvz, ba))]
-            evidence += f"; eager {_times(rig.device, steps)}"
-            if rig.device.type == "cuda":
-                evidence += f"; in a CUDA graph {_times(rig.device, list(map(_captured, steps)))}"
-    return error < _TOLERANCE[rig.dtype], evidence
+        if gdn.device.type != "cpu":
+            steps = [ours, partial(gdn.module._forward_core, *gdn.core_arguments(qkvz, ba))]
+            evidence += f"; eager {_times(gdn.device, steps)}"
+            if gdn.device.type == "cuda":
+                evidence += f"; in a CUDA graph {_times(gdn.device, list(map(_captured, steps)))}"
+    return error < _TOLERANCE[gdn.dtype], evidence
 
 
 def _captured(step):

@@ -81,7 +81,7 @@ def write_hybrid(folder, layers=4, words_of=None):
         if name.endswith("embed_tokens.weight"):
             tensor.normal_()  # the last token then weighs enough for the MTP head to be right at times
         if name.endswith("A_log"):
-            tensor.fill_(-3.0)  # a slow decay makes the recurrent state matter
+            tensor.fill_(-3.0)  # a slow decay makes the Mamba state matter
         weights[name.replace("model.", "model.language_model.", 1)] = tensor
         if name.startswith("model.layers.3."):
             weights[name.replace("model.layers.3.", "mtp.layers.0.")] = tensor

@@ -18,7 +18,7 @@ OPTIONS = {
 }
 ANSWER_TOKENS = 6
 TOLERANCE = 0.03
-"""In nats, between bf16 and fp32. A lost recurrent state costs ten times as much."""
+"""In nats, between bf16 and fp32. A lost Mamba state costs ten times as much."""
 
 
 @pytest.fixture(scope="module")

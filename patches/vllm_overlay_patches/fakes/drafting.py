@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vllm_overlay_patches.fakes.gdn import Rig, Row
+from vllm_overlay_patches.fakes.gdn import GdnLayer, Row
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Turn:
 
 
 def largest_error(
-    rig: Rig,
+    gdn: GdnLayer,
     steps: Sequence[Sequence[Turn]],
     in_one_pass: Callable[[Tensor], Tensor] | None = None,
     module: Any = None,
@@ -41,13 +41,13 @@ def largest_error(
             for turn in turns
         ]
         lengths = [turn.tokens for turn in turns]
-        hidden = torch.randn(sum(lengths), rig.module.hidden_size).to(rig.dtype)
-        result = rig.forward(rows, hidden, module)
+        hidden = torch.randn(sum(lengths), gdn.module.hidden_size).to(gdn.dtype)
+        result = gdn.forward(rows, hidden, module)
         for turn, given, got in zip(turns, hidden.split(lengths), result.split(lengths), strict=True):
             inputs[turn.request].extend(given[: turn.kept])
             outputs[turn.request].extend(got[: turn.kept])
             accepted[turn.request] = turn.kept or 1
-    whole = in_one_pass or (lambda hidden: rig.forward([Row(0, len(hidden))], hidden))
+    whole = in_one_pass or (lambda hidden: gdn.forward([Row(0, len(hidden))], hidden))
     errors = [
         (whole(torch.stack(inputs[each])).float() - torch.stack(outputs[each])).abs() for each in inputs
     ]

@@ -58,7 +58,7 @@ class Row:
 
 
 @dataclasses.dataclass
-class Rig:
+class GdnLayer:
     on_xpu: bool = False
     interleaved: bool = False
     drafts: int = 2

@@ -25,13 +25,13 @@ from vllm_overlay_patches.fakes import core, paged_model, require
 from vllm_overlay_patches.fakes.engine import call_with_known
 from vllm_overlay_patches.fakes.model import encode
 
-_mishaps: dict[int, Callable[[], object]] = {}
+_injected: dict[int, Callable[[], object]] = {}
 _names = itertools.count()
 
 
-def mishap(action: Callable[[], object]) -> int:
+def inject(action: Callable[[], object]) -> int:
     """Returns the seed of a request in whose first step the worker does that. Call it before `serving`."""
-    _mishaps[seed := 1000 + len(_mishaps)] = action
+    _injected[seed := 1000 + len(_injected)] = action
     return seed
 
 
@@ -75,7 +75,7 @@ class Worker(paged_model.Worker):
     def _execute_model(self, scheduler_output: Any) -> Any:
         for new in scheduler_output.scheduled_new_reqs:
             self._prompts[new.req_id] = new.prompt_token_ids
-            _mishaps.pop(new.sampling_params.seed, lambda: None)()
+            _injected.pop(new.sampling_params.seed, lambda: None)()
         return self.model_runner.execute_model(scheduler_output)
 
 

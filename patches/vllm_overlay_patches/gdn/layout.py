@@ -3,7 +3,7 @@
 A request has one slot for each token of a full draft. With n tokens accepted last step:
 
 - its convolution window is in its first slot, from row n - 1;
-- its recurrent state is in its n-th slot. This step leaves the state after token t in slot t.
+- its Mamba state is in its n-th slot. This step leaves the state after token t in slot t.
 
 In the shapes: B requests, T tokens, a convolution of width W, and H key heads of size K, each with
 R value heads of size V.

@@ -19,7 +19,7 @@ def new_plan(config: Config, geometry: Geometry, plan: Plan, why: str) -> str:
     for group in plan.groups:
         blocks[bool(geometry.kind_of[next(iter(group.pages))].token_bytes)].add(group.block)
     line = f"planned the KV cache anew, because {why}. It has {len(plan.groups)} groups"
-    for label, sizes in (("attention", blocks[True]), ("recurrent", blocks[False])):
+    for label, sizes in (("attention", blocks[True]), ("Mamba", blocks[False])):
         if sizes:
             line += f", {label} blocks of {' and '.join(map(str, sorted(sizes)))} tokens"
     padding = 1 - plan.filled_per_request(geometry) / plan.bytes_per_request(geometry)

@@ -36,12 +36,12 @@ def vendors_op(core_attn_out, z, projected_states_qkvz, projected_states_ba, lay
 
 def vendor_rig():
     from vllm_overlay_patches.fakes import xpu
-    from vllm_overlay_patches.fakes.gdn import Rig
+    from vllm_overlay_patches.fakes.gdn import GdnLayer
 
     xpu.install()  # the overlay makes the registered op look its body up in the module
     with settings(VLLM_OVERLAY="0"):
         sys.modules["vllm._xpu_ops"]._gdn_attention_core_xpu_impl = vendors_op
-    return Rig(on_xpu=True)
+    return GdnLayer(on_xpu=True)
 
 
 def test_the_native_kernel_runs_every_draft_and_the_answers_are_right():
@@ -49,9 +49,9 @@ def test_the_native_kernel_runs_every_draft_and_the_answers_are_right():
     from vllm_overlay_patches.fakes import xpu
     from vllm_overlay_patches.fakes.drafting import largest_error
 
-    rig = vendor_rig()
-    assert max(largest_error(rig, random_script(seed, 2)) for seed in range(5)) < 1e-4
-    assert RAN_FALLBACK not in vars(rig.module) and any(each.num_spec_decodes for each in xpu.calls)
+    gdn = vendor_rig()
+    assert max(largest_error(gdn, random_script(seed, 2)) for seed in range(5)) < 1e-4
+    assert RAN_FALLBACK not in vars(gdn.module) and any(each.num_spec_decodes for each in xpu.calls)
 
 
 def test_a_step_without_drafts_finds_the_window_in_the_accepted_slot():
@@ -65,6 +65,6 @@ def test_unpatched_the_kernel_misreads_a_shorter_draft():
     from vllm_overlay_patches.fakes import xpu
     from vllm_overlay_patches.fakes.drafting import Turn, largest_error
 
-    rig = vendor_rig()
+    gdn = vendor_rig()
     with settings(VLLM_OVERLAY="0"), pytest.raises(RuntimeError, match=xpu.MISREAD):
-        largest_error(rig, [[Turn(0, 5)], [Turn(0, 2, kept=1)]])
+        largest_error(gdn, [[Turn(0, 5)], [Turn(0, 2, kept=1)]])

@@ -55,14 +55,14 @@ def vendor_rig(folder, patched=True):
     import vllm.model_executor.models as models
 
     from vllm_overlay import runtime
-    from vllm_overlay_patches.fakes.gdn import Rig
+    from vllm_overlay_patches.fakes.gdn import GdnLayer
 
     name = "qwen3_5" if patched else "unwatched"
     write_modules(folder, **{name: VENDOR_MODULE})
     models.__path__.insert(0, str(folder))
     __import__(f"{models.__name__}.{name}")
     assert not any(status.broken for status in runtime.patch_statuses())
-    return Rig(on_xpu=True, module_class=sys.modules[f"{models.__name__}.{name}"].Qwen3_5GatedDeltaNet)
+    return GdnLayer(on_xpu=True, module_class=sys.modules[f"{models.__name__}.{name}"].Qwen3_5GatedDeltaNet)
 
 
 def test_unpatched_it_refuses(tmp_path):
@@ -78,8 +78,8 @@ def test_drafts_are_served(tmp_path):
     from vllm_overlay_patches.fakes import xpu
     from vllm_overlay_patches.fakes.drafting import largest_error
 
-    rig = vendor_rig(tmp_path)
-    assert max(largest_error(rig, random_script(seed, 2)) for seed in range(5)) < 1e-4
+    gdn = vendor_rig(tmp_path)
+    assert max(largest_error(gdn, random_script(seed, 2)) for seed in range(5)) < 1e-4
     assert torch.ops._xpu_C.gdn_attention is xpu.gdn_attention
 
 
@@ -91,16 +91,16 @@ def test_drafts_are_served_under_torch_compile(tmp_path):
     from vllm_overlay_patches.fakes.drafting import largest_error
 
     assert TRACED_FACTOR not in envs.compile_factors()
-    rig = vendor_rig(tmp_path)
-    compiled = torch.compile(rig.module, backend="aot_eager", fullgraph=True, dynamic=True)
-    assert largest_error(rig, random_script(1, 2), module=compiled) < 1e-4
+    gdn = vendor_rig(tmp_path)
+    compiled = torch.compile(gdn.module, backend="aot_eager", fullgraph=True, dynamic=True)
+    assert largest_error(gdn, random_script(1, 2), module=compiled) < 1e-4
     assert "gdn-xpu-drafts" in envs.compile_factors()[TRACED_FACTOR]
 
 
 def test_a_path_that_avoids_the_kernel_is_an_error(tmp_path):
     from vllm_overlay_patches.fakes.drafting import Turn, largest_error
 
-    rig = vendor_rig(tmp_path)
-    rig.module.takes_a_shortcut = True
+    gdn = vendor_rig(tmp_path)
+    gdn.module.takes_a_shortcut = True
     with pytest.raises(RuntimeError, match="without calling gdn_attention"):
-        largest_error(rig, [[Turn(0, 4)], [Turn(0, 3, kept=2)]])
+        largest_error(gdn, [[Turn(0, 4)], [Turn(0, 3, kept=2)]])

@@ -1,4 +1,4 @@
-"""Prefix hits through the real scheduler and cache manager, with a ledger for the recurrent state."""
+"""Prefix hits through the real scheduler and cache manager, with a ledger for the Mamba state."""
 
 import pytest
 

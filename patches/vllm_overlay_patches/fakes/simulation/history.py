@@ -38,7 +38,7 @@ class Setup:
     long_blocks: str = ""
     """The kind of layer whose tokens take half the room, so that its blocks are twice as long.
 
-    A recurrent layer's blocks are as long as those of FULL.
+    A Mamba layer's blocks are as long as those of FULL.
     """
     fine_hits: bool = False
     """A hit may end inside such a block, where the release allows that."""

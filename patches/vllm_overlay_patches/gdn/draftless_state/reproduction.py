@@ -7,19 +7,19 @@ from vllm.v1.attention.backends.gdn_attn import GDNAttentionMetadataBuilder
 
 from vllm_overlay import Cases, Fault
 from vllm_overlay_patches.fakes import INTERPRETER, require, require_triton
-from vllm_overlay_patches.fakes.gdn import Rig, Row
+from vllm_overlay_patches.fakes.gdn import GdnLayer, Row
 
 
 def _a_step_without_drafts(accepted: int) -> None:
     require_triton()
-    rig = Rig(value_size=16)
-    qkvz, ba = rig.random_projections(4)
-    before = rig.pages.clone()
+    gdn = GdnLayer(value_size=16)
+    qkvz, ba = gdn.random_projections(4)
+    before = gdn.pages.clone()
     for context, token in enumerate([*range(accepted), 3], 9):
-        expected = rig.triton_core([Row(0, 1, context)], qkvz[token : token + 1], ba[token : token + 1])
-    rig.pages.copy_(before)
-    rig.triton_core([Row(0, 3, context=9, drafts=2)], qkvz[:3], ba[:3])
-    got = rig.triton_core([Row(0, 1, context=9 + accepted, drafts=0, accepted=accepted)], qkvz[3:], ba[3:])
+        expected = gdn.triton_core([Row(0, 1, context)], qkvz[token : token + 1], ba[token : token + 1])
+    gdn.pages.copy_(before)
+    gdn.triton_core([Row(0, 3, context=9, drafts=2)], qkvz[:3], ba[:3])
+    got = gdn.triton_core([Row(0, 1, context=9 + accepted, drafts=0, accepted=accepted)], qkvz[3:], ba[3:])
     if not (error := float((got - expected).abs().max())) < 1e-4:
         raise Fault(f"its output, up to {float(expected.abs().max()):.2g} in size, is wrong by {error:.2g}")
 
@@ -27,7 +27,7 @@ def _a_step_without_drafts(accepted: int) -> None:
 def _later_group(accepted: int = 3) -> None:
     """The V2 runner builds metadata for a model's first group, and only updates it for the others."""
     require("update_block_table" in vars(GDNAttentionMetadataBuilder), "GDN metadata that groups share")
-    first, later = Rig(value_size=16), Rig(value_size=16)
+    first, later = GdnLayer(value_size=16), GdnLayer(value_size=16)
     slots, states = later.slots(1), later.caches[1]
     expected = states[slots[accepted - 1]].clone()
     with first.step([Row(0, 1, context=9, drafts=0, accepted=accepted)]) as shared:

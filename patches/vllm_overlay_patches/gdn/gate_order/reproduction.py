@@ -8,37 +8,37 @@ import torch
 
 from vllm_overlay import Cases, Fault
 from vllm_overlay_patches.fakes import INTERPRETER, require_triton
-from vllm_overlay_patches.fakes.gdn import Rig, Row
+from vllm_overlay_patches.fakes.gdn import GdnLayer, Row
 
 
-def leave_out_prefill_kernels(rig: Rig) -> None:
+def leave_out_prefill_kernels(gdn: GdnLayer) -> None:
     """They are slow to interpret, and only rows with drafts are judged."""
 
     def chunks(**given: Any) -> Any:
         return torch.zeros_like(given["v"]), given["initial_state"]
 
-    owner = next(each for each in type(rig.module).__mro__ if "_forward_core" in vars(each))
+    owner = next(each for each in type(gdn.module).__mro__ if "_forward_core" in vars(each))
     kernels = vars(sys.modules[owner.__module__])
     kernels["causal_conv1d_fn"] = lambda x, *_, **__: x
     kernels["gather_initial_states"] = lambda states, slots, *_, **__: states[slots.long()]
     kernels["scatter_states"] = lambda *_, **__: None
     kernels["chunk_gated_delta_rule"] = chunks
-    if hasattr(rig.module, "chunk_gated_delta_rule"):
-        rig.module.chunk_gated_delta_rule.forward = chunks
+    if hasattr(gdn.module, "chunk_gated_delta_rule"):
+        gdn.module.chunk_gated_delta_rule.forward = chunks
 
 
 def _beside_a_prefill(first: bool) -> None:
     require_triton()
-    rig = Rig(value_size=16)
-    leave_out_prefill_kernels(rig)
-    drafting, before = Row(0, 3, context=9, drafts=2, accepted=2), rig.pages.clone()
-    qkvz, ba = rig.random_projections(5)
-    alone = rig.triton_core([drafting], qkvz[2:], ba[2:])
-    rig.pages.copy_(before)
+    gdn = GdnLayer(value_size=16)
+    leave_out_prefill_kernels(gdn)
+    drafting, before = Row(0, 3, context=9, drafts=2, accepted=2), gdn.pages.clone()
+    qkvz, ba = gdn.random_projections(5)
+    alone = gdn.triton_core([drafting], qkvz[2:], ba[2:])
+    gdn.pages.copy_(before)
     if first:
-        beside = rig.triton_core([drafting, Row(1, 2)], qkvz.roll(3, 0), ba.roll(3, 0))[:3]
+        beside = gdn.triton_core([drafting, Row(1, 2)], qkvz.roll(3, 0), ba.roll(3, 0))[:3]
     else:
-        beside = rig.triton_core([Row(1, 2), drafting], qkvz, ba)[2:]
+        beside = gdn.triton_core([Row(1, 2), drafting], qkvz, ba)[2:]
     if not (error := float((alone - beside).abs().max())) < 1e-5:
         raise Fault(f"its outputs, up to {float(alone.abs().max()):.2g} in size, change by {error:.2g}")
 

@@ -6,7 +6,7 @@ from vllm_overlay import Cases, ClearerError, Fault
 from vllm_overlay_patches.compat.code import takes
 from vllm_overlay_patches.fakes import TORCH_FOR_SYCL, require, xpu
 from vllm_overlay_patches.fakes.drafting import Turn, largest_error
-from vllm_overlay_patches.fakes.gdn import Rig, layer_class
+from vllm_overlay_patches.fakes.gdn import GdnLayer, layer_class
 from vllm_overlay_patches.gdn.xpu_takeover.declaration import PATCH as TAKEOVER
 
 _PREFILLS = [Turn(0, 5), Turn(1, 4)]
@@ -22,7 +22,7 @@ RAGGED_DRAFTS = [
 def play(steps: list[list[Turn]], interleaved: bool = False) -> None:
     require(hasattr(layer_class(), "forward_xpu"), "GDN layer for the XPU")
     require(not interleaved or takes(layer_class(), "gqa_interleaved_layout"), "Qwen3-Next layer for a CPU")
-    error = largest_error(Rig(on_xpu=True, interleaved=interleaved), steps)
+    error = largest_error(GdnLayer(on_xpu=True, interleaved=interleaved), steps)
     if error > 1e-4:
         raise Fault(f"the outputs differ by {error:.2g} from one pass over the accepted tokens")
 

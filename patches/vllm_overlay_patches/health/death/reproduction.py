@@ -10,7 +10,7 @@ from vllm_overlay_patches.fakes import PAGED_MODEL, launched, logged, served
 
 
 def _dies(action: Callable[[], None], cause: str, stack: str = "") -> None:
-    seed, log = served.mishap(action), logged.from_now_on()
+    seed, log = served.inject(action), logged.from_now_on()
     if not launched.exit_status(lambda front_end: served.generate(front_end, seed)):
         raise Fault("the server exits with status 0")
     last_line = log.getvalue().strip().rpartition("\n")[2]

@@ -16,7 +16,7 @@ _PROMPT = "a secret"
 
 
 async def _reports_after(action: Callable[[], None]) -> list[str]:
-    seed = served.mishap(action)
+    seed = served.inject(action)
     with tempfile.TemporaryDirectory() as folder:
         os.environ[REPORTS] = folder
         async with served.serving() as front_end:

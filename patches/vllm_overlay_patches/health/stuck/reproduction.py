@@ -14,7 +14,7 @@ _SECONDS_OF_PATIENCE = 6
 
 async def _step(action: Callable[[], None], is_stuck: bool) -> None:
     os.environ.update({BLOCKED_SECONDS: "1", SPINNING_SECONDS: "60"})
-    seed, log = served.mishap(action), logged.from_now_on()
+    seed, log = served.inject(action), logged.from_now_on()
     async with served.serving() as front_end:
         client = asyncio.create_task(served.generate(front_end, seed))
         await asyncio.wait([client], timeout=_SECONDS_OF_PATIENCE if is_stuck else None)

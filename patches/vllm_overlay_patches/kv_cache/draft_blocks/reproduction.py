@@ -54,8 +54,8 @@ def _drafts_beside_recurrent_layers(last_group: bool) -> None:
     )
     given = {int(for_drafter.block_table_tensor[0, 0]), int(for_drafter.slot_mapping[0])}
     if given != {own := 1 + runner.drafter.kv_cache_gid}:
-        raise Fault(f"the drafter owns block {own}, and is given block {min(given)}, a recurrent state's")
+        raise Fault(f"the drafter owns block {own}, and is given block {min(given)}, a Mamba state's")
 
 
 CASES = Cases(HOST_MEMORY, partial(_drafts_beside_recurrent_layers, last_group=False))
-CASES.add("a draft model beside recurrent layers", _drafts_beside_recurrent_layers, last_group=True)
+CASES.add("a draft model beside Mamba layers", _drafts_beside_recurrent_layers, last_group=True)

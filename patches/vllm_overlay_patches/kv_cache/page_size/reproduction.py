@@ -92,7 +92,7 @@ def _a_stage_with_no_attention() -> Engine:
     engine = Engine(qwen(8, 2, 64), first_stage_layers=3)
     blocks = [(each.cache_config.block_size, each.cache_config.mamba_block_size) for each in engine.workers]
     if len(set(blocks)) > 1:
-        raise Fault(f"the stages' attention and recurrent blocks are {blocks[0]} and {blocks[1]} tokens")
+        raise Fault(f"the stages' attention and Mamba blocks are {blocks[0]} and {blocks[1]} tokens")
     return engine
 
 

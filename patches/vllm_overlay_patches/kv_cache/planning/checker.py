@@ -48,7 +48,7 @@ def _blocks(geometry: Geometry, plan: Plan) -> Iterator[str]:
     recurrent = (each for each in plan.groups if geometry.kind_of[next(iter(each.pages))].state_bytes)
     state_blocks = sorted({group.block for group in recurrent})
     if len(state_blocks) > 1:
-        yield f"recurrent layers disagree on their block: {state_blocks} tokens"
+        yield f"Mamba layers disagree on their block: {state_blocks} tokens"
     smallest = min(group.block for group in plan.groups)
     hashed = smallest if geometry.hashes_smallest_block else plan.hash_block
     for group in plan.groups:

@@ -6,7 +6,7 @@ from typing import Any
 from vllm.v1.core.sched.scheduler import Scheduler
 
 from vllm_overlay import Cases, Fault, NotTried
-from vllm_overlay_patches.fakes import LEDGER, require
+from vllm_overlay_patches.fakes import TOKEN_COUNTS, require
 from vllm_overlay_patches.fakes.kv_engine import Engine, Extra, takes_argument
 from vllm_overlay_patches.fakes.kv_models import qwen
 from vllm_overlay_patches.fakes.kv_traffic import Traffic
@@ -28,7 +28,7 @@ def mixed_blocks(step: int = 2560) -> Engine:
 
 
 def _require_cached_states() -> None:
-    require(hasattr(Scheduler, "_mamba_block_aligned_split"), "prefix cache for recurrent layers")
+    require(hasattr(Scheduler, "_mamba_block_aligned_split"), "prefix cache for Mamba layers")
 
 
 def _traffic(start: Callable[[], Engine]) -> Traffic:
@@ -76,7 +76,7 @@ def _two_kinds_of_full_attention() -> None:
         raise Fault(f"a request writes from token {overlong[0][0]}, in blocks shared up to {overlong[0][1]}")
 
 
-CASES = Cases(LEDGER, _a_plain_hybrid)
+CASES = Cases(TOKEN_COUNTS, _a_plain_hybrid)
 CASES.add("two kinds of full attention", _two_kinds_of_full_attention, fails_on="0.18-0.28")
 CASES.add("blocks of two sizes", _blocks_of_two_sizes, fails_on="0.19, 0.28-0.34")
 CASES.add("a prompt cut inside a block", _a_prompt_cut_inside_a_block, fails_on="0.18-0.26")

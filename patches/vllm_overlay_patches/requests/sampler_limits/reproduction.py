@@ -102,9 +102,9 @@ def _over_the_limit(parameter: str, limit: str | int, options: Options) -> None:
 
 
 def _add(name: str, fails_on: str | None, limit: str | int, options: Options) -> None:
-    rig = name.split()[0], limit, options
+    gdn = name.split()[0], limit, options
     CASES.add(
-        f"{name}, V2 runner", _over_the_limit, *rig, control=partial(_at_the_limit, *rig), fails_on=fails_on
+        f"{name}, V2 runner", _over_the_limit, *gdn, control=partial(_at_the_limit, *gdn), fails_on=fails_on
     )
 
 

@@ -9,12 +9,12 @@ from vllm_overlay_patches.compat.probes import kv_cache as probes
 _COORDINATOR = "HybridKVCacheCoordinator"
 
 
-def lend_recurrent_groups_no_block(target: Target) -> None:
+def lend_mamba_groups_no_block(target: Target) -> None:
     probes.lets_mamba_hit_a_block_further.require(target)
-    target.after(f"{_COORDINATOR}.verify_and_split_kv_cache_groups", _unmark_recurrent_groups)
+    target.after(f"{_COORDINATOR}.verify_and_split_kv_cache_groups", _unmark_mamba_groups)
 
 
-def _unmark_recurrent_groups(_: None, coordinator: Any) -> None:
+def _unmark_mamba_groups(_: None, coordinator: Any) -> None:
     for index, group in enumerate(coordinator.attention_groups):
         if not kv.is_recurrent(group[0]):
             continue

@@ -16,4 +16,4 @@ def _join_a_decode(length: int) -> None:
 
 
 CASES = Cases(SIMULATION, partial(_join_a_decode, 40))
-CASES.add("the prompt ends with a recurrent block", _join_a_decode, 48)
+CASES.add("the prompt ends with a Mamba block", _join_a_decode, 48)

@@ -33,7 +33,7 @@ def allow_drafts():
 
 
 def allow_convolutions():
-    """There is no recurrent layer for a CPU, but this one's kernels are all Triton's."""
+    """There is no Mamba layer for a CPU, but this one's kernels are all Triton's."""
     convolution = importlib.import_module("vllm.model_executor.layers.mamba.short_conv").ShortConv
     convolution.forward_cpu = convolution.forward_native = convolution.forward_cuda
     layers = importlib.import_module("vllm.model_executor.layers.utils")
