@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from tests.support.recovery import alone, break_allocation, gdn, is_bad, params, recoveries
+from tests.support.recovery import alone, break_allocation, is_bad, params, recoveries
 
 pytestmark = [pytest.mark.with_fakes, pytest.mark.mainly_on("newest")]
 
@@ -12,7 +12,7 @@ pytestmark = [pytest.mark.with_fakes, pytest.mark.mainly_on("newest")]
 @pytest.mark.parametrize("async_scheduling", [False, True])
 @pytest.mark.parametrize("place", [0, 21, 63])
 def test_a_culprit_among_64_is_found_in_a_logarithmic_number_of_replays(place, async_scheduling):
-    client, messages = gdn(batch_size=64, blocks=300, async_scheduling=async_scheduling)
+    client, messages = start_engine(batch_size=64, blocks=300, async_scheduling=async_scheduling)
     calm = [alone(client, f"Prompt {index}", 40) for index in range(64)]
     break_allocation(lambda request: is_bad(request) and request.num_output_tokens >= 3)
     names = [f"{'bad' if index == place else 'good'} {index}" for index in range(64)]
@@ -25,7 +25,7 @@ def test_a_culprit_among_64_is_found_in_a_logarithmic_number_of_replays(place, a
 
 
 def test_several_culprits_are_all_found():
-    client, _ = gdn(batch_size=16)
+    client, _ = start_engine(batch_size=16)
     calm = alone(client, "Good")
     break_allocation(is_bad)
     names = [
@@ -40,7 +40,7 @@ def test_several_culprits_are_all_found():
 
 
 def test_a_fault_that_comes_only_now_and_then_finds_its_culprit():
-    client, _ = gdn()
+    client, _ = start_engine()
     calm, struck = alone(client, "Good", 400), set()
 
     def every_50_tokens(request):
@@ -55,7 +55,7 @@ def test_a_fault_that_comes_only_now_and_then_finds_its_culprit():
 
 
 def test_two_requests_that_fail_only_together_both_finish():
-    client, _ = gdn()
+    client, _ = start_engine()
     calm = alone(client, "Same", 100)
     break_allocation(lambda _: len(client.core.scheduler.running) > 1)
     names = [client.add("Same", params(100)) for _ in range(2)]
@@ -66,7 +66,7 @@ def test_two_requests_that_fail_only_together_both_finish():
 def test_a_refused_request_is_tried_again_after_the_period():
     from vllm_overlay_patches.engine.recovery import budget
 
-    client, _ = gdn()
+    client, _ = start_engine()
     break_allocation(is_bad)
     for name in ("bad", "bad again", "the same"):
         client.add("Same", request_id=name)
@@ -89,7 +89,7 @@ def searching(client, messages):
 
 @pytest.mark.parametrize("aborted", [[0], [0, 1], [2], [0, 1, 2, 3]])
 def test_aborts_during_a_search(aborted):
-    client, messages = gdn()
+    client, messages = start_engine()
     names = [*searching(client, messages), "bad"]
     newcomer = client.add("It arrives meanwhile")
     client.core.abort_requests([names[index] for index in aborted])
@@ -100,7 +100,7 @@ def test_aborts_during_a_search(aborted):
 
 
 def test_a_pause_during_a_search_aborts_those_that_wait_too():
-    client, messages = gdn()
+    client, messages = start_engine()
     names = searching(client, messages)
     client.core.pause_scheduler("abort", clear_cache=False)
     client.run()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.recovery import alone, break_allocation, gdn, is_bad, params, recoveries
+from tests.support.recovery import alone, break_allocation, is_bad, params, recoveries
 
 pytestmark = pytest.mark.with_fakes
 
@@ -17,7 +17,7 @@ def stops(client, messages):
 
 @pytest.mark.parametrize("is_the_same", [True, False])
 def test_a_flood_of_bad_requests_neither_stops_the_engine_nor_starves_others(is_the_same):
-    client, messages = gdn(batch_size=8)
+    client, messages = start_engine(batch_size=8)
     calm = alone(client, "Good", 300)
     break_allocation(is_bad)
     good, sent = client.add("Good", params(300)), 0
@@ -36,7 +36,7 @@ def test_a_flood_of_bad_requests_neither_stops_the_engine_nor_starves_others(is_
 
 
 def test_an_engine_that_can_serve_nothing_stops():
-    client, messages = gdn()
+    client, messages = start_engine()
     break_allocation(lambda _: True)
     client.add("Anything")
     assert stops(client, messages) == "it cannot serve the plainest request"
@@ -46,7 +46,7 @@ def test_an_engine_that_serves_only_the_plainest_request_stops():
     from vllm_overlay_patches.engine.recovery import budget
 
     budget.CULPRITS_IN_A_ROW = 5
-    client, messages = gdn()
+    client, messages = start_engine()
     break_allocation(lambda request: "canary" not in request.request_id)
     for index in range(6):
         client.add(f"Prompt {index}")
@@ -54,7 +54,7 @@ def test_an_engine_that_serves_only_the_plainest_request_stops():
 
 
 def test_recoveries_are_limited():
-    client, messages = gdn()
+    client, messages = start_engine()
     struck = set()
     break_allocation(lambda request: request.request_id not in struck and not struck.add(request.request_id))
     for _ in range(20):
@@ -65,7 +65,7 @@ def test_recoveries_are_limited():
 
 @pytest.mark.parametrize("error", [MemoryError(), RuntimeError("CUDA error: an illegal memory access")])
 def test_a_device_error_stops_the_engine(error):
-    client, messages = gdn()
+    client, messages = start_engine()
 
     def fail(_):
         raise error
@@ -78,7 +78,7 @@ def test_a_device_error_stops_the_engine(error):
 def test_a_device_that_no_longer_answers_stops_the_engine():
     import torch
 
-    client, messages = gdn()
+    client, messages = start_engine()
     client.runner.device = torch.device("cuda")
     break_allocation(lambda _: True, times=1)
     client.add("Anything")
@@ -107,7 +107,7 @@ def test_an_engine_of_a_kind_not_shown_stops_as_on_stock(path, value, named):
     def configure(config):
         setattr(getattr(config, part) if part else config, name, made.get(value, value))
 
-    client, messages = gdn(configure=configure)
+    client, messages = start_engine(configure=configure)
     break_allocation(lambda _: True, times=1)
     client.add("Anything")
     assert stops(client, messages).endswith(named) and len(messages) == 1

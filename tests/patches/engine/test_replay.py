@@ -6,7 +6,7 @@ from concurrent.futures import Future
 
 import pytest
 
-from tests.support.recovery import alone, break_allocation, gdn, params, recoveries
+from tests.support.recovery import alone, break_allocation, params, recoveries
 
 pytestmark = pytest.mark.with_fakes
 
@@ -20,7 +20,7 @@ def test_requests_that_wait_for_a_reason_are_no_stall():
         for _ in range(300):
             client.step()
 
-    client, messages = gdn(blocks=8)
+    client, messages = start_engine(blocks=8)
     request, wave = client.prepare(client.arrival("Answer:", asking_for()))
     structured = request.structured_output_request
     grammar, structured._grammar = structured._grammar.result(), (slow := Future())
@@ -43,7 +43,7 @@ def test_requests_that_wait_for_a_reason_are_no_stall():
 def test_a_pause_outlasts_a_recovery():
     from vllm_overlay_patches.engine.recovery.reproduction import raise_after
 
-    client, messages = gdn()
+    client, messages = start_engine()
     calm, kept, aborted = alone(client, "Kept"), client.add("Kept"), client.add("Aborted")
     client.step()
     client.core.pause_scheduler("keep", clear_cache=False)
@@ -57,7 +57,7 @@ def test_a_pause_outlasts_a_recovery():
 
 
 def test_priorities_hold_after_a_recovery():
-    client, _ = gdn(
+    client, _ = start_engine(
         batch_size=1, configure=lambda config: vars(config.scheduler_config).update(policy="priority")
     )
     for priority in (2, 0, 1):
@@ -76,7 +76,7 @@ def test_a_grammar_resumes_on_each_backend(backend):
         client.run()
         return client.tokens(name), client.endings(name)
 
-    client, messages = gdn(backend=backend)
+    client, messages = start_engine(backend=backend)
     calm = answer()
     break_allocation(lambda request: request.num_output_tokens == 4, times=1)
     assert answer() == calm and calm[1] == ["stop"] and recoveries(messages) == 1
@@ -88,7 +88,7 @@ def test_a_grammar_that_always_raises_gets_one_more_try_and_disturbs_nobody():
     from vllm_overlay_patches.engine.recovery.reproduction import raise_after
     from vllm_overlay_patches.fakes.answers import asking_for
 
-    client, messages = gdn(async_scheduling=True)
+    client, messages = start_engine(async_scheduling=True)
     calm = alone(client, "Good", 40)
     raise_after(XgrammarGrammar, "fill_bitmask", lambda *_: True)
     bad, good = client.add("Answer:", asking_for()), client.add("Good", params(40))
@@ -101,7 +101,7 @@ def test_a_grammar_that_always_raises_gets_one_more_try_and_disturbs_nobody():
 def test_the_tokens_in_an_error_that_is_tried_again_are_not_lost():
     from vllm.v1.structured_output import StructuredOutputManager
 
-    client, messages = gdn()
+    client, messages = start_engine()
     calm, accept = alone(client, "Prompt", 4), StructuredOutputManager.accept_tokens
     verdicts = iter([True, False])
     StructuredOutputManager.accept_tokens = lambda *arguments: next(verdicts, True) and accept(*arguments)
@@ -114,7 +114,7 @@ def test_a_grammar_that_does_not_compile_is_not_compiled_again():
     from vllm_overlay_patches.engine.recovery.reproduction import raise_after
     from vllm_overlay_patches.fakes.answers import asking_for
 
-    client, _ = gdn()
+    client, _ = start_engine()
     compiled = []
     raise_after(XgrammarBackend, "compile_grammar", lambda *_: not compiled.append(True))
     name = client.add("Answer:", asking_for())
@@ -124,7 +124,7 @@ def test_a_grammar_that_does_not_compile_is_not_compiled_again():
 
 @pytest.mark.releases("-0.26")
 def test_later_turns_that_cannot_be_rebuilt_end_in_an_error():
-    client, _ = gdn(drafts=2)
+    client, _ = start_engine(drafts=2)
     for prompt in ("First", "Second"):
         client.add(prompt, params(4), request_id="turns", resumable=True)
     break_allocation(lambda _: client.endings("turns"), times=1)
@@ -140,7 +140,7 @@ def test_the_journal_lets_go_on_finish_and_on_abort():
         client.core.add_request(*client.prepare(arrival))
         return weakref.ref(headers)
 
-    client, _ = gdn()
+    client, _ = start_engine()
     break_allocation(lambda request: request.num_output_tokens == 2, times=1)
     finished, aborted = add("finished"), add("aborted")
     for _ in range(6):

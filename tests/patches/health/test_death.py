@@ -7,7 +7,7 @@ import signal
 import psutil
 import pytest
 
-from tests.support.health import engine_process, executor, gdn, reports_in
+from tests.support.health import engine_process, executor, reports_in
 
 pytestmark = [pytest.mark.with_fakes, pytest.mark.releases("0.19, 0.26-"), pytest.mark.mainly_on("newest")]
 
@@ -27,7 +27,7 @@ def last_line(log):
     [("be_killed", "was killed by SIGKILL"), ("crash", "was killed by SIGSEGV")],
 )
 def test_a_worker_that_dies_is_named(action, cause, tmp_path):
-    served, log = gdn(reports=tmp_path)
+    served, log = start_engine(reports=tmp_path)
     seed = served.inject(getattr(served, action))
     assert exit_status(lambda front_end: served.generate(front_end, seed), executor=executor("mp")) == 1
     assert "Worker" in last_line(log) and cause in last_line(log)
@@ -42,14 +42,14 @@ def test_a_worker_whose_loop_raises_is_named_with_its_error(tmp_path):
     def break_the_queue():
         MessageQueue.dequeue = lambda *_, **__: 1 / 0
 
-    served, log = gdn(reports=tmp_path)
+    served, log = start_engine(reports=tmp_path)
     seed = served.inject(break_the_queue)
     assert exit_status(lambda front_end: served.generate(front_end, seed), executor=executor("mp")) == 1
     assert "Worker" in last_line(log) and last_line(log).endswith("died of ZeroDivisionError")
 
 
 def test_a_workers_own_error_comes_first_in_the_report(tmp_path):
-    served, log = gdn(reports=tmp_path)
+    served, log = start_engine(reports=tmp_path)
     seed = served.inject(served.lose_the_device)
     assert exit_status(lambda front_end: served.generate(front_end, seed), executor=executor("mp")) == 1
     assert "illegal memory access" in last_line(log)
@@ -59,7 +59,7 @@ def test_a_workers_own_error_comes_first_in_the_report(tmp_path):
 
 @pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGTERM])
 def test_an_idle_engine_that_is_ended_alone_fails_the_server(sent, tmp_path):
-    served, log = gdn(reports=tmp_path)
+    served, log = start_engine(reports=tmp_path)
 
     async def end_it(front_end):
         await served.generate(front_end)
@@ -74,7 +74,7 @@ def test_an_idle_engine_that_is_ended_alone_fails_the_server(sent, tmp_path):
 def test_the_oom_killer_is_named_only_if_the_cgroup_has_counted_a_kill(oom_kills, tmp_path):
     from vllm_overlay_patches.common import cgroup
 
-    _, log = gdn(reports=tmp_path)
+    _, log = start_engine(reports=tmp_path)
     cgroup.MOUNT, cgroup.MEMBERSHIP = tmp_path, tmp_path / "cgroup"
     cgroup.MEMBERSHIP.write_text("0::/\n")
     (tmp_path / "memory.max").write_text(f"{8 << 30}\n")
@@ -92,7 +92,7 @@ def test_the_oom_killer_is_named_only_if_the_cgroup_has_counted_a_kill(oom_kills
 @pytest.mark.parametrize("kind", ["uni", "mp"])
 @pytest.mark.parametrize("sent", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_to_every_process_is_a_requested_shutdown(kind, sent, tmp_path):
-    served, log = gdn(reports=tmp_path)
+    served, log = start_engine(reports=tmp_path)
 
     async def stop_all(front_end):
         client = asyncio.create_task(served.generate(front_end, max_tokens=200))

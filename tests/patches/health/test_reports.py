@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import PROJECT, RELEASE
-from tests.support.health import gdn, in_a_loop, reports_in
+from tests.support.health import in_a_loop, reports_in
 from tests.support.logs import explain
 from tests.support.packages import logged
 from tests.support.recovery import break_allocation
@@ -27,7 +27,7 @@ def quote_the_request():
 async def test_a_death_leaves_the_shape_of_its_requests_and_nothing_that_they_say(tmp_path):
     import sys
 
-    served, _ = gdn(reports=tmp_path)
+    served, _ = start_engine(reports=tmp_path)
     sys.argv = ["/bin/vllm", "serve", "acme/chat", "--api-key", SECRET, "--max-num-seqs=4"]
     seed = served.inject(quote_the_request)
     async with served.serving() as front_end:
@@ -58,9 +58,9 @@ async def test_a_death_leaves_the_shape_of_its_requests_and_nothing_that_they_sa
 
 
 def recover(times=1):
-    from tests.support.recovery import alone, gdn
+    from tests.support.recovery import alone
 
-    client, _ = gdn()
+    client, _ = start_engine()
     calm = alone(client, "Answer:")
     for _ in range(times):
         break_allocation(lambda request: request.num_output_tokens > 1, times=1)
@@ -68,7 +68,7 @@ def recover(times=1):
 
 
 def test_a_recovery_leaves_one(tmp_path):
-    gdn(reports=tmp_path / "made as needed")
+    start_engine(reports=tmp_path / "made as needed")
     recover()
     [file] = (tmp_path / "made as needed").iterdir()
     assert json.loads(file.read_text())["kind"] == "recovery"
@@ -76,7 +76,7 @@ def test_a_recovery_leaves_one(tmp_path):
 
 
 def test_only_the_oldest_of_its_own_kind_are_pruned(tmp_path):
-    gdn(reports=tmp_path)
+    start_engine(reports=tmp_path)
     old = [tmp_path / f"recovery-20200101T0000{second:02}.000000Z-7.json" for second in range(25)]
     others = [tmp_path / "death-20190101T000000.000000Z-7.json", tmp_path / "recovery-notes.json"]
     for file in (*old, *others):
@@ -91,7 +91,7 @@ def test_a_disk_that_fails_costs_only_the_file(number, tmp_path):
         file.write_bytes(text[:100].encode())
         raise OSError(number, errno.errorcode[number])
 
-    gdn(reports=tmp_path)
+    start_engine(reports=tmp_path)
     recover(0)
     Path.write_text = write_half
     with logged() as warnings:

@@ -2,14 +2,14 @@
 
 import pytest
 
-from tests.support.health import executor, gdn, in_a_loop, sample, until
+from tests.support.health import executor, in_a_loop, sample, until
 
 pytestmark = pytest.mark.with_fakes
 
 
 @in_a_loop
 async def test_every_counter_starts_from_zero():
-    served, _ = gdn()
+    served, _ = start_engine()
     async with served.serving() as front_end:
         await served.generate(front_end)
         assert sample("requests_total", patch="request-checks", outcome="refused") == 0
@@ -22,7 +22,7 @@ async def test_a_patch_that_is_off_in_a_worker_alone_is_not_called_in_force():
 
     from vllm_overlay import runtime
 
-    served, log = gdn()
+    served, log = start_engine()
 
     def switch_off(_):
         os.environ["VLLM_OVERLAY_DISABLE"] = "sampler-limits"

@@ -11,7 +11,7 @@ from functools import partial
 
 import pytest
 
-from tests.support.health import engine_process, executor, gdn, in_a_loop, reports_in, sample, until
+from tests.support.health import engine_process, executor, in_a_loop, reports_in, sample, until
 
 pytestmark = [pytest.mark.with_fakes, pytest.mark.releases("0.19, 0.26-"), pytest.mark.mainly_on("newest")]
 
@@ -43,7 +43,7 @@ async def passes_throughout(served, front_end, work):
 @pytest.mark.parametrize("kind", ["uni", "mp"])
 @in_a_loop
 async def test_health_fails_while_a_step_is_blocked_and_returns_with_it(kind, tmp_path):
-    served, log = gdn(reports=tmp_path)
+    served, log = start_engine(reports=tmp_path)
     seed = served.inject(partial(wait_for, tmp_path / "go on"))
     async with served.serving(executor=executor(kind)) as front_end:
         calm = await served.generate(front_end)
@@ -66,7 +66,7 @@ async def test_health_fails_while_a_step_is_blocked_and_returns_with_it(kind, tm
 
 @in_a_loop
 async def test_an_engine_that_can_run_no_python_still_shows_its_stacks():
-    served, log = gdn()
+    served, log = start_engine()
     seed = served.inject(block_with_the_gil)
     async with served.serving() as front_end:
         await served.generate(front_end)
@@ -77,7 +77,7 @@ async def test_an_engine_that_can_run_no_python_still_shows_its_stacks():
 
 @in_a_loop
 async def test_a_suspended_engine_is_stuck_only_once_it_is_needed():
-    served, log = gdn()
+    served, log = start_engine()
     async with served.serving() as front_end:
         calm = await served.generate(front_end)
         await asyncio.sleep(0.5)
@@ -93,7 +93,7 @@ async def test_a_suspended_engine_is_stuck_only_once_it_is_needed():
 
 @in_a_loop
 async def test_a_spinning_step_is_stuck_at_the_longer_limit():
-    served, log = gdn(spinning=3)
+    served, log = start_engine(spinning=3)
     seed = served.inject(partial(served.compute, 100))
     async with served.serving() as front_end:
         with pytest.raises(Exception, match="the engine is stuck"):
@@ -104,7 +104,7 @@ async def test_a_spinning_step_is_stuck_at_the_longer_limit():
 
 @in_a_loop
 async def test_a_client_that_gives_up_does_not_hide_it():
-    served, _ = gdn()
+    served, _ = start_engine()
     seed = served.inject(served.block)
     async with served.serving() as front_end:
         with pytest.raises(asyncio.TimeoutError):
@@ -114,7 +114,7 @@ async def test_a_client_that_gives_up_does_not_hide_it():
 
 @in_a_loop
 async def test_an_idle_engine_is_asked_nothing():
-    served, _ = gdn()
+    served, _ = start_engine()
     async with served.serving() as front_end:
         await served.generate(front_end)
         await asyncio.sleep(1)
@@ -130,7 +130,7 @@ async def test_an_idle_engine_is_asked_nothing():
 @pytest.mark.parametrize("rest", ["paused", "asleep"])
 @in_a_loop
 async def test_requests_may_wait_for_an_engine_that_was_told_to_rest(rest):
-    served, _ = gdn(spinning=1)
+    served, _ = start_engine(spinning=1)
     seed = served.inject(partial(served.compute, 0.3))
     async with served.serving() as front_end:
         calm = await served.generate(front_end, max_tokens=40)
@@ -164,7 +164,7 @@ def wait_for_anothers_compiler():
 @pytest.mark.parametrize("compile_kernel", [compile_in_a_subprocess, wait_for_anothers_compiler])
 @in_a_loop
 async def test_a_kernel_compile_is_not_stuck(compile_kernel, kind):
-    served, _ = gdn()
+    served, _ = start_engine()
     seed = served.inject(compile_kernel)
     async with served.serving(executor=executor(kind)) as front_end:
         calm = await served.generate(front_end)
@@ -175,8 +175,8 @@ async def test_a_kernel_compile_is_not_stuck(compile_kernel, kind):
 async def test_a_long_prefill_that_waits_for_its_device_is_not_stuck():
     from vllm_overlay_patches.health.stuck import standstill
 
-    served, _ = gdn()
-    standstill.SLOWEST_TOKENS_A_SECOND = 10  # the gdn's context is short
+    served, _ = start_engine()
+    standstill.SLOWEST_TOKENS_A_SECOND = 10  # the fake model's context is short
     seed = served.inject(partial(served.block, PAST_THE_LIMIT))
     async with served.serving() as front_end:
         assert await passes_throughout(served, front_end, served.generate(front_end, seed, "long " * 20))
@@ -184,7 +184,7 @@ async def test_a_long_prefill_that_waits_for_its_device_is_not_stuck():
 
 @in_a_loop
 async def test_graph_capture_is_not_stuck_at_start_up_or_later():
-    served, _ = gdn()
+    served, _ = start_engine()
 
     def capture(_):
         served.block(PAST_THE_LIMIT)
@@ -201,7 +201,7 @@ async def test_graph_capture_is_not_stuck_at_start_up_or_later():
 
 @in_a_loop
 async def test_the_limits_can_be_switched_off():
-    served, _ = gdn(blocked="off", spinning=2 * PAST_THE_LIMIT)
+    served, _ = start_engine(blocked="off", spinning=2 * PAST_THE_LIMIT)
     seed = served.inject(partial(served.block, PAST_THE_LIMIT))
     async with served.serving() as front_end:
         assert await passes_throughout(served, front_end, served.generate(front_end, seed))
