@@ -18,7 +18,7 @@ def in_a_loop(test):
     return run
 
 
-def gdn(blocked=1, spinning=60, reports=None):
+def start_engine(blocked=1, spinning=60, reports=None):
     """The module that serves, and what this process logs."""
     from vllm_overlay_patches.fakes import logged, served
 

@@ -3,7 +3,7 @@
 import logging
 
 
-def gdn(**options):
+def start_engine(**options):
     """A client, and the messages that the overlay logs."""
     from vllm_overlay_patches.fakes.core import Client, core_config
 

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from tests.support.recovery import alone, break_allocation, is_bad, params, recoveries
+from tests.support.recovery import alone, break_allocation, is_bad, params, recoveries, start_engine
 
 pytestmark = [pytest.mark.with_fakes, pytest.mark.mainly_on("newest")]
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.recovery import alone, break_allocation, is_bad, params, recoveries
+from tests.support.recovery import alone, break_allocation, is_bad, params, recoveries, start_engine
 
 pytestmark = pytest.mark.with_fakes
 

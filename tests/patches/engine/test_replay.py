@@ -6,7 +6,7 @@ from concurrent.futures import Future
 
 import pytest
 
-from tests.support.recovery import alone, break_allocation, params, recoveries
+from tests.support.recovery import alone, break_allocation, params, recoveries, start_engine
 
 pytestmark = pytest.mark.with_fakes
 

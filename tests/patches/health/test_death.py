@@ -7,7 +7,7 @@ import signal
 import psutil
 import pytest
 
-from tests.support.health import engine_process, executor, reports_in
+from tests.support.health import engine_process, executor, reports_in, start_engine
 
 pytestmark = [pytest.mark.with_fakes, pytest.mark.releases("0.19, 0.26-"), pytest.mark.mainly_on("newest")]
 

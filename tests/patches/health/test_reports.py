@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import PROJECT, RELEASE
-from tests.support.health import in_a_loop, reports_in
+from tests.support.health import in_a_loop, reports_in, start_engine
 from tests.support.logs import explain
 from tests.support.packages import logged
 from tests.support.recovery import break_allocation
@@ -58,7 +58,7 @@ async def test_a_death_leaves_the_shape_of_its_requests_and_nothing_that_they_sa
 
 
 def recover(times=1):
-    from tests.support.recovery import alone
+    from tests.support.recovery import alone, start_engine
 
     client, _ = start_engine()
     calm = alone(client, "Answer:")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.health import executor, in_a_loop, sample, until
+from tests.support.health import executor, in_a_loop, sample, start_engine, until
 
 pytestmark = pytest.mark.with_fakes
 

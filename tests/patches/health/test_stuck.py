@@ -11,7 +11,7 @@ from functools import partial
 
 import pytest
 
-from tests.support.health import engine_process, executor, in_a_loop, reports_in, sample, until
+from tests.support.health import engine_process, executor, in_a_loop, reports_in, sample, start_engine, until
 
 pytestmark = [pytest.mark.with_fakes, pytest.mark.releases("0.19, 0.26-"), pytest.mark.mainly_on("newest")]
 
