@@ -19,7 +19,7 @@ from tests.support.catalogue import PATCHES, is_needed
 from tests.support.packages import logged, status_of
 from tests.support.places import ADDED, WATCHING, places_of
 from tests.support.renaming import rename_locals
-from tests.support.switches import stock
+from tests.support.switches import settings, stock
 from tests.support.zygotes import MARKER_FOR_PRELOAD, run_in_fork
 from vllm_overlay import ClearerError, NotTried, patch_statuses, runtime
 from vllm_overlay.callbacks import chain_of
@@ -87,6 +87,12 @@ def switch(**variables):
     runtime.load_as_plugin()
 
 
+def unpatched(places):
+    """Makes those places stock's for a while. Switching all the patches off and on would take a second."""
+    holders = [name for name in applied() if set(places) & set(places_of(name))]
+    return settings(VLLM_OVERLAY_DISABLE=",".join(holders))
+
+
 def cases_of(patch):
     """Those that stock fails here."""
     return [case for case in resolve(patch.reproduction) if patch.surely_affects(RELEASE, case.fails_on)]
@@ -135,7 +141,7 @@ def with_a_further_parameter_between_two_tracers(patch, places):
         print(place, value, file=calls, flush=True)
 
     with tempfile.TemporaryFile("a+") as calls:
-        with stock():
+        with unpatched(places):
             in_python = [each for each in places if inspect.isfunction(inspect.unwrap(each.held()))]
             for place in in_python:
                 place.add_parameter(partial(arrived, place))
@@ -162,7 +168,7 @@ def call_with_mocks(place):
 
 def with_a_target_renamed(patch, places):
     def check(place):
-        with logged() as warnings, stock():
+        with logged() as warnings, unpatched(places):
             place.rename()
         # One that it requires may be the first to miss the target.
         first = next((name for name in patch.requires if place in required[name]), patch.name)
@@ -170,7 +176,7 @@ def with_a_target_renamed(patch, places):
         assert len([each for each in warnings if f"{first} is not applied" in each]) == 1, str(place)
 
     required = {name: places_of(name) for name in patch.requires}
-    with stock():
+    with unpatched(places):
         renamable = [place for place in places if place.held() and place.name != "__init__"]
     # Outside its declared releases, a hook that finds nothing is rightly passed over.
     declared = {hook.module for hook in patch.hooks if patch.surely_affects(RELEASE, hook.found_in)}
@@ -217,12 +223,12 @@ def with_a_target_overridden(patch, places):
 
 
 def undone_and_applied_again(patch, places):
-    with stock():
+    with unpatched(places):
         originals = [place.held() for place in places]
         assert not [each for each in originals if "vllm_overlay" in source_file_of(each)]
     assert places_of(patch.name) == places
     assert_fixes(patch, at_most=1)
-    with stock():
+    with unpatched(places):
         assert [place.held() for place in places] == originals
 
 

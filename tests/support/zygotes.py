@@ -20,8 +20,8 @@ def _import_torch():
 
 
 MARKER_FOR_PRELOAD = {
-    "vllm_overlay_patches.fakes:prepare_routes": "with_fakes",  # whose cases import the rest
     "vllm_overlay_patches.fakes:prepare": "with_fakes",
+    "vllm_overlay_patches.fakes:prepare_routes": "with_fakes",  # this does the imports of both
     "vllm_overlay_patches.fakes:prepare_cuda": "with_pretend_cuda",
     "vllm_overlay_patches.fakes:prepare_kv_planning": "with_kv_planning",
     "vllm_overlay_patches.fakes:prepare_gdn": "with_gdn",

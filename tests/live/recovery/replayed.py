@@ -69,7 +69,7 @@ class Trial:
         self._llm, self._engine, self._core = llm, llm.llm_engine, core_of(llm)
         self._requests, self._tolerance = requests, tolerance
         self._has_turns = turns and replay._keeps_all_but_the_last_token(self._core)
-        self._supervisor = self._core.scheduler._overlay_supervisor
+        self._supervisor, self._step = self._core.scheduler._overlay_supervisor, self._core.step_fn
         scheduler = self._core.scheduler
         self.calm = self.serve()
         assert self._core.scheduler is scheduler, "the undisturbed run had a fault"
@@ -122,7 +122,7 @@ class Trial:
                 assert not self._engine.has_unfinished_requests()
                 assert not list(self._supervisor.replay_queue.journal) and not self._core.scheduler.requests
                 assert self._core.scheduler.kv_cache_manager.usage == 0
-                self._core.step_fn = self._supervisor.step
+                self._core.step_fn = self._step
                 return answers
             self._wait_for_grammars()
             before_step(step)
@@ -161,7 +161,7 @@ class Trial:
         outputs = []
 
         def step():
-            by_client, ran = self._supervisor.step()
+            by_client, ran = self._step()
             for each in (each for batch in (by_client or {}).values() for each in batch.outputs):
                 if each.request_id == "turns":
                     outputs.extend([*each.new_token_ids, *[each.finish_reason] * each.finished])

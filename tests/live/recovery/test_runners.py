@@ -128,6 +128,6 @@ def test_the_trial_sees_a_v1_runner_that_is_not_told_of_the_output(tiny_models):
     from tests.live.recovery.replayed import text_requests
     from vllm_overlay_patches.engine.recovery import rows
 
-    rows.receive_in = lambda _: None
+    rows.mark = lambda *_: None
     with pytest.raises(AssertionError, match=r"\('(long|cached|penalised|grammar)'"):
         disturb(start(tiny_models / "llama", "V1"), text_requests(prompt_logprobs=None), steps=[3])
