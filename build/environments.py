@@ -43,7 +43,9 @@ def tool(name: str) -> str:
 
 def build_wheel(folder: Path) -> Path:
     """Builds through a source archive, so that no file of an earlier build gets in."""
-    _run(tool("uv"), "build", "--quiet", "--out-dir", folder, PROJECT)
+    uv = tool("uv")
+    with locked(CACHE / "wheel"):  # a build writes to the checkout
+        _run(uv, "build", "--quiet", "--out-dir", folder, PROJECT)
     return next(folder.glob("*.whl"))
 
 

@@ -44,6 +44,14 @@ def pytest_collection_modifyitems(config, items):
         unwanted += [item for item in items if item not in unwanted and not _concerns(item, PATCHES[name])]
     config.hook.pytest_deselected(items=unwanted)
     items[:] = [item for item in items if item not in unwanted]
+    _keep_together([index for index, item in enumerate(items) if "smollm" in item.fixturenames], items)
+
+
+def _keep_together(indices, items):
+    """Tests that share servers run in a row. Any test between them would stop those servers."""
+    together = [items.pop(index) for index in reversed(indices)][::-1]
+    if together:
+        items[indices[0] : indices[0]] = together
 
 
 def _releases_of(item, is_full_run):
@@ -55,6 +63,8 @@ def _releases_of(item, is_full_run):
         raise pytest.UsageError(f"{item.nodeid} names no release that is tested")
     if is_full_run:
         return applies_to
+    if item.get_closest_marker("in_full_runs"):
+        return []
     marker = item.get_closest_marker("mainly_on")
     preferred = _tested_among(marker.args[0] if marker else USUALLY_ON)
     return [each for each in preferred if each in applies_to] or applies_to[-1:]
@@ -99,6 +109,15 @@ def pytest_pyfunc_call(pyfuncitem):
     if failure := zygotes[marker].run(pyfuncitem.obj, arguments):
         pytest.fail(failure, pytrace=False)
     return True
+
+
+def pytest_runtest_teardown(item, nextitem):
+    """A zygote holds most of a gigabyte, so it goes as soon as no later test needs it."""
+    zygotes, items = item.config.stash[ZYGOTES], item.session.items
+    if zygotes and nextitem and nextitem.path != item.path:
+        needed = {marker.name for later in items[items.index(nextitem) :] for marker in later.iter_markers()}
+        for marker in zygotes.keys() - needed:
+            zygotes.pop(marker).close()
 
 
 def pytest_unconfigure(config):

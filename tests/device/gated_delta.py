@@ -41,12 +41,12 @@ def check_fallback(device):
 def check(device):
     return [
         *check_fallback(device),
-        *(finding(f"gdn-gate-order: {case.name}", _is_mended, case) for case in GATE_ORDER),
-        *(finding(f"gdn-draftless-state: {case.name}", _is_mended, case) for case in DRAFTLESS),
+        *(finding(f"gdn-gate-order: {case.name}", _is_fixed, case) for case in GATE_ORDER),
+        *(finding(f"gdn-draftless-state: {case.name}", _is_fixed, case) for case in DRAFTLESS),
     ]
 
 
-def _is_mended(case):
+def _is_fixed(case):
     case.run()
     try:
         with stock():

@@ -1,11 +1,14 @@
 """One stock and one patched server for each configuration, shared by the tests that use it."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
 from tests.live import configurations, models
 from tests.live.server import Server
+
+SERVERS = pytest.StashKey()
 
 
 class Pair(NamedTuple):
@@ -44,10 +47,16 @@ class Servers:
 
 
 @pytest.fixture(scope="session")
-def servers(tmp_path_factory):
-    servers = Servers(tmp_path_factory.mktemp("servers"))
+def servers(tmp_path_factory, pytestconfig):
+    servers = pytestconfig.stash[SERVERS] = Servers(tmp_path_factory.mktemp("servers"))
     yield servers
     servers.stop()
+
+
+def pytest_runtest_teardown(item, nextitem):
+    """The tests that follow the live ones need the memory."""
+    if SERVERS in item.config.stash and not (nextitem and Path(__file__).parent in nextitem.path.parents):
+        item.config.stash[SERVERS].stop()
 
 
 @pytest.fixture(scope="session")

@@ -58,6 +58,7 @@ def test_a_hybrid_that_stock_refuses_is_served(hybrid_folder, with_a_drafter, tm
 
 
 @pytest.mark.releases("0.26")
+@pytest.mark.in_full_runs
 def test_a_draft_model_that_stock_splits_over_groups_is_served(servers, hybrid_folder, tmp_path):
     servers.stop()
     models.in_subprocess(models.write_deep_drafter, tmp_path)
@@ -77,6 +78,7 @@ def test_a_plan_for_capacity_is_served(hybrid_folder, with_a_drafter, tmp_path):
 
 
 @pytest.mark.releases("newest")
+@pytest.mark.in_full_runs
 def test_a_stage_with_no_attention_gets_the_block_size_of_the_other(servers, tmp_path):
     servers.stop()
     models.in_subprocess(models.write_deep_hybrid, tmp_path)

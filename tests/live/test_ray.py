@@ -51,6 +51,7 @@ def test_actors_get_the_engines_patches_and_settings(model, tmp_path):
         assert listening and listening <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
 
 
+@pytest.mark.in_full_runs
 def test_a_node_with_the_overlay_off_is_named_and_the_server_starts(model, tmp_path):
     with serving(model, tmp_path, [{}, {"VLLM_OVERLAY": "0"}], {}) as (server, _):
         log = server.log()

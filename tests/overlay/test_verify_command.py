@@ -184,7 +184,7 @@ def test_a_case_that_contradicts_its_releases_is_named(verdicts):
 
 
 def test_the_table_progress_and_notes(toys):
-    result = verify("Mended,optional", "sandboxed", "untried", **toys)
+    result = verify("Repaired,optional", "sandboxed", "untried", **toys)
     assert result.returncode == 0
     assert [line.split()[:2] for line in result.stdout.splitlines()[3:6]] == [
         ["repaired", "fixed"],

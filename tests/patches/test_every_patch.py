@@ -79,6 +79,7 @@ UNWATCHED = {
     "stuck-engine": {"WorkerProc"},
     "crash-reports": {"WorkerProc"},
 }
+THOROUGH = "OVERLAY_TEST_THOROUGH"
 ONLY_ADD_NAMES = {"pixtral-imports"}
 
 
@@ -91,6 +92,13 @@ def unpatched(places):
     """Makes those places stock's for a while. Switching all the patches off and on would take a second."""
     holders = [name for name in applied() if set(places) & set(places_of(name))]
     return settings(VLLM_OVERLAY_DISABLE=",".join(holders))
+
+
+def sample(choices, patch, size=2):
+    """Without --full, each patch gets its own few of them, and the same ones in every run."""
+    if os.environ[THOROUGH] == "True" or len(choices) <= size:
+        return choices
+    return random.Random(patch.name).sample(choices, size)
 
 
 def cases_of(patch):
@@ -111,28 +119,27 @@ def assert_clean(runs):
 
 def assert_fixes(patch, at_most=None):
     assert status_of(patch.name).state == "applied", status_of(patch.name).reason
-    assert_clean([case.run for case in cases_of(patch)][:at_most])
+    assert_clean(sample([case.run for case in cases_of(patch)][:at_most], patch, size=1))
 
 
 def applied():
     return {each.name for each in patch_statuses() if each.state == "applied"}
 
 
-def alone(patch, places, at_most):
+def alone(patch, places):
     switch(disable=set(PATCHES) - {patch.name, *patch.requires})
     assert applied() <= {patch.name, *patch.requires}
-    assert_fixes(patch, at_most)
+    assert_fixes(patch)
 
 
-def left_out(patch, places, at_most):
+def left_out(patch, places):
     rest = {name for name in applied() - {patch.name} if patch.name not in PATCHES[name].requires}
     neighbours = [PATCHES[name] for name in sorted(rest) if set(places) & set(places_of(name))]
     switch(disable=[patch.name])
     assert rest <= applied() and not places_of(patch.name)
     assert_clean([case.control for case in cases_of(patch)][:1])
     triable = [each for each in neighbours if each.preload == patch.preload and cases_of(each)]
-    random.Random(patch.name).shuffle(triable)
-    for neighbour in triable[:at_most]:
+    for neighbour in sample(triable, patch):
         assert_fixes(neighbour, at_most=1)
 
 
@@ -182,7 +189,8 @@ def with_a_target_renamed(patch, places):
     declared = {hook.module for hook in patch.hooks if patch.surely_affects(RELEASE, hook.found_in)}
     passed_over = {hook.module for hook in patch.hooks} - declared
     if renamable or ({each.name for each in places} != {"__init__"} and patch.name not in ONLY_ADD_NAMES):
-        assert_clean([partial(check, each) for each in renamable if home_of(each) not in passed_over])
+        checks = [partial(check, each) for each in renamable if home_of(each) not in passed_over]
+        assert_clean(sample(checks, patch))
 
 
 def with_local_variables_renamed(patch, places):
@@ -217,9 +225,9 @@ def with_a_target_overridden(patch, places):
         unwatched = {place.owner.__name__, place.name} & UNWATCHED.get(patch.name, set())
         assert status_of(patch.name).state == ("applied" if unwatched else "unrecognised"), str(place)
 
-    for place in places:
-        if isinstance(place.owner, type) and place.name not in WATCHING and callable(place.held()):
-            assert_clean([partial(check, place)])
+    methods = [each for each in places if isinstance(each.owner, type) and callable(each.held())]
+    for place in sample([each for each in methods if each.name not in WATCHING], patch):
+        assert_clean([partial(check, place)])
 
 
 def undone_and_applied_again(patch, places):
@@ -239,9 +247,10 @@ def source_file_of(function):
 
 
 CHECKS = (
+    alone,
+    left_out,
     with_a_further_parameter_between_two_tracers,
     with_a_target_renamed,
-    with_local_variables_renamed,
     with_a_target_overridden,
     undone_and_applied_again,
 )
@@ -269,9 +278,8 @@ def test_every_check(name, is_full_run):
     places = places_of(name)
     assert runtime.trackers[name].made(), status_of(name)
     gc.freeze()
-    # `verify` runs every case anyway, so a usual run tries only two cases alone, and two neighbours.
-    given, sample = {"patch": patch, "places": places}, {"at_most": None if is_full_run else 2}
-    failures = {check.__name__: run_in_fork(check, given | sample) for check in (alone, left_out)}
-    failures |= {check.__name__: run_in_fork(check, given) for check in CHECKS}
+    os.environ[THOROUGH] = str(is_full_run)
+    checks = (with_local_variables_renamed, *sample(CHECKS, patch))
+    failures = {check.__name__: run_in_fork(check, {"patch": patch, "places": places}) for check in checks}
     if report := "".join(f"\n{check}:\n{why}" for check, why in failures.items() if why):
         pytest.fail(report)

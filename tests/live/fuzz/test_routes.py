@@ -11,7 +11,7 @@ pytestmark = pytest.mark.mainly_on("0.26")
 SEEDS = range(300)
 
 
-@pytest.mark.parametrize("kind", online.SERVERS)
+@pytest.mark.parametrize("kind", ["generation", pytest.param("pooling", marks=pytest.mark.in_full_runs)])
 def test_requests_generated_from_the_servers_description(miniature, tmp_path, kind):
     results = list(online.fuzz(miniature, tmp_path, SEEDS, overlay=True, kind=kind))
     assert [result for result in results if result[1] not in online.FINE] == []

@@ -26,7 +26,7 @@ def _share_the_requests(_: None, scheduler: Scheduler) -> None:
 
 def _held_back(free: Function) -> Function:
     def remove(self: object, request_id: str, total_computed_tokens: int, *args: Any, **kwargs: Any) -> Any:
-        request = getattr(self, "_overlay_requests", {}).get(request_id)
+        request = vars(self).get("_overlay_requests", {}).get(request_id)
         if request and request.num_output_placeholders > 1:
             total_computed_tokens -= request.num_output_placeholders - 1  # one placeholder is not a draft
         return free(self, request_id, total_computed_tokens, *args, **kwargs)
