@@ -16,6 +16,7 @@ ENABLE = "VLLM_OVERLAY_ENABLE"
 STRICT = "VLLM_OVERLAY_STRICT"
 BLOCKED_SECONDS = "VLLM_OVERLAY_BLOCKED_SECONDS"
 SPINNING_SECONDS = "VLLM_OVERLAY_SPINNING_SECONDS"
+RESTARTS = "VLLM_OVERLAY_RESTARTS"
 REPORTS = "VLLM_OVERLAY_REPORTS"
 GRAMMAR_SECONDS = "VLLM_OVERLAY_GRAMMAR_SECONDS"
 LIMITS = "VLLM_OVERLAY_LIMITS"
@@ -27,6 +28,7 @@ VARIABLES = (
     STRICT,
     BLOCKED_SECONDS,
     SPINNING_SECONDS,
+    RESTARTS,
     REPORTS,
     GRAMMAR_SECONDS,
     LIMITS,
@@ -102,6 +104,17 @@ def read_seconds(variable: str, default: float, environment: Mapping[str, str] =
         return math.inf
     if word:
         warn_once(f"{variable}={environment[variable]!r} is not a time such as 90 or 30m; using {default:g}")
+    return default
+
+
+def read_count(variable: str, default: int, environment: Mapping[str, str] = os.environ) -> int:
+    word = _tidy(environment.get(variable, ""))
+    if word.isdecimal():
+        return int(word)
+    if _SWITCH_WORDS.get(word) is False:
+        return 0
+    if word:
+        warn_once(f"{variable}={environment[variable]!r} is not a whole number; using {default}")
     return default
 
 

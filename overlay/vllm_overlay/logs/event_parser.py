@@ -142,6 +142,8 @@ class EventParser:
             cause.frame = quote if cause.kind == "hang" else cause.frame or quote
         elif patterns.RECOVERED.match(text):
             timeline.recover()
+        elif patterns.RESTARTED.match(text):
+            timeline.survive()
         elif patterns.STUCK.match(text):
             timeline.hang(OVERLAYS_VERDICT, Cause(quote))
         elif patterns.MOVES_AGAIN.match(text) and (cause := timeline.move(OVERLAYS_VERDICT)):

@@ -51,6 +51,7 @@ PEER_GONE = _any(r"died unexpectedly", r"Connection (?:closed|reset) by peer", r
 INTERRUPTIONS = ("asyncio.exceptions.CancelledError", "KeyboardInterrupt", "SystemExit")
 
 STUCK = _any(r"vllm-overlay: engine \d+ is stuck")
+RESTARTED = _any(r"vllm-overlay: engine \d+ is restarted")
 MOVES_AGAIN = _any(r"vllm-overlay: engine \d+ moves again")
 WAITS_FOR_A_WORKER = _any(r"No available shared memory broadcast block found")
 CURRENT_THREAD = _any(r"Current thread 0x")
@@ -97,6 +98,7 @@ MARKS_OF_AN_END = {
     b"ut of memory: Killed process",
     b"vllm-overlay: the server stops",
     b" is stuck: no progress for",
+    b" is restarted (cause: ",
     b" moves again, and /health",
 }
 MARKS_OF_A_START = {b"LLM engine (v", b", patches in force"}

@@ -77,6 +77,14 @@ class Timeline:
         while self._suspects:
             self.contain(self._suspects.popitem()[1][0])
 
+    def survive(self) -> None:
+        """The engine is restarted, so whatever ended it or held it up has not ended the server."""
+        cause = self._of_this_run() or self._first_suspect()
+        self._suspects, self._hangs, self._death, self._cripple = {}, {}, None, None
+        self.is_stopping = False
+        if cause:
+            self.contain(cause)
+
     def suspect(self, cause: Cause, *, follows_from_earlier: bool = False) -> None:
         """A process that writes a second error has survived its first, unless one follows from the other."""
         if self._death:

@@ -14,9 +14,12 @@ SERIES = {
         *("request-checks", "sampler-limits", "request-containment", "engine-recovery"),
         *("queue-deadlock", "streaming-turns", "image-sizes", "grammar-isolation", "request-limits"),
         *("template-trust", "media-options", "no-media-options", "no-media-features", "media-limits"),
-        *("media-features", "kv-transfer-params", "nan-logits"),
+        *("media-features", "kv-transfer-params", "nan-logits", "engine-restart"),
     ),
-    CONTAINED: ("request-containment", "kv-abort-race", "engine-recovery", "grammar-constraints"),
+    CONTAINED: (
+        *("request-containment", "kv-abort-race", "engine-recovery", "grammar-constraints"),
+        "engine-restart",
+    ),
 }
 """The patches that count each outcome. Each series starts at zero, so that `rate()` sees its first event."""
 

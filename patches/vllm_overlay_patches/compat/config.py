@@ -1,5 +1,6 @@
 """Protocols for `VllmConfig` and its parts. Every release has each attribute."""
 
+from functools import reduce
 from typing import Any, Protocol
 
 
@@ -26,6 +27,7 @@ class CacheConfig(Protocol):
 
 class ParallelConfig(Protocol):
     world_size: int
+    data_parallel_size: int
     pipeline_parallel_size: int
     tensor_parallel_size: int
 
@@ -50,3 +52,8 @@ class Config(Protocol):
 
 class Configured(Protocol):
     vllm_config: Config
+
+
+def setting(config: object, path: str) -> Any:
+    """Returns the value at a dotted path, or None if a part of the path is None or is not in this release."""
+    return reduce(lambda owner, name: getattr(owner, name, None), path.split("."), config)

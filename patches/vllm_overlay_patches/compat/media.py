@@ -21,17 +21,23 @@ def in_prompt(prompt: object) -> Iterator[str]:
             yield from in_prompt(prompt.get(part))
 
 
+def mirror_in(renderer: object) -> Any:
+    """Returns the LRU cache that mirrors the engine's, or None if every request is sent with its data."""
+    cache: Any = getattr(renderer, "mm_processor_cache", None)
+    return cache._cache if type(cache).__name__ in _MIRRORING_CACHES else None
+
+
 def forget(processor: object, media: list[str]) -> None:
     renderer = getattr(processor, "renderer", processor)
-    cache: Any = getattr(renderer, "mm_processor_cache", None)
+    mirror = mirror_in(renderer)
 
     def drop() -> None:
         for each in media:
-            cache._cache.pop(each, None)
+            mirror.pop(each, None)
 
     if hasattr(renderer, "queue_mm_cache_invalidations"):
         renderer.queue_mm_cache_invalidations(media)
-    elif type(cache).__name__ in _MIRRORING_CACHES:
+    elif mirror is not None:
         # A server renders in a thread, which must not lose an item between looking it up and taking it.
         if asyncio._get_running_loop() and hasattr(renderer, "_mm_executor"):
             renderer._mm_executor.submit(drop)

@@ -5,6 +5,7 @@ import contextlib
 import ctypes
 import gc
 import itertools
+import mmap
 import os
 import resource
 import signal
@@ -25,14 +26,29 @@ from vllm_overlay_patches.fakes import core, paged_model, require
 from vllm_overlay_patches.fakes.engine import call_with_known
 from vllm_overlay_patches.fakes.model import encode
 
-_injected: dict[int, Callable[[], object]] = {}
+_injected: dict[int, tuple[Callable[[], object], int]] = {}
 _names = itertools.count()
 
 
-def inject(action: Callable[[], object]) -> int:
-    """Returns the seed of a request in whose first step the worker does that. Call it before `serving`."""
-    _injected[seed := 1000 + len(_injected)] = action
+def inject(action: Callable[[], object], after_tokens: int = 0) -> int:
+    """Returns a seed. Each worker does the action once, in a step of a request with that seed.
+
+    Call this before `serving`.
+    """
+    _injected[seed := 1000 + len(_injected)] = action, after_tokens
     return seed
+
+
+def only_once(action: Callable[[], object]) -> Callable[[], None]:
+    """Returns an action that is not repeated by the workers of later engines."""
+    has_happened = mmap.mmap(-1, 1)
+
+    def act() -> None:
+        if not has_happened[0]:
+            has_happened[0] = 1
+            action()
+
+    return act
 
 
 def be_killed() -> None:
@@ -74,9 +90,18 @@ class Worker(paged_model.Worker):
 
     def _execute_model(self, scheduler_output: Any) -> Any:
         for new in scheduler_output.scheduled_new_reqs:
-            self._prompts[new.req_id] = new.prompt_token_ids
-            _injected.pop(new.sampling_params.seed, lambda: None)()
-        return self.model_runner.execute_model(scheduler_output)
+            # engine-recovery sends a replayed request's output along, as the V1 runner needs it.
+            replay = getattr(new, "_overlay_replay", None)
+            self._prompts[new.req_id] = [*new.prompt_token_ids, *(replay.output if replay else ())]
+        result = self.model_runner.execute_model(scheduler_output)
+        for row in map(self.model_runner.rows.__getitem__, scheduler_output.num_scheduled_tokens):
+            seed, generated = (
+                row.request.sampling_params.seed,
+                len(row.tokens) - len(row.request.prompt_token_ids),
+            )
+            if seed in _injected and generated >= _injected[seed][1]:
+                _injected.pop(seed)[0]()
+        return result
 
 
 def require_an_engine() -> None:
@@ -85,9 +110,12 @@ def require_an_engine() -> None:
 
 @contextlib.asynccontextmanager
 async def serving(
-    config: Any = None, executor: type = UniProcExecutor, worker: type = Worker
+    config: Any = None, executor: type = UniProcExecutor, worker: type = Worker, as_a_server: bool = False
 ) -> AsyncIterator[Any]:
-    """Yields the `AsyncLLM` of an engine that is forked from this process."""
+    """Yields the `AsyncLLM` of an engine that is forked from this process.
+
+    `as_a_server` creates it as the API server does. The executor is then the one that the config names.
+    """
     config = config or core.core_config()
     require_an_engine()
     config.parallel_config.worker_cls = f"{worker.__module__}.{worker.__name__}"
@@ -98,7 +126,7 @@ async def serving(
         mock.patch.object(gc, "collect"),  # vLLM's three passes at start-up take seconds
         mock.patch.object(EngineCore, "_initialize_kv_caches", core.host_kv_cache),
     ):
-        front_end = AsyncLLM(config, executor, True)
+        front_end = AsyncLLM.from_vllm_config(config) if as_a_server else AsyncLLM(config, executor, True)
     try:
         await asyncio.wait_for(front_end.get_supported_tasks(), 60)  # a dead engine never answers
         yield front_end

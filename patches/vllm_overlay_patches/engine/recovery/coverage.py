@@ -1,15 +1,15 @@
 """Decides whether replay has been validated for an engine's release and configuration."""
 
 from collections.abc import Iterator
-from functools import reduce
-from typing import Any
 
 from vllm_overlay.versions import among, vllm_version
+from vllm_overlay_patches.compat.config import setting
 from vllm_overlay_patches.compat.engine import Engine
 
 RELEASES = "0.19-0.20, 0.26, 0.35-0.36"
 V2_RUNNER = "0.26, 0.35-0.36"
 DRAFTERS = {"ngram", "draft_model", "eagle", "eagle3", "mtp"}
+DATA_PARALLELISM = "data parallelism"
 
 _SCHEDULERS = {"vllm.v1.core.sched.scheduler.Scheduler", "vllm.v1.core.sched.async_scheduler.AsyncScheduler"}
 IN_THIS_PROCESS = "vllm.v1.executor.uniproc_executor.UniProcExecutor"
@@ -34,7 +34,6 @@ _FEATURES = {
     "offload_config.prefetch.offload_group_size": "weights that it prefetches",
 }
 _DEGREES = {
-    "data_parallel_size": "data parallelism",
     "decode_context_parallel_size": "context parallelism",
     "prefill_context_parallel_size": "context parallelism",
     "nnodes": "several machines",
@@ -53,22 +52,20 @@ def unsupported_features(engine: Engine) -> Iterator[str]:
     for part, known in ((engine.scheduler, _SCHEDULERS), (engine.model_executor, _EXECUTORS)):
         if class_name(part) not in known:
             yield class_name(part)
-    yield from (feature for path, feature in _FEATURES.items() if _setting(config, path))
+    yield from (feature for path, feature in _FEATURES.items() if setting(config, path))
+    if config.parallel_config.data_parallel_size > 1:  # vLLM sets this to 1 in an independent rank
+        yield "data-parallel ranks that take each step together"
     for name, feature in _DEGREES.items():
         if getattr(config.parallel_config, name, 1) > 1:
             yield feature
     # only set for a load-balancing API server
     if getattr(engine.scheduler, "finished_req_ids_dict", None) is not None:
-        yield "data parallelism"
-    if _setting(config, "model_config.multimodal_config.mm_processor_cache_type") == "shm":
+        yield DATA_PARALLELISM
+    if setting(config, "model_config.multimodal_config.mm_processor_cache_type") == "shm":
         yield "a media cache in shared memory"
-    if (drafter := _setting(config, "speculative_config.method")) and drafter not in DRAFTERS:
+    if (drafter := setting(config, "speculative_config.method")) and drafter not in DRAFTERS:
         yield f"{drafter} drafts"
 
 
 def class_name(instance: object) -> str:
     return f"{type(instance).__module__}.{type(instance).__qualname__}"
-
-
-def _setting(config: object, path: str) -> Any:
-    return reduce(lambda owner, name: getattr(owner, name, None), path.split("."), config)

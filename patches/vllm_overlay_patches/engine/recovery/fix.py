@@ -7,6 +7,7 @@ from typing import Any
 
 from vllm_overlay import Proceed, Target, warning_instead
 from vllm_overlay.callbacks import arguments_of
+from vllm_overlay_patches.common import replays
 from vllm_overlay_patches.compat.engine import Engine
 from vllm_overlay_patches.engine.recovery import hook_points, journal, rows
 from vllm_overlay_patches.hook_points import admission
@@ -40,9 +41,14 @@ def _keep_arguments(proceed: Proceed[None], scheduler: Any) -> None:
     proceed()
 
 
-def _keep_arrival(prepared: tuple[Any, int], _: Engine, request: Any) -> None:
+def _keep_arrival(prepared: tuple[Any, int], engine: Engine, request: Any) -> tuple[Any, int]:
+    for_scheduler, wave = prepared
+    if progress := replays.take_progress(request):
+        handover = importlib.import_module(f"{__package__}.handover")
+        for_scheduler = handover.take_over(engine, request, for_scheduler, progress)
     # The scheduler appends later chunks of streaming input to the first chunk's lists, so those are copied.
-    prepared[0]._overlay_arrival = journal.copy_of(request) if prepared[0].resumable else request
+    for_scheduler._overlay_arrival = journal.copy_of(request) if for_scheduler.resumable else request
+    return for_scheduler, wave
 
 
 def _add(proceed: Proceed[None], scheduler: Any, request: Any) -> None:
@@ -50,6 +56,8 @@ def _add(proceed: Proceed[None], scheduler: Any, request: Any) -> None:
         supervisor.add(proceed, request)
     else:
         proceed()
+    if hasattr(request, "_overlay_already_sent"):
+        request.events.clear()  # its queue time was reported with its first token
 
 
 def _finish(

@@ -86,6 +86,9 @@ def unsupported_runner(wrapper: Any) -> str | None:
 def watch(wrapper: Any) -> None:
     for call in hook_points.WORKER_CALLS:
         call.attach(wrapper)
+
+
+def accept_replays(wrapper: Any) -> None:
     if _is_vllms(wrapper.worker.model_runner, V1_MODULE):
         hook_points.UPDATE_STATES.attach(wrapper.worker.model_runner)
 

@@ -18,24 +18,29 @@ class NotReplayable(Exception):
     pass
 
 
-def add_again(engine: Engine, entry: Entry) -> None:
-    current, *waiting = entry.turns
+def rebuild(engine: Engine, entry: Entry) -> Any:
+    sent = entry.turns[0].sent
     request = _before_this_turns_tokens(engine, entry, engine.request_block_hasher)
-    if current.sent:
-        request.append_output_token_ids(list(current.sent))
+    if sent:
+        request.append_output_token_ids(list(sent))
         request.sampling_params = _without_prompt_logprobs(request.sampling_params)
-    if request.structured_output_request and current.sent:
+    if request.structured_output_request and sent:
         twin = _before_this_turns_tokens(engine, entry, None)
-        grammars.resume(engine.structured_output_manager, request, twin, list(current.sent))
+        grammars.resume(engine.structured_output_manager, request, twin, list(sent))
     elif request.structured_output_request:
         engine.structured_output_manager.grammar_init(request)
     if entry.progress:
         _keep_first_prefills_counts(request, entry.request)
     rows.mark(request, entry.progress)
+    return request
+
+
+def add_again(engine: Engine, entry: Entry) -> None:
+    request = rebuild(engine, entry)
     entry.request, entry.is_admitted = request, True
     engine.scheduler.add_request(request)
     _date_events(request, entry)
-    for turn in waiting:
+    for turn in entry.turns[1:]:
         engine.scheduler.add_request(_further_turn(engine, turn.arrival))
     if entry.first.resumable and not entry.is_open:
         end = _request(entry.first)

@@ -33,8 +33,10 @@ class ReplayQueue:
         """Journals a request or an input chunk, and returns what is then to be done to the scheduler."""
         is_new = self.journal.get(request.request_id) is None
         entry = self.journal.add(request._overlay_arrival)
-        if is_new and not (self._refuse_if_known(entry) or self._triage.is_holding):
-            entry.request, entry.is_admitted = request, True
+        if is_new:
+            entry.request = request
+            entry.turns[0].sent += getattr(request, "_overlay_already_sent", ())
+            entry.is_admitted = not (self._refuse_if_known(entry) or self._triage.is_holding)
         if entry.is_admitted:
             return give_to_scheduler
         # A request with streaming input that was idle during a recovery is not in the new scheduler.

@@ -10,6 +10,7 @@ from vllm_overlay_patches.compat.grammars import wait_for_mask_threads
 from vllm_overlay_patches.engine.recovery import (
     coverage,
     grammars,
+    handover,
     hook_points,
     log,
     ranks,
@@ -22,8 +23,14 @@ from vllm_overlay_patches.engine.recovery.replay_queue import ReplayQueue
 
 def supervise(engine: Engine) -> None:
     ask_workers = engine.model_executor.collective_rpc
-    unsupported = next(coverage.unsupported_features(engine), None)
-    if unsupported := unsupported or next(filter(None, ask_workers(ranks.unsupported_runner)), None):
+    features = list(coverage.unsupported_features(engine))
+    # Data parallelism only rules out a new scheduler. Such an engine can still take over another's request.
+    obstacle = next((each for each in features if each != coverage.DATA_PARALLELISM), None)
+    obstacle = obstacle or next(filter(None, ask_workers(ranks.unsupported_runner)), None)
+    if not obstacle:
+        ask_workers(ranks.accept_replays)
+    attached(engine, handover.Ability).obstacle = obstacle
+    if unsupported := obstacle or next(iter(features), None):
         log.logger.info(
             "vllm-overlay: %s is off for this engine: it has not been validated with %s",
             log.PATCH,

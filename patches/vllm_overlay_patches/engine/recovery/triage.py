@@ -4,9 +4,10 @@ from collections.abc import Callable
 from traceback import walk_tb
 from typing import NamedTuple
 
+from vllm_overlay_patches.common import arrivals
 from vllm_overlay_patches.compat.engine import Engine
 from vllm_overlay_patches.compat.front_end import prompt_length
-from vllm_overlay_patches.engine.recovery import arrivals, stalls
+from vllm_overlay_patches.engine.recovery import stalls
 from vllm_overlay_patches.engine.recovery.budget import Budget, Exhausted
 from vllm_overlay_patches.engine.recovery.journal import Entry, Journal
 from vllm_overlay_patches.engine.recovery.search import Search

@@ -59,6 +59,15 @@ def notice_deaths(processes: Iterable[BaseProcess]) -> list[Death]:
     return list(filter(None, deaths))
 
 
+def leave_last_words(words: str) -> None:
+    """The parent logs them, so that they come after everything that this process still writes."""
+    if file := shared_files.accept(LAST_WORDS):
+        with file:
+            file.write(words.encode(errors="backslashreplace"))
+    else:
+        log.logger.error("vllm-overlay: %s", words)
+
+
 def how_it_ended(exit_code: int | None, by_the_oom_killer: bool = False) -> str:
     if exit_code is None:
         return "has ended, and left no exit status"

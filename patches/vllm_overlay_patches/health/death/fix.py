@@ -7,14 +7,14 @@ from vllm_overlay import Proceed, Target, describe, warning_instead
 from vllm_overlay_patches.common import incidents
 from vllm_overlay_patches.health import log, shared_files, stacks
 from vllm_overlay_patches.health.death import children, native
-from vllm_overlay_patches.hook_points.processes import NEW_WORKER, WORKER_LOOP
+from vllm_overlay_patches.hook_points.processes import ENGINE_PROCESS, NEW_ENGINES, NEW_WORKER, WORKER_LOOP
 
 _LONGEST_MESSAGE = 500
 _TOLD = "_overlay_was_told"
 
 
 def give_last_words(target: Target) -> None:
-    target.around("EngineCoreProc.run_engine_core", _run_engine, watch=False)
+    ENGINE_PROCESS.around(target, _run_engine)
     for engine in ("EngineCoreProc", "DPEngineCoreProc"):
         target.around(f"{engine}.run_busy_loop", _run_loop, watch=False)
     # The first grammar may be what loads TVM.
@@ -23,7 +23,7 @@ def give_last_words(target: Target) -> None:
 
 
 def look_after_engines(target: Target) -> None:
-    target.after("CoreEngineProcManager.__init__", lambda _, manager: children.adopt(*manager.processes))
+    NEW_ENGINES.after(target, lambda _, manager: children.adopt(*manager.processes))
     target.at("vllm.v1.utils").before("shutdown", lambda procs, /: children.notice_deaths(procs))
 
 
@@ -85,8 +85,4 @@ def _tell(error: Exception, engine: Any) -> None:
             silent = stacks.of_tree(os.getpid()) if isinstance(error, TimeoutError) else {}
             log.stacks(silent)
             incidents.report(incidents.Incident(incidents.DEATH, summary, error, silent, engine))
-        if file := shared_files.accept(children.LAST_WORDS):
-            with file:
-                file.write(words.encode(errors="backslashreplace"))
-        else:
-            log.logger.error("vllm-overlay: %s", words)
+        children.leave_last_words(words)

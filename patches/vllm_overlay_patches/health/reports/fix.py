@@ -1,11 +1,14 @@
 """Gathers what a crash report will need, while the server is still healthy."""
 
 import importlib
+from collections.abc import Sequence
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 from vllm_overlay import Target, patch_statuses, warning_instead
 from vllm_overlay_patches.common import incidents
 from vllm_overlay_patches.health import history, shared_files
+from vllm_overlay_patches.hook_points.processes import NEW_ENGINES
 
 _latest_settings: dict[str, object] = {}
 """The settings of the engine that this process started last."""
@@ -18,7 +21,7 @@ def report_for_engines(target: Target) -> None:
 
 
 def keep_engines_history(target: Target) -> None:
-    target.after("CoreEngineProcManager.__init__", _offer_room)
+    NEW_ENGINES.after(target, lambda _, manager, vllm_config: prepare_for(manager.processes, vllm_config))
 
 
 def _note_settings(_: object, vllm_config: Any) -> None:
@@ -27,10 +30,11 @@ def _note_settings(_: object, vllm_config: Any) -> None:
         _latest_settings = importlib.import_module(f"{__package__}.setup").settings(vllm_config)
 
 
-def _offer_room(_: None, manager: Any, vllm_config: Any) -> None:
-    _note_settings(manager, vllm_config)
+def prepare_for(engines: Sequence[BaseProcess], vllm_config: Any) -> None:
+    """Call this in the parent of new engine processes, which reports a death that they cannot."""
+    _note_settings(None, vllm_config)
     with warning_instead("the report of a killed engine will lack its last steps"):
-        for process in manager.processes:
+        for process in engines:
             shared_files.offer(process, history.PURPOSE)
 
 

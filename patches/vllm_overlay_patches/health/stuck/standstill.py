@@ -72,13 +72,13 @@ class Standstill:
         is_blocked = self.could_be_blocked() and seconds >= self._allowed() and work < BUSY_SHARE * seconds
         return BLOCKED if is_blocked else None
 
-    def describe(self) -> str:
+    def describe(self, verdict: str) -> str:
         if self._is_silent:
             return "its process does not answer"
         if not self.is_held:
             return "its loop turns, and schedules none of the requests that wait"
         what = "a step" if self.last and self.last.place == STEP else "a call"
-        return f"{what} has not returned" + ", and nothing computes" * (self.verdict == BLOCKED)
+        return f"{what} has not returned" + ", and nothing computes" * (verdict == BLOCKED)
 
     def _is_well(self, pulse: Pulse, last: Pulse) -> bool:
         if pulse.place == REST or not pulse.has_work or pulse.steps != last.steps:

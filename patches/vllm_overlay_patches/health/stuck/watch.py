@@ -32,6 +32,8 @@ class Watch:
         self._publish()
 
     async def run(self) -> None:
+        if restartable := _restartable_engines(self._client):
+            restartable.before_replay = self._meet
         try:
             await self._round(0)  # to learn where the engines are while they can still say
             counted_to = time.monotonic()
@@ -66,13 +68,21 @@ class Watch:
         seconds = max(self._engines[each].standstill.seconds for each in self._stuck())
         return f"vllm-overlay: the engine is stuck, and has made no progress for {seconds:.0f} s"
 
+    async def _meet(self, name: bytes) -> None:
+        """Learns where a restarted engine is, while it can still say."""
+        engine = self._engines[name] = _Engine(self._client, name, self._limits)
+        await asyncio.wait([engine.ask()], timeout=_SECONDS_FOR_EVIDENCE)
+        await engine.judge(0, is_awaited=False)
+
     async def _round(self, seconds: float) -> None:
-        self._engines = {
-            name: self._engines.get(name) or _Engine(self._client, name, self._limits)
+        engines = (
+            self._engines.get(name) or _Engine(self._client, name, self._limits)
             for name in self._client.core_engines
-        }
+        )
+        self._engines = {each.name: each for each in engines if not each.is_gone()}
         is_awaited, self._has_new_request = self._has_new_request or bool(self._outputs.request_states), False
-        await asyncio.wait([each.ask() for each in self._engines.values()], timeout=self._tick / 2)
+        if self._engines:
+            await asyncio.wait([each.ask() for each in self._engines.values()], timeout=self._tick / 2)
         await asyncio.gather(*(each.judge(seconds, is_awaited) for each in self._engines.values()))
         self._publish()
         if stuck := self._stuck():
@@ -100,19 +110,27 @@ class Watch:
 class _Engine:
     def __init__(self, client: Any, name: bytes, limits: Limits) -> None:
         self.standstill = Standstill(limits)
-        self._client, self._name = client, name
+        self._client, self.name = client, name
+        restartable = _restartable_engines(client)
+        self._restarts = restartable and restartable.by_identity[name]
         self._label = f"engine {int.from_bytes(name, 'little')}"
         self._question: asyncio.Task[Any] | None = None
         self._meter: activity.Meter | None = None
 
     def ask(self) -> asyncio.Task[Any]:
-        self._question = self._question or questions.ask(self._client, self._name, pulse.QUESTION)
+        self._question = self._question or questions.ask(self._client, self.name, pulse.QUESTION)
         return self._question
+
+    def is_gone(self) -> bool:
+        """Its keeper is starting another, and has a time limit of its own for that."""
+        return bool(self._restarts and not self._restarts.is_reachable.is_set())
 
     def is_in_doubt(self) -> bool:
         return bool(self.standstill.seconds or (self.standstill.last and self.standstill.last.has_work))
 
     async def judge(self, seconds: float, is_awaited: bool) -> None:
+        if self.is_gone():
+            return
         standstill, answer = self.standstill, None
         if self._question and self._question.done():
             answer, self._question = Pulse(*self._question.result()), None
@@ -144,22 +162,28 @@ class _Engine:
         if verdict == BLOCKED and activity.shows_compiling(stacks):
             standstill.is_compiling = True
             return
-        standstill.verdict = verdict
         _freezes().labels(verdict).inc()
-        summary = (
-            f"{self._label} is stuck: no progress for {standstill.seconds:.0f} s; {standstill.describe()}"
-        )
-        log.logger.error("vllm-overlay: %s. /health fails until it moves", summary)
+        seconds, how = standstill.seconds, standstill.describe(verdict)
+        summary = f"{self._label} is stuck: no progress for {seconds:.0f} s; {how}"
+        log.logger.error("vllm-overlay: %s", summary)
         log.stacks(stacks)
         incident = incidents.Incident(incidents.FREEZE, summary, stacks=stacks, history=history)
         asyncio.get_running_loop().run_in_executor(None, incidents.report, incident)  # a disk can hang too
+        if not (self._restarts and await self._restarts.replace()):
+            standstill.verdict = verdict
+            log.logger.error("vllm-overlay: /health fails until %s moves", self._label)
 
     async def _evidence(self) -> tuple[dict[str, str], bytes]:
         if pid := self._local_pid():
             return await asyncio.to_thread(pulse.evidence, pid)
-        question = questions.ask(self._client, self._name, pulse.EVIDENCE)
+        question = questions.ask(self._client, self.name, pulse.EVIDENCE)
         await asyncio.wait([question], timeout=_SECONDS_FOR_EVIDENCE)
         return question.result() if question.done() and not question.exception() else ({}, b"")
+
+
+def _restartable_engines(client: object) -> Any:
+    """Returns engine-restart's record of the engines, or None if they are not restarted."""
+    return getattr(client, "_overlay_engines", None)
 
 
 def _freezes() -> Any:

@@ -12,6 +12,7 @@ from typing import Any
 from vllm_overlay import Function, Proceed, Target, noting, patch_statuses, warn_once, warning_instead
 from vllm_overlay_patches.compat.imports import modules_imported_by
 from vllm_overlay_patches.compat.probes import startup as probes
+from vllm_overlay_patches.hook_points.processes import NEW_ENGINES
 from vllm_overlay_patches.startup.head_start import collector
 from vllm_overlay_patches.startup.head_start.inspection import runs_the_command
 
@@ -37,7 +38,7 @@ def dismiss_without_a_local_engine(target: Target) -> None:
 
 
 def hand_over_to_the_engine(target: Target) -> None:
-    target.around("CoreEngineProcManager.__init__", _launch, watch=False)
+    NEW_ENGINES.around(target, _launch)
     target.at(util.__name__).around("spawnv_passfds", _spawn)
 
 

@@ -6,25 +6,16 @@ import os
 import pickle
 import sys
 import tempfile
-import threading
 from collections.abc import Callable
 from pathlib import Path
 
 from vllm_overlay import Proceed, Target
 from vllm_overlay.proof.forking import run_forked
-from vllm_overlay_patches.startup.head_start import collector, variables
+from vllm_overlay_patches.common import forks
+from vllm_overlay_patches.startup.head_start import collector
 
 _ASK = "_run_in_subprocess"
 _PATIENCE_SECONDS = 120
-_NO_HARDWARE = (
-    "/dev/null",
-    "/dev/pts/",
-    "/dev/tty",
-    "/dev/console",
-    "/dev/urandom",
-    "/dev/random",
-    "/dev/shm/",
-)
 
 
 def inspect_in_a_fork(target: Target) -> None:
@@ -36,7 +27,8 @@ def _ask_a_fork(proceed: Proceed[object], question: Callable[[], object], /) -> 
     """If the fork fails in any way, vLLM's own process gives the answer, or the error."""
     with contextlib.suppress(OSError), tempfile.TemporaryDirectory() as folder:
         answer = Path(folder, "answer")
-        if _may_fork() and run_forked(lambda: _answer(question, answer), _PATIENCE_SECONDS) is None:
+        may_fork = runs_the_command() and not forks.obstacle()
+        if may_fork and run_forked(lambda: _answer(question, answer), _PATIENCE_SECONDS) is None:
             return pickle.loads(answer.read_bytes())
     return proceed()
 
@@ -52,16 +44,3 @@ def _answer(question: Callable[[], object], file: Path) -> None:
 def runs_the_command() -> bool:
     """Only vLLM's own script is known to do nothing else."""
     return os.path.basename(getattr(sys.modules["__main__"], "__file__", "")) == "vllm"
-
-
-def _may_fork() -> bool:
-    # A progress bar leaves a thread that only sleeps.
-    threads = [each for each in threading.enumerate() if type(each).__name__ != "TMonitor"]
-    return sys.platform == "linux" and runs_the_command() and len(threads) == 1 and not _holds_a_device()
-
-
-def _holds_a_device() -> bool:
-    torch = importlib.import_module("torch")
-    files = variables.open_files()
-    opened = any(each.startswith("/dev/") and not each.startswith(_NO_HARDWARE) for each in files)
-    return bool(opened or torch.cuda.is_initialized() or torch.xpu.is_initialized())

@@ -3,10 +3,10 @@
 import ctypes
 import os
 from collections.abc import Collection, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from vllm_overlay.messages import ALREADY_SAID
+from vllm_overlay_patches.common.forks import open_files
 
 Variables = Mapping[str, str]
 
@@ -67,11 +67,6 @@ def too_late(began: Variables, now: Variables, wanted: Variables, read: Collecti
             harmless = name not in read and name.startswith(_NOT_READ_NATIVELY)
         if not harmless:
             yield name
-
-
-def open_files() -> list[str]:
-    """A driver can be initialised without torch's knowledge, but not without an open file."""
-    return [os.path.realpath(each) for each in Path("/proc/self/fd").iterdir()]
 
 
 def _folders(path: str) -> list[str]:

@@ -5,6 +5,7 @@ import uuid
 from typing import Any
 
 import msgspec
+import numpy as np
 from vllm.pooling_params import PoolingParams
 from vllm.sampling_params import SamplingParams
 
@@ -31,9 +32,11 @@ def canary(like: Any) -> Any:
         params = {"pooling_params": PoolingParams(task=like.pooling_params.task)}
     else:
         params = {"sampling_params": SamplingParams(temperature=0, max_tokens=_CANARY_TOKENS)}
+    is_packed = isinstance(ids := like.prompt_token_ids, np.ndarray)
     own = {
         "request_id": f"vllm-overlay canary {uuid.uuid4().hex}",
-        "prompt_token_ids": [0] * _CANARY_PROMPT,
+        # Newer releases send the prompt to EngineCore as an array.
+        "prompt_token_ids": np.zeros_like(ids, shape=_CANARY_PROMPT) if is_packed else [0] * _CANARY_PROMPT,
         "arrival_time": like.arrival_time,
         "client_index": like.client_index,
     }
