@@ -95,8 +95,9 @@ class EventParser:
         elif found := patterns.STATISTICS.search(text):
             self._read_statistics(quote, found)
         elif patterns.START.search(text):
-            timeline.restart()
-            self._was_the_server_asked_to_stop = False
+            if not text.startswith(patterns.DUMP):
+                timeline.restart()
+                self._was_the_server_asked_to_stop = False
             engines = patterns.CONFIGURATION.search(quote.text)
             self.setups.append(
                 Setup(quote.line, engines[1], self._so_far()) if engines else Setup(quote.line)
@@ -144,6 +145,7 @@ class EventParser:
             timeline.recover()
         elif patterns.RESTARTED.match(text):
             timeline.survive()
+            self._chains = Chains()  # a process that was killed may have left a traceback unfinished
         elif patterns.STUCK.match(text):
             timeline.hang(OVERLAYS_VERDICT, Cause(quote))
         elif patterns.MOVES_AGAIN.match(text) and (cause := timeline.move(OVERLAYS_VERDICT)):

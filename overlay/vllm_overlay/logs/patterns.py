@@ -9,6 +9,8 @@ def _any(*patterns: str) -> re.Pattern[str]:
 
 A_CLIENTS_TEXT = r"Received request |Request \S+ details: |Generated response "
 START = _any(r"LLM engine \(v", r"vLLM (?:API )?server version ", r"▀▄▀ █  version ")
+DUMP = "Dumping input data for "
+"""A dying engine repeats its first line after these words."""
 CONFIGURATION = re.compile(r"LLM engine \(v.*? with config: (.*)")
 IN_FORCE = re.compile(r"vllm-overlay \S+, patches in force[ a-z]*: ([^;]*)")
 READY = _any(r"Application startup complete")
@@ -51,7 +53,7 @@ PEER_GONE = _any(r"died unexpectedly", r"Connection (?:closed|reset) by peer", r
 INTERRUPTIONS = ("asyncio.exceptions.CancelledError", "KeyboardInterrupt", "SystemExit")
 
 STUCK = _any(r"vllm-overlay: engine \d+ is stuck")
-RESTARTED = _any(r"vllm-overlay: engine \d+ is restarted")
+RESTARTED = _any(r"vllm-overlay: engine \d+ is (?:restarted|ready again)")
 MOVES_AGAIN = _any(r"vllm-overlay: engine \d+ moves again")
 WAITS_FOR_A_WORKER = _any(r"No available shared memory broadcast block found")
 CURRENT_THREAD = _any(r"Current thread 0x")
@@ -99,6 +101,7 @@ MARKS_OF_AN_END = {
     b"vllm-overlay: the server stops",
     b" is stuck: no progress for",
     b" is restarted (cause: ",
+    b" is ready again after ",
     b" moves again, and /health",
 }
 MARKS_OF_A_START = {b"LLM engine (v", b", patches in force"}

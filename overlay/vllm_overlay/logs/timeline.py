@@ -79,9 +79,11 @@ class Timeline:
 
     def survive(self) -> None:
         """The engine is restarted, so whatever ended it or held it up has not ended the server."""
+        # While there is no engine, vLLM's statistics show requests that make no progress.
+        self._hangs = {name: each for name, each in self._hangs.items() if name == OVERLAYS_VERDICT}
         cause = self._of_this_run() or self._first_suspect()
         self._suspects, self._hangs, self._death, self._cripple = {}, {}, None, None
-        self.is_stopping = False
+        self._bystander, self.is_stopping = None, False
         if cause:
             self.contain(cause)
 

@@ -84,7 +84,7 @@ def reason_for_stopping(llm, **fault):
     with pytest.raises(RuntimeError, match="sabotage"):
         llm.generate(["One", "Two", "Three"], greedy())
     (record,) = records
-    return record.getMessage().removeprefix("vllm-overlay: the engine stops, as on stock, because ")
+    return record.getMessage().removeprefix("vllm-overlay: the engine cannot recover, because ")
 
 
 @pytest.mark.parametrize("runner", RUNNERS)

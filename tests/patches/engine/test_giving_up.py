@@ -12,7 +12,7 @@ def stops(client, messages):
     with pytest.raises(Exception) as raised:
         client.run()
     assert type(raised.value).__name__ != "NeverEnds"
-    return messages[-1].removeprefix("vllm-overlay: the engine stops, as on stock, because ")
+    return messages[-1].removeprefix("vllm-overlay: the engine cannot recover, because ")
 
 
 @pytest.mark.parametrize("is_the_same", [True, False])

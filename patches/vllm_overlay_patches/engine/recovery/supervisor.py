@@ -147,7 +147,7 @@ class Supervisor:
     def _retire(self, obstacle: Exception) -> bool:
         self._has_retired = True
         why = obstacle if isinstance(obstacle, Exhausted | soundness.Unsound) else describe(obstacle)
-        log.logger.error("vllm-overlay: the engine stops, as on stock, because %s", why)
+        log.logger.error("vllm-overlay: the engine cannot recover, because %s", why)
         return False
 
     def _replace_scheduler(self) -> None:

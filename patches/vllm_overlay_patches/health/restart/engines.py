@@ -81,7 +81,6 @@ class Engines:
         if notice.deaths > earlier.deaths:
             self._note_death(engine)
         if notice.deaths and notice.is_ready:
-            engine.is_reachable.set()
             engine.rejoining = asyncio.create_task(self._rejoin(engine))
             engine.rejoining.add_done_callback(self._fail_if_it_raised)
         published.update(self.by_identity.values())
@@ -102,9 +101,12 @@ class Engines:
         engine.suspects = [each for each in self._journal if each.engine == engine.identity and each.progress]
 
     async def _rejoin(self, engine: EngineState) -> None:
+        await self._trials.join(engine)
+        engine.is_reachable.set()
         if self.before_replay:
             await self.before_replay(engine.identity)
-        await self._trials.join(engine)
+        if engine.notice.trial_tokens:
+            await self._trials.search(engine, engine.notice.trial_tokens)
         engine.suspects = []
         engine.open()
         self._dispatch_all()

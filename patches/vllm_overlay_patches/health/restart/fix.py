@@ -66,13 +66,11 @@ def _launch(proceed: Proceed[None], _: object, vllm_config: Any) -> None:
 def _run_engine(proceed: Proceed[None]) -> None:
     _, named = arguments_of(proceed)
     config = named.get("vllm_config")
-    if not getattr(config, "__dict__", {}).pop(_MAY_RESTART, False):
-        in_engine.go_without_a_keeper("only vLLM's Python API server can replay requests", is_news=False)
-    elif obstacle := coverage.obstacle_in(config) or coverage.obstacle_to_forking():
-        in_engine.go_without_a_keeper(obstacle, is_news=True)
-    else:
-        keeper = importlib.import_module(f"{__package__}.keeper")
-        raise SystemExit(keeper.Keeper(proceed, config, named.get("dp_rank", 0)).run())
+    if getattr(config, "__dict__", {}).pop(_MAY_RESTART, False):
+        if not (obstacle := coverage.obstacle_in(config) or coverage.obstacle_to_forking()):
+            keeper = importlib.import_module(f"{__package__}.keeper")
+            raise SystemExit(keeper.Keeper(proceed, config, named.get("dp_rank", 0)).run())
+        in_engine.go_without_a_keeper(obstacle)
     proceed()
 
 

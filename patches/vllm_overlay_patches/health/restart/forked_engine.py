@@ -4,6 +4,7 @@ import multiprocessing
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 from vllm_overlay_patches.health.death import children
@@ -21,7 +22,7 @@ class ForkedEngine:
         self.on_trial = ""
         self.unrestartable: str | None = None
         self.adapters: dict[int, weights.Files | None] = {}
-        self._shared_memory: set[str] = set()
+        self._shared_memory: set[Path] = set()
         self.pipe, theirs = multiprocessing.Pipe()
         # `theirs` stays open here too, so that the pipe is never at its end while the keeper waits on it.
         self._theirs = theirs

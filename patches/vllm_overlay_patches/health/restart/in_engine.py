@@ -43,7 +43,8 @@ class Link:
 
 # A process runs at most one engine under a keeper, and must know of it before that engine is constructed.
 link: Link | None = None
-_why_no_keeper = "this engine has no process of its own"
+_why_no_keeper: str | None = None
+"""This stays None in an engine that is not a server's, such as that of an offline `LLM`."""
 
 
 def wrap_the_engine(target: Target) -> None:
@@ -53,11 +54,9 @@ def wrap_the_engine(target: Target) -> None:
     hook_points.SEND_DEAD.around(target, _report_dying)
 
 
-def go_without_a_keeper(reason: str, is_news: bool) -> None:
+def go_without_a_keeper(reason: str) -> None:
     global _why_no_keeper
     _why_no_keeper = reason
-    if is_news:
-        log.logger.info("vllm-overlay: %s is off for this engine: %s", PATCH, reason)
 
 
 def _shake_hands(proceed: Proceed[object], _: object, vllm_config: Any) -> object:
@@ -73,7 +72,9 @@ def _with_known_addresses(addresses: Any, vllm_config: Any) -> Iterator[Any]:
 
 def _report_ready(_: None, engine: Any) -> None:
     if link is None:
-        exemptions.of(engine)[PATCH] = _why_no_keeper
+        exemptions.of(engine)[PATCH] = _why_no_keeper or "only vLLM's Python API server can replay requests"
+        if _why_no_keeper:
+            log.logger.info("vllm-overlay: %s is off for this engine: %s", PATCH, _why_no_keeper)
         return
     clients = range(len(engine.addresses.inputs))
     if link.addresses is None:

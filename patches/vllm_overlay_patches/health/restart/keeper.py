@@ -12,7 +12,8 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from vllm.utils.system_utils import set_process_title
+import vllm.logger
+from vllm.utils.system_utils import decorate_logs, set_process_title
 from vllm.v1.engine.core import EngineCoreProc
 
 from vllm_overlay_patches.health import log
@@ -53,6 +54,9 @@ class Keeper:
     def run(self) -> int:
         """Returns this process's exit status."""
         set_process_title("EngineKeeper")
+        decorate_logs("EngineKeeper")
+        if logging_config := getattr(self._config, "logging_config", None):  # older releases do it on import
+            vllm.logger.configure_logging(logging_config)
         processes.adopt_orphans()
         while True:
             engine = ForkedEngine(self._become_the_engine, self._config, self._signals)
@@ -103,10 +107,18 @@ class Keeper:
                 if self._first and not was_ready:  # it has no requests to finish
                     return
                 engine.process.terminate()
-            elif signals.REPLACE_THE_ENGINE in received and was_ready and not self._obstacle(engine):
-                engine.cause = causes.STUCK
+            elif signals.REPLACE_THE_ENGINE in received and was_ready:
+                self._consider_replacing(engine)
         engine.read_messages()
         self._is_stopping |= bool(self._signals.take() & signals.STOP)
+
+    def _consider_replacing(self, stuck: ForkedEngine) -> None:
+        """A stuck engine that cannot be replaced is left alive, since it may yet move again."""
+        # Finding a culprit gives restarts back, so it is always within the budget.
+        if obstacle := self._obstacle(stuck) or (not stuck.on_trial and self._policy.obstacle()):
+            log.logger.error("vllm-overlay: the stuck engine is left as it is, because %s", obstacle)
+        else:
+            stuck.cause = causes.STUCK
 
     def _note_ready(self, engine: ForkedEngine, ready: messages.Ready) -> None:
         self._policy.note_ready()

@@ -60,6 +60,12 @@ class Policy:
         self._charge()
         return is_culprit
 
+    def obstacle(self) -> str | None:
+        """Tells whether the budget would allow another restart."""
+        if sum(map(_is_recent, self._restarts)) < self._limit:
+            return None
+        return f"it has used its {self._limit} restarts for this hour ({RESTARTS})"
+
     def culprits(self) -> dict[str, float]:
         """Returns each culprit's fingerprint, and the time until which it is refused."""
         self._convicted_at = {each: at for each, at in self._convicted_at.items() if _is_recent(at)}
@@ -87,9 +93,9 @@ class Policy:
         self._streak.deaths = self._streak.searches = 0
 
     def _charge(self) -> None:
+        if obstacle := self.obstacle():
+            raise Exhausted(obstacle)
         self._restarts = [*filter(_is_recent, self._restarts), time.monotonic()]
-        if len(self._restarts) > self._limit:
-            raise Exhausted(f"it has used its {self._limit} restarts for this hour ({RESTARTS})")
 
 
 def _is_recent(moment: float) -> bool:

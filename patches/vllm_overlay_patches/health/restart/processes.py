@@ -14,7 +14,9 @@ import psutil
 
 SECONDS_TO_END = 60
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-_PYTHONS_SHARED_MEMORY = re.compile(r"/dev/shm(/psm_\w+)$", re.MULTILINE)
+_SHARED_MEMORY = Path("/dev/shm")
+_KINDS = {"psm_": "shared_memory", "sem.mp-": "semaphore"}
+"""How the files of `multiprocessing` begin, and what its resource tracker calls them."""
 
 
 def adopt_orphans() -> None:
@@ -48,22 +50,34 @@ def end_all(engine: BaseProcess) -> bool:
     return True
 
 
-def shared_memory_in_use() -> set[str]:
-    """Returns the names of the segments that hold the message queues between an engine and its workers."""
-    names: set[str] = set()
-    for each in psutil.Process().children(recursive=True):
-        with contextlib.suppress(OSError):
-            names.update(_PYTHONS_SHARED_MEMORY.findall(Path(f"/proc/{each.pid}/maps").read_text()))
-    return names - set(_PYTHONS_SHARED_MEMORY.findall(Path("/proc/self/maps").read_text()))
+def shared_memory_in_use() -> set[Path]:
+    """Returns the files of the engine's message queues and locks, which a killed process leaves behind."""
+    theirs = {inode for each in psutil.Process().children(recursive=True) for inode in _mapped_by(each.pid)}
+    theirs -= _mapped_by(os.getpid())
+    with contextlib.suppress(OSError), os.scandir(_SHARED_MEMORY) as files:
+        return {
+            Path(each) for each in files if each.name.startswith(tuple(_KINDS)) and each.inode() in theirs
+        }
+    return set()
 
 
-def remove_shared_memory(names: set[str]) -> None:
-    for name in names:
+def remove_shared_memory(files: set[Path]) -> None:
+    for file in files:
         with contextlib.suppress(OSError):
-            os.unlink(f"/dev/shm{name}")
-            # Python's tracker would report it as leaked, and complains if it is told of an unknown one.
-            resource_tracker.register(name, "shared_memory")
-            resource_tracker.unregister(name, "shared_memory")
+            file.unlink()
+            kind = next(kind for prefix, kind in _KINDS.items() if file.name.startswith(prefix))
+            # The tracker would report it as leaked, and complains if it is told to forget an unknown one.
+            for tell_the_tracker in (resource_tracker.register, resource_tracker.unregister):
+                tell_the_tracker(f"/{file.name.removeprefix('sem.')}", kind)
+
+
+def _mapped_by(pid: int) -> set[int]:
+    """Returns inodes, since a semaphore is mapped under a temporary name."""
+    try:
+        mappings = Path(f"/proc/{pid}/maps").read_text(errors="replace")
+    except OSError:
+        return set()
+    return set(map(int, re.findall(rf" (\d+) +{_SHARED_MEMORY}/", mappings)))
 
 
 def _prctl(option: int, value: int) -> None:

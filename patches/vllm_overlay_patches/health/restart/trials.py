@@ -4,8 +4,9 @@ The keeper knows which request is on trial, and so which one to blame if the eng
 """
 
 import asyncio
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from vllm_overlay_patches.common import arrivals
@@ -24,9 +25,16 @@ class Trials:
         self.running: dict[str, asyncio.Event] = {}
 
     async def join(self, engine: EngineState) -> None:
-        if not (tokens := engine.notice.trial_tokens):
-            await self._whose_turn(engine, has_finished=True)
-            return
+        """ZeroMQ drops what is sent before the new engine has connected, so this may have to ask again."""
+        while True:
+            # Each new engine greets this socket. Until that is read, the old engine's connection is kept.
+            while await self._client.input_socket.poll(0):
+                await self._client.input_socket.recv_multipart()
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._whose_turn(engine, has_finished=False), _SECONDS_FOR_AN_ANSWER)
+                return
+
+    async def search(self, engine: EngineState, tokens: int) -> None:
         await self._wait_for_turn_of(self._client.client_index, engine)
         deadline = time.monotonic() + LONGEST_SEARCH_SECONDS
         if engine.suspects:
@@ -57,17 +65,10 @@ class Trials:
         while await self._whose_turn(engine, has_finished=client_index == in_engine.EVERYONE) != client_index:
             await asyncio.sleep(_SECONDS_BETWEEN_POLLS)
 
-    async def _whose_turn(self, engine: EngineState, has_finished: bool) -> Any:
-        """ZeroMQ drops what is sent before the new engine has connected, so this may have to ask again."""
-        while True:
-            # Each new engine greets this socket. Until that is read, the old engine's connection is kept.
-            while await self._client.input_socket.poll(0):
-                await self._client.input_socket.recv_multipart()
-            question = self._ask(engine, in_engine.TAKE_TURN, self._client.client_index, has_finished)
-            try:
-                return await asyncio.wait_for(question, _SECONDS_FOR_AN_ANSWER)
-            except asyncio.TimeoutError:
-                continue
+    def _whose_turn(self, engine: EngineState, has_finished: bool) -> Awaitable[int]:
+        return self._ask(engine, in_engine.TAKE_TURN, self._client.client_index, has_finished)
 
-    def _ask(self, engine: EngineState, method: str, *arguments: object) -> Any:
-        return self._client._call_utility_async(method, *arguments, engine=engine.identity)
+    def _ask(self, engine: EngineState, method: str, *arguments: object) -> Awaitable[Any]:
+        """This passes by the wrapper that makes other calls wait for the end of a restart."""
+        call_utility: Callable[..., Awaitable[Any]] = type(self._client)._call_utility_async
+        return call_utility(self._client, method, *arguments, engine=engine.identity)
