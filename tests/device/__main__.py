@@ -12,7 +12,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.device import launcher, report, served
+from tests.device import drills, launcher, report, served
 from tests.support import PROJECT
 
 _MOST_AT_ONCE = 6
@@ -48,6 +48,8 @@ def _checks(shop, options):
     with ThreadPoolExecutor(options.jobs) as pool, shop:
         try:
             yield from served.check(shop, pool, set(options.only))
+            if drills.PART in options.only:  # after the others, since it hangs the device
+                yield from drills.check(shop)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
     for part in (part for part in _IN_PROCESS if part in options.only):
@@ -60,7 +62,7 @@ def _parser():
     parser.add_argument("--report", type=Path, default=Path("device-report.md"), help="default: %(default)s")
     parser.add_argument("--logs", type=Path, help="a folder in which to keep the servers' logs")
     parser.add_argument("--attention-backend", default="TRITON_ATTN", help="default: %(default)s")
-    parts = (*served.PARTS, *_IN_PROCESS)
+    parts = (*served.PARTS, drills.PART, *_IN_PROCESS)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="default: all")
     jobs = max(1, min(_MOST_AT_ONCE, len(os.sched_getaffinity(0)) * 2 // 3))
     parser.add_argument("--jobs", type=int, default=jobs, help="servers at once (default: %(default)s)")

@@ -11,6 +11,7 @@ from tests.support import PROJECT, RELEASE
 SHARES = [
     pytest.param(["triton", "gdn"], 7, marks=pytest.mark.releases("0.20"), id="kernels"),
     pytest.param(["llama"], 2, marks=pytest.mark.releases("0.26"), id="servers"),
+    pytest.param(["restart"], 6, marks=pytest.mark.releases("0.19"), id="drills"),
 ]
 
 

@@ -19,9 +19,9 @@ class Worker(CPUWorker):
     def init_device(self):
         # A TCP store would listen on every interface.
         if self.distributed_init_method.startswith("tcp:") and not os.environ.get("CPU_SHIM_ON_RAY"):
-            self.distributed_init_method = (
-                f"file://{tempfile.gettempdir()}/rendezvous-{self.vllm_config.instance_id}"
-            )
+            # A restarted engine has the same instance id, and must not read its predecessor's file.
+            name = f"{self.vllm_config.instance_id}-{self.distributed_init_method.rpartition(':')[2]}"
+            self.distributed_init_method = f"file://{tempfile.gettempdir()}/rendezvous-{name}"
         super().init_device()
         if os.environ.get("CPU_SHIM_OVERLAPS"):
             importlib.import_module("cpu_shim.overlap").replace_placeholders(self.model_runner)

@@ -1,0 +1,230 @@
+"""A real server's engine dies under real clients, with real model runners. Every reply must stay the same."""
+
+import base64
+import contextlib
+import io
+import json
+import os
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import psutil
+import pytest
+from PIL import Image
+
+from tests.device import orders
+from tests.live.server import MODEL_NAME, running
+from tests.support import PROJECT, RELEASE
+from tests.support.logs import explain
+from vllm_overlay.versions import among
+
+TOKENS = 10
+HELLO = [{"role": "user", "content": "Hello"}]
+CALL = {
+    "name": "pick",
+    "parameters": {"properties": {"a": {"enum": ["xyz"]}}, "required": ["a"], "type": "object"},
+}
+CALL["parameters"]["additionalProperties"] = False
+KEPT = ("text", "content", "delta", "arguments", "finish_reason", "stop_reason")
+COUNTS = ("prompt_tokens", "completion_tokens", "input_tokens", "output_tokens")
+
+
+@pytest.fixture
+def serve(servers, tiny_models, tmp_path):
+    servers.stop()
+    faults = orders.Orders(tmp_path / "orders")
+
+    @contextlib.contextmanager
+    def start(model, ranks=1, **options):
+        shim = PROJECT / "tests/live/shim"
+        variables = {
+            orders.VARIABLE: str(faults.folder),
+            "PYTHONPATH": os.pathsep.join(
+                filter(None, (str(shim), str(PROJECT), os.environ.get("PYTHONPATH")))
+            ),
+            "VLLM_OVERLAY_RESTARTS": "100",
+        }
+        if among(RELEASE, "0.20"):
+            variables["VLLM_CPU_OMP_THREADS_BIND"] = "|".join([str(max(os.sched_getaffinity(0)))] * ranks)
+        options = {"dtype": "float32", "max_num_seqs": 16, **orders.SERVER_OPTIONS, **options}
+        with running(tiny_models / model, options, True, tmp_path, variables=variables) as server:
+            yield server, faults
+
+    return start
+
+
+def reply_to(server, request):
+    """Returns what the client gets, leaving out ids and times. A stream's pieces are joined."""
+    route, body = request
+    response = server.http.post(route, json={"model": MODEL_NAME, **body})
+    assert response.status_code == 200 and '"error":{' not in response.text.replace(" ", ""), response.text
+    lines = [
+        each.removeprefix("data: ")
+        for each in response.text.splitlines()
+        if each.startswith(("data: {", "{"))
+    ]
+    found = {}
+
+    def collect(value, index=0):
+        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
+            index = value.get("index", index) if isinstance(value, dict) else index
+            if key in ("token_logprobs", "embedding") or (key in KEPT and isinstance(each, str)):
+                found.setdefault((index, key), []).extend(each)
+            elif key in COUNTS or (key == "token_ids" and each):
+                found.setdefault((index, key), []).extend(each if key == "token_ids" else [each])
+            elif isinstance(each, dict | list):
+                collect(each, index)
+
+    collect(list(map(json.loads, lines)))
+    assert found
+    return found
+
+
+def replies_to(server, requests):
+    with ThreadPoolExecutor(len(requests)) as pool:
+        return list(pool.map(partial(reply_to, server), requests))
+
+
+def assert_the_same(replies, undisturbed):
+    for reply, expected in zip(replies, undisturbed, strict=True):
+        assert reply.keys() == expected.keys()
+        for key, values in expected.items():
+            assert reply[key] == pytest.approx(values, abs=1e-3), key
+
+
+def disturb(server, faults, requests, *mishaps):
+    """Each mishap is a fault, and the number of steps after which it comes."""
+    undisturbed = replies_to(server, requests)
+    for fault, after_steps in mishaps:
+        before = server.metric("overlay_restarts_total")
+        faults.once(fault, after_steps)
+        assert_the_same(replies_to(server, requests), undisturbed)
+        assert server.metric("overlay_restarts_total") == before + 1
+    return undisturbed
+
+
+def completion(prompt, **options):
+    greedy = {"temperature": 0, "max_tokens": TOKENS, "ignore_eos": True, "return_token_ids": True}
+    return "/v1/completions", {"prompt": prompt, **greedy, **options}
+
+
+def engines_of(server):
+    processes = psutil.Process(server.process.pid).children(recursive=True)
+    return [each for each in processes if "EngineCore" in " ".join(each.cmdline())]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def on_every_route():
+    greedy, letters = {"temperature": 0, "max_tokens": TOKENS}, {"regex": "abcdefghijkl"}
+    with_usage = {"stream": True, "stream_options": {"include_usage": True}}
+    tool = {"type": "function", "function": CALL}
+    return [
+        completion("Count", logprobs=1, **with_usage),
+        completion("Again", frequency_penalty=-2.0, logprobs=1),
+        completion("Dice", temperature=1.0, seed=5, n=2, stream=True),
+        completion("Count", model="adapted"),
+        completion(
+            "Spell", structured_outputs=letters, stop="ij", ignore_eos=False, max_tokens=14, stream=True
+        ),
+        ("/v1/chat/completions", {"messages": HELLO, **greedy, **with_usage}),
+        (
+            "/v1/chat/completions",
+            {"messages": HELLO, "tools": [tool], "tool_choice": tool, "temperature": 0, "max_tokens": 20},
+        ),
+        ("/v1/responses", {"input": "Hello", "temperature": 0, "max_output_tokens": TOKENS, "stream": True}),
+        ("/v1/messages", {"messages": HELLO, "stream": True, **greedy}),
+    ]
+
+
+@pytest.mark.mainly_on("0.26")
+def test_every_route_and_feature(serve, tiny_models, is_full_run):
+    # vLLM's CPU code gives the last slot's adapter to requests that have none.
+    lora = {"enable_lora": True, "max_loras": 2, "max_lora_rank": 8}
+    options = {
+        **lora,
+        "lora_modules": f"adapted={tiny_models / 'adapter'}",
+        "tool_call_parser": "hermes",
+        "enable_auto_tool_choice": True,
+        "structured_outputs_config": {"backend": "xgrammar", "disable_any_whitespace": True},
+    }
+    chance, kinds = random.Random(30), ["device_error", "kill", "crash", "out_of_memory"]
+    with serve("llama", **options) as (server, faults):
+        mishaps = [(each, chance.randrange(2, TOKENS - 1)) for each in kinds[: None if is_full_run else 2]]
+        undisturbed = disturb(server, faults, on_every_route(), *mishaps)
+        assert undisturbed[0][0, "token_ids"] != undisturbed[3][0, "token_ids"], "the adapter does nothing"
+        assert explain(server.log())[1]["verdict"] == "contained"
+
+        assert server.http.get("/health?ready").status_code == 200
+        engines_of(server)[0].kill()
+        wait_until(lambda: server.http.get("/health?ready").status_code == 503)
+        assert server.healthy()
+        processes = psutil.Process(server.process.pid).children(recursive=True)
+        server.process.terminate()
+        assert server.process.wait(30) == 0
+        assert not psutil.wait_procs(processes, timeout=30)[1]
+
+
+def seeing(*colours):
+    def image(colour):
+        Image.new("RGB", (112, 112), colour).save(file := io.BytesIO(), "PNG")
+        url = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+        return {"type": "image_url", "image_url": {"url": url}}
+
+    messages = [{"role": "user", "content": list(map(image, colours))}]
+    greedy = {"temperature": 0, "max_tokens": TOKENS, "ignore_eos": True, "return_token_ids": True}
+    return "/v1/chat/completions", {"messages": messages, **greedy}
+
+
+@pytest.mark.mainly_on("0.20")
+def test_images_that_only_the_dead_engine_had_cached(serve):
+    template = "{% for _ in messages[0].content %}<|vision_start|><|image_pad|><|vision_end|>{% endfor %}"
+    options = {"chat_template": template, "limit_mm_per_prompt": {"image": 2, "video": 0}}
+    with serve("seer", chat_template_content_format="openai", **options) as (server, faults):
+        green = reply_to(server, seeing("green"))
+        red, blue, _ = disturb(
+            server, faults, [seeing("red"), seeing("blue"), seeing("blue", "red")], ("kill", 4)
+        )
+        assert red != blue and reply_to(server, seeing("green")) == green
+
+
+@pytest.mark.mainly_on("0.19")
+def test_tensor_parallel_ranks_and_pooling(serve):
+    options = {
+        "runner": "pooling",
+        "convert": "embed",
+        "max_num_batched_tokens": 64,
+        "tensor_parallel_size": 2,
+    }
+    with serve("llama", ranks=2, **options) as (server, faults):
+        requests = [("/v1/embeddings", {"input": "A long text. " * size}) for size in (20, 1, 9)]
+        disturb(server, faults, requests, ("kill", 2))
+        assert "(cause: worker)" in server.log()
+
+
+@pytest.mark.mainly_on("newest")
+def test_data_parallel_engines_behind_several_api_servers(serve):
+    with serve("llama", ranks=2, data_parallel_size=2, api_server_count=2) as (server, faults):
+        requests = [completion(f"Number {each}", stream=True, max_tokens=6) for each in range(4)]
+        undisturbed, engines = replies_to(server, requests), engines_of(server)
+        faults.whenever("crash", seed=13)
+        headers = {"X-data-parallel-rank": "0"}
+        with ThreadPoolExecutor(1) as pool:
+            route, body = completion("The culprit", seed=13, model=MODEL_NAME)
+            culprit = pool.submit(server.http.post, route, json=body, headers=headers)
+            while not culprit.done():
+                assert_the_same(replies_to(server, requests), undisturbed)
+        assert "whenever it runs" in culprit.result().text
+        for _ in range(4):  # so that both API servers are likely to get it
+            assert "whenever it runs" in server.http.post(route, json=body).text
+        assert server.metric("overlay_restarts_total") == 3
+        assert sorted(each.is_running() for each in engines) == [False, True]
+        wait_until(lambda: server.log().count("is ready again") == 3)
+        assert server.http.post(route, json=body | {"seed": 1}, headers=headers).status_code == 200
