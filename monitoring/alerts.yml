@@ -23,6 +23,20 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has stopped answering. Give its log to vllm-overlay explain."
 
+      - alert: VllmEngineRestarted
+        expr: increase(vllm:overlay_restarts_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} restarted an engine ({{ $labels.cause }}). Its report has the cause."
+
+      # It stays slower until the server is restarted.
+      - alert: VllmEngineDegraded
+        expr: vllm:overlay_engine_degraded == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "An engine of {{ $labels.instance }} kept dying, and now runs with {{ $labels.measure }}."
+
       - alert: VllmEngineRecovered
         expr: increase(vllm:overlay_recoveries_total{cause!="nan"}[15m]) > 0
         labels: {severity: warning}

@@ -1,4 +1,4 @@
-"""A real server is watched from outside as it serves, is frozen, goes on, and is killed."""
+"""A real server with no restarts left is watched from outside as it serves, is frozen, goes on, and is killed."""
 
 import json
 import re
@@ -78,6 +78,7 @@ def test_an_operator_is_told_of_each(servers, tmp_path):
     servers.stop()
     models.in_subprocess(models.write_miniature, tmp_path / "model")
     variables = {"VLLM_OVERLAY_BLOCKED_SECONDS": "3", "VLLM_OVERLAY_REPORTS": str(tmp_path / "reports")}
+    variables["VLLM_OVERLAY_RESTARTS"] = "0"
     options = {"dtype": "float32", "hf_token": KEY, "fail_on_environ_validation": True}
     with running(tmp_path / "model", options, True, tmp_path, variables=variables) as server:
         server.complete("Hello", max_tokens=2)

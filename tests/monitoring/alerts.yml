@@ -13,6 +13,10 @@ tests:
         values: 0x4 1x25 stale
       - series: 'vllm:overlay_patch_info{job="vllm", instance="a", patch="p", state="failed", reason="why"}'
         values: 1x9 0x20 stale
+      - {series: 'vllm:overlay_restarts_total{job="vllm", instance="a", cause="crash"}', values: 0x4 1x25 stale}
+      - {series: 'vllm:overlay_engine_degraded{job="vllm", instance="a", measure="m"}', values: 1x9 0x20 stale}
+      # A search for a culprit turns speculation off for a short while.
+      - {series: 'vllm:overlay_engine_degraded{job="vllm", instance="b", measure="m"}', values: 0x4 1x2 0x30}
       - {series: 'up{job="vllm", instance="b"}', values: 1x40}
       - {series: 'vllm:num_requests_running{job="vllm", instance="b"}', values: 3x40}
       - {series: 'vllm:overlay_info{job="vllm", instance="b"}', values: _x2 1x38}
@@ -29,6 +33,8 @@ tests:
         exp_samples:
           - {labels: '{alertname="VllmEngineStuck", instance="a"}', value: 1}
           - {labels: '{alertname="VllmEngineFroze", instance="a"}', value: 1}
+          - {labels: '{alertname="VllmEngineRestarted", instance="a"}', value: 1}
+          - {labels: '{alertname="VllmEngineDegraded", instance="a"}', value: 1}
           - {labels: '{alertname="VllmEngineRecovered", instance="a"}', value: 1}
           - {labels: '{alertname="VllmNanLogits", instance="a"}', value: 1}
           - {labels: '{alertname="VllmRequestsContained", instance="a"}', value: 1}

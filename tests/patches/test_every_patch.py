@@ -37,6 +37,7 @@ UNWATCHED = {
     "grammar-termination": {"XgrammarGrammar"},
     # An engine with another scheduler has no recovery, and says so.
     "engine-recovery": {"Scheduler", "NewRequestData"},
+    "engine-restart": {"EngineCoreProc", "CoreEngineProcManager", "AsyncLLM", "StatLoggerManager"},
     # Without these it is as safe, and only refuses later, counts less or imports more.
     "sampler-limits": {"AsyncLLM", "OpenAIServingResponses"},
     "error-replies": {"OpenAIServingResponses", "AnthropicServingMessages"},

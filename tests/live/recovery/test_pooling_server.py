@@ -13,7 +13,8 @@ def embed(server, prompt):
 def test_a_bad_request_fails_alone_and_a_broken_engine_stops(servers, tiny_models, tmp_path):
     servers.stop()
     options = {"runner": "pooling", "convert": "embed", "dtype": "float32"}
-    with running(tiny_models / "llama", options, True, tmp_path) as server:
+    without_restarts = {"VLLM_OVERLAY_DISABLE": "engine-restart"}
+    with running(tiny_models / "llama", options, True, tmp_path, variables=without_restarts) as server:
         calm = embed(server, [50, 51]).json()["data"]
         for _ in range(30):
             reply = embed(server, saboteur.BAD_PROMPT)

@@ -4,7 +4,7 @@ _SUPERVISOR = ".supervisor:fail_supervisors"
 
 PATCH = PatchFolder(__name__).declare(
     name="engine-death",
-    summary="when EngineCore or a worker dies, the log ends with the cause and the exit status is 1",
+    summary="when EngineCore or a worker dies, the log names the cause, and a server that ends exits with 1",
     hooks=[
         Hook("vllm.v1.engine.core", ".fix:give_last_words"),
         Hook("vllm.v1.engine.utils", ".fix:look_after_engines"),

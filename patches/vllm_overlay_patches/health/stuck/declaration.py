@@ -4,7 +4,7 @@ _SUPERVISOR = ".supervisor:spare_the_other_ranks"
 
 PATCH = PatchFolder(__name__).declare(
     name="stuck-engine",
-    summary="an engine that makes no progress fails `/health`, ends its requests and has its stacks logged",
+    summary="an engine that makes no progress has its stacks logged, and is restarted or fails `/health`",
     issues=[39863, 56816],
     hooks=[
         Hook("vllm.v1.engine.async_llm", ".fix:watch_engines"),
