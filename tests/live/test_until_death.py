@@ -1,4 +1,4 @@
-"""A real server with no restarts left is watched from outside as it serves, is frozen, goes on, and is killed."""
+"""A real server with no restarts left is watched as it serves, is frozen, goes on, and is killed."""
 
 import json
 import re
