@@ -10,15 +10,19 @@ from tests.support import PROJECT, RELEASE
 # Its parts, and how many of their checks a CPU can try. `mtp` has no check that the others lack.
 SHARES = [
     pytest.param(["triton", "gdn"], 7, marks=pytest.mark.releases("0.20"), id="kernels"),
-    pytest.param(["llama"], 2, marks=pytest.mark.releases("0.26"), id="servers"),
-    pytest.param(["restart"], 6, marks=pytest.mark.releases("0.19"), id="drills"),
+    pytest.param(["restart"], 6, marks=pytest.mark.releases("0.26"), id="drills"),
+    # These take ten minutes, since the CPU interprets their kernels.
+    pytest.param(
+        ["llama", "ngram", "plans"],
+        4,
+        marks=[pytest.mark.releases("0.26"), pytest.mark.in_full_runs],
+        id="servers",
+    ),
 ]
 
 
 @pytest.mark.parametrize(("parts", "checks"), SHARES)
-def test_the_device_suite_passes_on_a_cpu(servers, tmp_path, is_full_run, parts, checks):
-    if is_full_run and "llama" in parts:  # these take eight minutes, since the CPU interprets their kernels
-        parts, checks = [*parts, "ngram", "plans"], checks + 2
+def test_the_device_suite_passes_on_a_cpu(servers, tmp_path, parts, checks):
     servers.stop()
     report = tmp_path / "report.md"
     command = [sys.executable, "-m", "tests.device", "--device", "cpu", "--report", report, "--only", *parts]

@@ -20,6 +20,8 @@ from tests.support import PROJECT, RELEASE
 from tests.support.logs import explain
 from vllm_overlay.versions import among
 
+pytestmark = pytest.mark.mainly_on("0.26")
+
 TOKENS = 10
 HELLO = [{"role": "user", "content": "Hello"}]
 CALL = {
@@ -48,6 +50,8 @@ def serve(servers, tiny_models, tmp_path):
         }
         if among(RELEASE, "0.20"):
             variables["VLLM_CPU_OMP_THREADS_BIND"] = "|".join([str(max(os.sched_getaffinity(0)))] * ranks)
+        elif "data_parallel_size" in options:  # vLLM wants a NUMA node for each CPU worker
+            variables |= {"VLLM_CPU_SIM_MULTI_NUMA": "1", "VLLM_CPU_OMP_THREADS_BIND": "auto"}
         options = {"dtype": "float32", "max_num_seqs": 16, **orders.SERVER_OPTIONS, **options}
         with running(tiny_models / model, options, True, tmp_path, variables=variables) as server:
             yield server, faults
@@ -144,7 +148,6 @@ def on_every_route():
     ]
 
 
-@pytest.mark.mainly_on("0.26")
 def test_every_route_and_feature(serve, tiny_models, is_full_run):
     # vLLM's CPU code gives the last slot's adapter to requests that have none.
     lora = {"enable_lora": True, "max_loras": 2, "max_lora_rank": 8}
@@ -183,7 +186,6 @@ def seeing(*colours):
     return "/v1/chat/completions", {"messages": messages, **greedy}
 
 
-@pytest.mark.mainly_on("0.20")
 def test_images_that_only_the_dead_engine_had_cached(serve):
     template = "{% for _ in messages[0].content %}<|vision_start|><|image_pad|><|vision_end|>{% endfor %}"
     options = {"chat_template": template, "limit_mm_per_prompt": {"image": 2, "video": 0}}
@@ -209,7 +211,6 @@ def test_tensor_parallel_ranks_and_pooling(serve):
         assert "(cause: worker)" in server.log()
 
 
-@pytest.mark.mainly_on("newest")
 def test_data_parallel_engines_behind_several_api_servers(serve):
     with serve("llama", ranks=2, data_parallel_size=2, api_server_count=2) as (server, faults):
         requests = [completion(f"Number {each}", stream=True, max_tokens=6) for each in range(4)]

@@ -10,7 +10,7 @@ import pytest
 from tests.support.health import in_a_loop, sample, until
 from tests.support.restart import TOKENS, Restarting, restarts
 
-pytestmark = pytest.mark.with_fakes
+pytestmark = [pytest.mark.with_fakes, pytest.mark.mainly_on("newest")]
 
 
 @pytest.mark.parametrize(("action", "cause"), [("lose_the_device", "device-error"), ("block", "stuck")])

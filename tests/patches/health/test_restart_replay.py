@@ -15,7 +15,7 @@ from tests.support.logs import explain
 from tests.support.packages import logged
 from tests.support.restart import TOKENS, Restarting, restarts
 
-pytestmark = pytest.mark.with_fakes
+pytestmark = [pytest.mark.with_fakes, pytest.mark.mainly_on("newest")]
 
 
 def run_out_of_memory():
@@ -96,8 +96,11 @@ def mixed_workload(front_end, turn):
     )
 
 
-@pytest.mark.mainly_on("0.19-")
-@pytest.mark.parametrize("options", [{"async_scheduling": True}, {"drafts": 2}], ids=["async", "drafts"])
+@pytest.mark.parametrize(
+    "options",
+    [pytest.param({"async_scheduling": True}, marks=pytest.mark.mainly_on("0.19-")), {"drafts": 2}],
+    ids=["async", "drafts"],
+)
 @in_a_loop
 async def test_kills_at_seeded_moments_change_no_reply(tmp_path, options):
     """A second kill falls into the restart, the replay or the search, whichever is then under way."""
@@ -188,7 +191,6 @@ async def test_an_error_in_a_stat_logger_ends_no_request(tmp_path):
     assert ["statistics were not recorded" in each for each in warnings] == [True]
 
 
-@pytest.mark.mainly_on("newest")
 @in_a_loop
 async def test_many_restarts_leave_nothing_behind(tmp_path, is_full_run):
     def resources():
