@@ -6,17 +6,19 @@ from typing import Any
 from vllm_overlay import Proceed, Target
 from vllm_overlay_patches.grammar.isolation import helpers, jobs, threads
 from vllm_overlay_patches.hook_points.grammar import CREATE_GRAMMAR, GRAMMAR_INIT, NEW_MANAGER
+from vllm_overlay_patches.hook_points.processes import HANDSHAKE
 
 _DIVERTED = ("xgrammar", "outlines")
 is_an_engines_process = False
 
 
 def note_the_engines_process(target: Target) -> None:
-    def note() -> None:
+    def note(proceed: Proceed[object]) -> object:
         global is_an_engines_process
         is_an_engines_process = True
+        return proceed()
 
-    target.before("EngineCoreProc._perform_handshakes", note, watch=False)
+    HANDSHAKE.around(target, note)
 
 
 def compile_as_jobs(target: Target) -> None:

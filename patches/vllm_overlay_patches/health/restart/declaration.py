@@ -12,5 +12,5 @@ PATCH = PatchFolder(__name__).declare(
         Hook("vllm.entrypoints.serve", ".readiness:answer_probes"),
     ],
     since="0.19.0",
-    requires=["engine-death", "engine-recovery"],
+    requires=["engine-death", "engine-recovery", "error-replies"],
 )

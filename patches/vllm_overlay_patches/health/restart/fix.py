@@ -8,7 +8,7 @@ import importlib
 from contextvars import ContextVar
 from typing import Any
 
-from vllm_overlay import Proceed, Target, noting, warning_instead
+from vllm_overlay import Proceed, Target, describe, noting, warning_instead
 from vllm_overlay.callbacks import arguments_of
 from vllm_overlay_patches.health.restart import coverage, hook_points, in_engine
 from vllm_overlay_patches.hook_points.processes import ENGINE_PROCESS, NEW_ENGINES
@@ -67,9 +67,15 @@ def _run_engine(proceed: Proceed[None]) -> None:
     _, named = arguments_of(proceed)
     config = named.get("vllm_config")
     if getattr(config, "__dict__", {}).pop(_MAY_RESTART, False):
-        if not (obstacle := coverage.obstacle_in(config) or coverage.obstacle_to_forking()):
-            keeper = importlib.import_module(f"{__package__}.keeper")
-            raise SystemExit(keeper.Keeper(proceed, config, named.get("dp_rank", 0)).run())
+        obstacle = coverage.obstacle_in(config) or coverage.obstacle_to_forking()
+        if not obstacle:
+            try:
+                keeper = importlib.import_module(f"{__package__}.keeper")
+                keeping = keeper.Keeper(proceed, config, named.get("dp_rank", 0))
+            except Exception as error:  # as in a sandbox that lacks a system call
+                obstacle = f"its keeper could not be set up: {describe(error)}"
+            else:
+                raise SystemExit(keeping.run())
         in_engine.go_without_a_keeper(obstacle)
     proceed()
 

@@ -12,6 +12,7 @@ from vllm_overlay_patches.common import exemptions
 from vllm_overlay_patches.health import log
 from vllm_overlay_patches.health.death import children
 from vllm_overlay_patches.health.restart import causes, hook_points, messages, utilities
+from vllm_overlay_patches.hook_points.processes import HANDSHAKE
 
 PATCH = "engine-restart"
 TAKE_TURN, NOTE_TRIAL = "overlay_take_turn", "overlay_note_trial"
@@ -48,7 +49,7 @@ _why_no_keeper: str | None = None
 
 
 def wrap_the_engine(target: Target) -> None:
-    target.around("EngineCoreProc._perform_handshakes", _shake_hands, watch=False)
+    HANDSHAKE.around(target, _shake_hands)
     target.after("EngineCoreProc.__init__", _report_ready, watch=False)
     hook_points.CLIENT_REQUEST.around(target, _handle)
     hook_points.SEND_DEAD.around(target, _report_dying)

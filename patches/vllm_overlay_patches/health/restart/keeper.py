@@ -49,6 +49,7 @@ class Keeper:
         self._first: messages.Ready | None = None
         self._seconds_to_start = math.inf
         self._is_stopping = False
+        processes.adopt_orphans()
         self._signals = signals.Signals()
 
     def run(self) -> int:
@@ -57,7 +58,6 @@ class Keeper:
         decorate_logs("EngineKeeper")
         if logging_config := getattr(self._config, "logging_config", None):  # older releases do it on import
             vllm.logger.configure_logging(logging_config)
-        processes.adopt_orphans()
         while True:
             engine = ForkedEngine(self._become_the_engine, self._config, self._signals)
             self._wait_for_death(engine)
