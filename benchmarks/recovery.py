@@ -61,9 +61,8 @@ def main() -> None:
     print(f"stock starts and answers in {stock:.1f} s")
     for name, seconds in pauses.items():
         print(f"{name}: {seconds:.2f} s, {seconds / stock:.3f} of that")
-    print(
-        f"memory: {without_a_keeper:.0f} MB without a keeper, and {with_a_keeper / without_a_keeper:.3f} of it with one"
-    )
+    print(f"memory without a keeper: {without_a_keeper:.0f} MB")
+    print(f"memory with a keeper: {with_a_keeper / without_a_keeper:.3f} of that")
 
 
 if __name__ == "__main__":

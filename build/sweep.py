@@ -14,7 +14,7 @@ import sweep_record
 from environments import CACHE, PROJECT, build_wheel, tested_releases
 from run_tests import main as run_tests
 from sweep_install import installed
-from sweep_measure import Measurement, fuzz, measure, prove_recovery, simulate
+from sweep_measure import Measurement, fuzz, measure, prove_recovery, replay_on_real_runners, simulate
 from sweep_releases import FIRST_SUPPORTED, official_releases, order, releases_to_sweep
 from sweep_report import problems, render
 from upstream import compare
@@ -64,9 +64,10 @@ def _measure(release: str, wheel: Path, options: argparse.Namespace, only: list[
                 print(f"vLLM's own tests: {result.upstream_summary}", flush=True)
             if not options.no_slow and result.proofs.get("engine-recovery", {}).get("verdict") == "fixed":
                 prove_recovery(python)
+                replay_on_real_runners(release, python)
             if not options.no_slow and order(release) >= order(FIRST_SUPPORTED):
                 simulate(python)
-            if not options.no_slow and release in tested_releases():  # the CPU shim knows no others
+            if not options.no_slow and release in tested_releases():
                 fuzz(python)
     except (RuntimeError, OSError, subprocess.CalledProcessError) as error:
         result = Measurement(release, error=str(error))
@@ -98,7 +99,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--no-slow",
         action="store_true",
-        help="leave out the full test matrix, the proof of recovery, the simulation and the fuzzer",
+        help="leave out the full test matrix, the proofs of replay, the simulation and the fuzzer",
     )
     return parser
 

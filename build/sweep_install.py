@@ -19,7 +19,7 @@ def installed(release: str, python_version: str, wheel: Path) -> Iterator[Path]:
     with locked(environment):
         try:
             _uv("venv", "--clear", "--python", find_python(python_version), environment)
-            requirements = "\n".join((f"vllm=={release}", *AUDIO_LIBRARIES))
+            requirements = "\n".join((f"vllm=={release}", "pytest", *AUDIO_LIBRARIES))
             bare = ("--no-header", "--no-annotate")
             wanted = _uv("pip", "compile", *bare, "--python", python, "-", given=requirements)
             if pins.exists() and "UV_CACHE_DIR" not in os.environ:

@@ -53,6 +53,12 @@ def prove_recovery(python: Path) -> None:
     subprocess.run([python, "-m", "tests.recovery", "--moments", "middle"], cwd=PROJECT, check=True)
 
 
+def replay_on_real_runners(release: str, python: Path) -> None:
+    """Recovery and restart, with vLLM's real model runners and a real server."""
+    command: list[str | Path] = [python, "-m", "pytest", "-p", "no:cacheprovider", "tests/live/recovery"]
+    subprocess.run(command, cwd=PROJECT, env=os.environ | {"OVERLAY_TEST_RELEASE": release}, check=True)
+
+
 def simulate(python: Path) -> None:
     """It prints stock's count of faults beside the overlay's, and shrinks any of the overlay's."""
     subprocess.run([python, "-m", "tests.simulation"], cwd=PROJECT, check=True)

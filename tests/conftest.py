@@ -39,7 +39,7 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    unwanted = [item for item in items if RELEASE not in _releases_of(item, config.getoption("full"))]
+    unwanted = [item for item in items if not _runs_here(item, config.getoption("full"))]
     if name := config.getoption("patch"):
         unwanted += [item for item in items if item not in unwanted and not _concerns(item, PATCHES[name])]
     config.hook.pytest_deselected(items=unwanted)
@@ -52,6 +52,14 @@ def _keep_together(indices, items):
     together = [items.pop(index) for index in reversed(indices)][::-1]
     if together:
         items[indices[0] : indices[0]] = together
+
+
+def _runs_here(item, is_full_run):
+    if RELEASE in tested_releases():
+        return RELEASE in _releases_of(item, is_full_run)
+    # The sweep runs a few suites on the releases in between.
+    marker = item.get_closest_marker("releases")
+    return not marker or among(RELEASE, _with_the_newest(*marker.args))
 
 
 def _releases_of(item, is_full_run):
@@ -71,8 +79,11 @@ def _releases_of(item, is_full_run):
 
 
 def _tested_among(releases):
-    newest = list(tested_releases())[-1].rpartition(".")[0]
-    return [each for each in tested_releases() if among(each, releases.replace("newest", newest))]
+    return [each for each in tested_releases() if among(each, _with_the_newest(releases))]
+
+
+def _with_the_newest(releases):
+    return releases.replace("newest", list(tested_releases())[-1].rpartition(".")[0])
 
 
 def _concerns(item, patch):

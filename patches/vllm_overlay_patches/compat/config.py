@@ -54,6 +54,16 @@ class Configured(Protocol):
     vllm_config: Config
 
 
+def offloads_to_its_own_memory(config: Config) -> bool:
+    """Tells whether the KV connector is that of `--kv-offloading-size`, whose state ends with its engine."""
+    connector = config.kv_transfer_config
+    return (
+        setting(connector, "kv_connector") == "OffloadingConnector"
+        and not connector.kv_connector_module_path
+        and connector.kv_connector_extra_config.get("spec_name", "CPUOffloadingSpec") == "CPUOffloadingSpec"
+    )
+
+
 def setting(config: object, path: str) -> Any:
     """Returns the value at a dotted path, or None if a part of the path is None or is not in this release."""
     return reduce(lambda owner, name: getattr(owner, name, None), path.split("."), config)

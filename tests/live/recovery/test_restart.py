@@ -175,6 +175,17 @@ def test_every_route_and_feature(serve, tiny_models, is_full_run):
         assert not psutil.wait_procs(processes, timeout=30)[1]
 
 
+@pytest.mark.mainly_on("newest")
+def test_a_cache_that_is_offloaded(serve):
+    options = {"kv_offloading_size": 1, "disable_hybrid_kv_cache_manager": True, "block_size": 32}
+    with serve("llama", num_gpu_blocks_override=18, **options) as (server, faults):
+        # Together they outgrow the KV cache, so replayed requests are loaded back from host memory.
+        requests = [completion(f"Text {each}. " * 19, max_tokens=20, logprobs=1) for each in range(5)]
+        undisturbed = disturb(server, faults, requests, ("kill", 4))
+        assert_the_same(replies_to(server, requests), undisturbed)
+        assert "offloaded blocks were loaded" in server.log().partition("is ready again")[2]
+
+
 def seeing(*colours):
     def image(colour):
         Image.new("RGB", (112, 112), colour).save(file := io.BytesIO(), "PNG")

@@ -3,20 +3,21 @@
 from collections.abc import Iterator
 
 from vllm_overlay.versions import among, vllm_version
-from vllm_overlay_patches.compat.config import setting
+from vllm_overlay_patches.compat.config import offloads_to_its_own_memory, setting
 from vllm_overlay_patches.compat.engine import Engine
 
-RELEASES = "0.19-0.20, 0.26, 0.35-0.36"
-V2_RUNNER = "0.26, 0.35-0.36"
+RELEASES = "0.19-0.36"
+V2_RUNNER = "0.26-0.36"
 DRAFTERS = {"ngram", "draft_model", "eagle", "eagle3", "mtp"}
-DATA_PARALLELISM = "data parallelism"
+DATA_PARALLELISM, KV_OFFLOADING = "data parallelism", "KV offloading"
+ONLY_WITH_A_NEW_ENGINE = (DATA_PARALLELISM, KV_OFFLOADING)
+"""These rule out a new scheduler. Such an engine can still take over the requests of one that has died."""
 
 _SCHEDULERS = {"vllm.v1.core.sched.scheduler.Scheduler", "vllm.v1.core.sched.async_scheduler.AsyncScheduler"}
 IN_THIS_PROCESS = "vllm.v1.executor.uniproc_executor.UniProcExecutor"
 _EXECUTORS = {IN_THIS_PROCESS, "vllm.v1.executor.multiproc_executor.MultiprocExecutor"}
 # Each of these features keeps state that a new scheduler would not know of.
 _FEATURES = {
-    "kv_transfer_config": "a KV connector",
     "ec_transfer_config": "an encoder cache connector",
     "kv_events_config.enable_kv_cache_events": "KV cache events",
     "ec_events_config": "encoder cache events",
@@ -52,6 +53,8 @@ def unsupported_features(engine: Engine) -> Iterator[str]:
     for part, known in ((engine.scheduler, _SCHEDULERS), (engine.model_executor, _EXECUTORS)):
         if class_name(part) not in known:
             yield class_name(part)
+    if config.kv_transfer_config:
+        yield KV_OFFLOADING if offloads_to_its_own_memory(config) else "a KV connector"
     yield from (feature for path, feature in _FEATURES.items() if setting(config, path))
     if config.parallel_config.data_parallel_size > 1:  # vLLM sets this to 1 in an independent rank
         yield "data-parallel ranks that take each step together"

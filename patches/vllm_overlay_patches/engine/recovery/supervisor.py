@@ -24,8 +24,7 @@ from vllm_overlay_patches.engine.recovery.replay_queue import ReplayQueue
 def supervise(engine: Engine) -> None:
     ask_workers = engine.model_executor.collective_rpc
     features = list(coverage.unsupported_features(engine))
-    # Data parallelism only rules out a new scheduler. Such an engine can still take over another's request.
-    obstacle = next((each for each in features if each != coverage.DATA_PARALLELISM), None)
+    obstacle = next((each for each in features if each not in coverage.ONLY_WITH_A_NEW_ENGINE), None)
     obstacle = obstacle or next(filter(None, ask_workers(ranks.unsupported_runner)), None)
     if not obstacle:
         ask_workers(ranks.accept_replays)

@@ -4,11 +4,10 @@ from typing import Any
 
 from vllm_overlay.versions import among, vllm_version
 from vllm_overlay_patches.common import forks
-from vllm_overlay_patches.compat.config import setting
+from vllm_overlay_patches.compat.config import offloads_to_its_own_memory, setting
 
-RELEASES = "0.19-0.20, 0.26, 0.35-0.36"
+RELEASES = "0.19-0.36"
 _SHARED_WITH_OTHERS = {
-    "kv_transfer_config": "a KV connector or its peers would keep the dead engine's state",
     "ec_transfer_config": "an encoder cache connector or its peers would keep the dead engine's state",
     "kv_events_config.enable_kv_cache_events": "subscribers to KV cache events would keep its lost blocks",
     "ec_events_config": "subscribers to encoder cache events would keep its lost entries",
@@ -35,6 +34,8 @@ def obstacle_in(config: Any) -> str | None:
         return "the multimodal cache in shared memory counts the dead engine among its readers"
     if setting(multimodal, "mm_tensor_ipc") == "torch_shm":
         return "multimodal tensors travel through a queue that the dead engine may hold locked"
+    if config.kv_transfer_config and not offloads_to_its_own_memory(config):
+        return "a KV connector or its peers would keep the dead engine's state"
     return next((reason for path, reason in _SHARED_WITH_OTHERS.items() if setting(config, path)), None)
 
 

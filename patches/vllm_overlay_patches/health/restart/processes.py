@@ -17,6 +17,7 @@ _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _SHARED_MEMORY = Path("/dev/shm")
 _KINDS = {"psm_": "shared_memory", "sem.mp-": "semaphore"}
 """How the files of `multiprocessing` begin, and what its resource tracker calls them."""
+_PREFIXES = (*_KINDS, "vllm_offload_")
 
 
 def adopt_orphans() -> None:
@@ -51,13 +52,11 @@ def end_all(engine: BaseProcess) -> bool:
 
 
 def shared_memory_in_use() -> set[Path]:
-    """Returns the files of the engine's message queues and locks, which a killed process leaves behind."""
+    """Returns the files of the engine's queues, locks and offloaded KV, which outlast a killed process."""
     theirs = {inode for each in psutil.Process().children(recursive=True) for inode in _mapped_by(each.pid)}
     theirs -= _mapped_by(os.getpid())
     with contextlib.suppress(OSError), os.scandir(_SHARED_MEMORY) as files:
-        return {
-            Path(each) for each in files if each.name.startswith(tuple(_KINDS)) and each.inode() in theirs
-        }
+        return {Path(each) for each in files if each.name.startswith(_PREFIXES) and each.inode() in theirs}
     return set()
 
 
@@ -65,10 +64,10 @@ def remove_shared_memory(files: set[Path]) -> None:
     for file in files:
         with contextlib.suppress(OSError):
             file.unlink()
-            kind = next(kind for prefix, kind in _KINDS.items() if file.name.startswith(prefix))
-            # The tracker would report it as leaked, and complains if it is told to forget an unknown one.
-            for tell_the_tracker in (resource_tracker.register, resource_tracker.unregister):
-                tell_the_tracker(f"/{file.name.removeprefix('sem.')}", kind)
+            for prefix in filter(file.name.startswith, _KINDS):
+                # The tracker would report it as leaked, and complains if it is told to forget an unknown one.
+                for tell_the_tracker in (resource_tracker.register, resource_tracker.unregister):
+                    tell_the_tracker(f"/{file.name.removeprefix('sem.')}", _KINDS[prefix])
 
 
 def _mapped_by(pid: int) -> set[int]:

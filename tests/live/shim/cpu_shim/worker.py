@@ -8,13 +8,15 @@ import tempfile
 import torch
 from vllm.v1.worker.cpu_worker import CPUWorker  # before the rest of vLLM: it stubs out CUDA streams
 
-from cpu_shim import attention, gated_delta, interpreter, old_releases, xpu_route
+from cpu_shim import attention, gated_delta, interpreter, offloading, old_releases, xpu_route
 
 
 class Worker(CPUWorker):
     def __init__(self, *args, **kwargs):
         _replace_missing_ops()
         super().__init__(*args, **kwargs)
+        if self.cache_config.kv_offloading_size:
+            offloading.install()
 
     def init_device(self):
         # A TCP store would listen on every interface.
