@@ -27,16 +27,18 @@ def save(record: Record) -> None:
 
 
 def column(result: Measurement, earlier: Column | None = None) -> Column:
-    """A patch that was not verified this time keeps its verdict."""
+    """A patch that was not verified this time keeps its verdict, or stays without one."""
     verdicts = (earlier["verdicts"] if earlier else {}) | {
         name: proof["verdict"] for name, proof in result.proofs.items()
+    }
+    broken = {
+        name for name, status in result.statuses.items() if status["state"] in ("unrecognised", "failed")
     }
     return {
         "python": result.python,
         "verdicts": {
-            name: "unrecognised"
-            if status["state"] in ("unrecognised", "failed")
-            else verdicts.get(name, "could not run")
-            for name, status in result.statuses.items()
+            name: "unrecognised" if name in broken else verdicts[name]
+            for name in result.statuses
+            if name in broken or name in verdicts
         },
     }

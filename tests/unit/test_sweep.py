@@ -74,7 +74,7 @@ def test_the_page_shows_what_ships():
 def test_a_patch_that_is_not_verified_again_keeps_its_verdict_unless_it_has_broken():
     earlier, result = sweep_record.column(measured("0.30.0")), measured("0.30.0")
     result.proofs = {}
-    assert sweep_record.column(result, earlier) == earlier
+    assert sweep_record.column(result, earlier) == earlier and not sweep_record.column(result)["verdicts"]
     assert problems(result, ["toy"]) == [] and problems(result) == ["toy: not verified"]
     result.statuses["toy"]["state"] = "unrecognised"
     assert sweep_record.column(result, earlier)["verdicts"] == {"toy": "unrecognised"}

@@ -42,7 +42,8 @@ def test_sampling_grammars_adapters_and_turns(tiny_models, runner, async_schedul
         llm, text_requests(prompt_logprobs=None) | sampling_requests(tiny_models / "adapter"), turns=True
     )
     assert tokens(calm["adapted"]) != tokens(calm["cached"])
-    assert len(tokens(calm["at least four"])) == 5 and calm["stop string"].outputs[0].text == "abc"
+    # An early V2 runner holds the stop token back for one token more than `min_tokens`.
+    assert len(tokens(calm["at least four"])) in (5, 6) and calm["stop string"].outputs[0].text == "abc"
     assert len(set(tokens(calm["penalised"]))) < 5
 
 
@@ -113,14 +114,17 @@ def test_a_hybrid_with_mtp(tiny_models, runner, async_scheduling):
     disturb(llm, text_requests(length=4), steps=(3, 6), tolerance=0.05)
 
 
-@pytest.mark.releases("-0.20")
+@pytest.mark.releases("-0.25")
 @with_and_without_overlap
-def test_a_hybrid_with_convolutions(tiny_models, async_scheduling):
-    """These releases cannot run a Gated DeltaNet on a CPU."""
+def test_a_hybrid_without_drafts(tiny_models, async_scheduling):
+    """On a CPU, these releases cannot run MTP, and 0.20 and earlier cannot run a Gated DeltaNet."""
     from tests.live.recovery.replayed import text_requests
 
-    llm = start(tiny_models / "hybrid", "V1", async_scheduling=async_scheduling, mamba_cache_mode="align")
-    disturb(llm, text_requests(length=2), steps=(3, 6))
+    options, tolerance = {"dtype": "bfloat16", "language_model_only": True}, 0.05
+    if among(RELEASE, "-0.20"):
+        options, tolerance = {"mamba_cache_mode": "align"}, 1e-3
+    llm = start(tiny_models / "hybrid", "V1", async_scheduling=async_scheduling, **options)
+    disturb(llm, text_requests(length=2), steps=(3, 6), tolerance=tolerance)
 
 
 @pytest.mark.releases("-0.26")

@@ -79,9 +79,7 @@ class Engine:
         require(locate("vllm.v1.worker.gpu.model_states"), "worker that the fake GPU can run")
         if runner:
             require(locate(runners.V1_MODULE if runner == "V1" else runners.V2_MODULE), f"{runner} runner")
-            require(
-                runner == "V1" or _v2_runs_hybrids() or kind in models.ATTENTION_ONLY, "V2 runner for hybrids"
-            )
+            require(runner == "V1" or _v2_runs(kind), "V2 runner for hybrids")
             os.environ["VLLM_USE_V2_MODEL_RUNNER"] = str(int(runner == "V2"))
         self.ngram_drafts: list[int] = [DRAFT, DRAFT]
         """What the V1 runner's n-gram drafter proposes next, for every request."""
@@ -185,9 +183,14 @@ class Engine:
                 )
 
 
-def _v2_runs_hybrids() -> bool:
-    is_refused = '"hybrid/mamba models"' in source_of("vllm.config.vllm")
-    return bool(locate("vllm.v1.worker.gpu.model_states.mamba_hybrid")) and not is_refused
+def _v2_runs(kind: str) -> bool:
+    if kind in models.ATTENTION_ONLY:
+        return True
+    module = "vllm.v1.worker.gpu.model_states.mamba_hybrid"
+    if not locate(module) or '"hybrid/mamba models"' in source_of("vllm.config.vllm"):
+        return False
+    # At first it did not pass on the lengths that Mamba2's metadata builder asserts.
+    return kind != "mamba2" or "seq_lens_cpu_upper_bound=" in source_of(module)
 
 
 def logprobs_of(tokens: list[int], rows: Sequence[dict[int, Any]]) -> list[float]:

@@ -10,7 +10,8 @@ CPU_OPS = "vllm.model_executor.layers.mamba.ops.cpu"
 
 
 def install():
-    ops = importlib.import_module(f"{CPU_OPS}.gdn_attention").ops
+    if not (ops := getattr(importlib.import_module(f"{CPU_OPS}.gdn_attention"), "ops", None)):
+        return  # the first release with this layer has it in torch already
     ops.fused_gdn_gating_cpu = gates
     ops.chunk_gated_delta_rule_cpu = prefill
     ops.fused_sigmoid_gating_delta_rule_update_cpu = decode

@@ -25,9 +25,6 @@ def allow_drafts():
         if self.use_aux_hidden_state_outputs:
             self.model.set_aux_hidden_state_layers(self._get_eagle3_aux_layers_from_config())
 
-    # 0.20's own versions of these leave out what asynchronous scheduling reads.
-    for name in ("_copy_valid_sampled_token_count", "_get_valid_sampled_token_count"):
-        setattr(cpu_runner, name, getattr(runner, name))
     runner.__init__, cpu_runner.__init__ = build_and_hide, build_and_restore
     load_target, cpu_runner.load_model = cpu_runner.load_model, load_model
 

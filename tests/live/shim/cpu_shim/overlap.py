@@ -1,7 +1,7 @@
 """Lets the CPU schedule asynchronously, as a GPU does by default. Its streams and events do nothing."""
 
 import contextlib
-import importlib
+import importlib.util
 import os
 
 import torch
@@ -41,6 +41,13 @@ def install():
     torch.cuda.stream = contextlib.nullcontext
     torch.Event = _Done
     torch.Tensor.record_stream = lambda *_: None
+    # Some releases' CPU runner has versions of these that leave out what asynchronous scheduling reads.
+    if importlib.util.find_spec("vllm.v1.worker.cpu_model_runner"):
+        cpu_runner = importlib.import_module("vllm.v1.worker.cpu_model_runner").CPUModelRunner
+        for name in {"_copy_valid_sampled_token_count", "_get_valid_sampled_token_count"} & {
+            *vars(cpu_runner)
+        }:
+            delattr(cpu_runner, name)
     # The CPU's own sampler ignores the seeds of a batch in which some request has none.
     sampling = importlib.import_module("vllm.v1.sample.ops.topk_topp_sampler")
     if sampler := getattr(sampling, "TopKTopPSampler", None):

@@ -4,6 +4,7 @@ import importlib.util
 import json
 import os
 import tempfile
+from types import SimpleNamespace
 
 import torch
 from vllm.v1.worker.cpu_worker import CPUWorker  # before the rest of vLLM: it stubs out CUDA streams
@@ -17,6 +18,8 @@ class Worker(CPUWorker):
         super().__init__(*args, **kwargs)
         if self.cache_config.kv_offloading_size:
             offloading.install()
+        if self.lora_config:
+            _accept_lora_kernel_settings()
 
     def init_device(self):
         # A TCP store would listen on every interface.
@@ -35,6 +38,13 @@ class Worker(CPUWorker):
         if os.environ.get("CPU_SHIM_ON_RAY"):
             statuses = importlib.import_module("vllm_overlay").patch_statuses()
             print(f"rank {self.rank} has patches {json.dumps({each.name: each.state for each in statuses})}")
+
+
+def _accept_lora_kernel_settings():
+    """In a dummy run, an early V2 runner writes to settings that only the GPU's LoRA kernels have."""
+    wrapper = importlib.import_module("vllm.lora.punica_wrapper.punica_cpu").PunicaWrapperCPU
+    unread = SimpleNamespace(no_lora_flag_cpu={}, num_active_loras_cpu={})
+    wrapper.token_mapping_meta = wrapper.prompt_mapping_meta = unread
 
 
 def _silu_and_mul(result, gate_and_up):
