@@ -257,9 +257,16 @@ def test_log_text_is_printed_as_text(tmp_path, encoding):
 
 
 @pytest.mark.parametrize(
-    ("name", "why"), [("missing", "No such file"), (".", "Is a directory"), ("log.zip", "zip format")]
+    ("name", "why"),
+    [
+        ("missing", "No such file"),
+        (".", "Is a directory"),
+        ("log.zip", "zip format"),
+        ("wide.log", "UTF-16 without a byte order mark"),
+    ],
 )
 def test_what_cannot_be_read_is_refused_by_name(tmp_path, name, why):
+    (tmp_path / "wide.log").write_bytes(saved(CRASH, encoding="utf-16-le"))
     (tmp_path / "log.zip").write_bytes(b"PK\x03\x04 and so on")
     result = run(BIN / "vllm-overlay", "explain", name, cwd=tmp_path, check=False)
     assert result.returncode == 2 and f"cannot read {name}" in result.stderr and why in result.stderr

@@ -5,6 +5,7 @@ import codecs
 import gzip
 import io
 import lzma
+import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -86,6 +87,8 @@ class LogReader:
 def _as_utf8(pieces: Iterator[bytes]) -> Iterable[bytes]:
     head = next(pieces, b"")
     encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if head.startswith(mark)), None)
+    if encoding is None and re.match(rb"\0?([^\0]\0){16}", head):  # or its errors would go unseen
+        raise UnreadableLog("it is in UTF-16 without a byte order mark: convert it to UTF-8")
     if encoding is None:  # UTF-8 or a code page, in all of which a symptom has the same bytes
         return chain([head], pieces)
     decoder = codecs.getincrementaldecoder(encoding)("replace")

@@ -11,7 +11,7 @@ from tests.live.server import ENGINE_OPTIONS, shim_environment
 from tests.support import RELEASE
 from vllm_overlay.versions import among
 
-RUNNERS = [runner for runner, releases in {"V1": "-0.33", "V2": "0.22-"}.items() if among(RELEASE, releases)]
+RUNNERS = [runner for runner, releases in {"V1": "-0.33", "V2": "0.23-"}.items() if among(RELEASE, releases)]
 _SLOW_MODULES = (
     "vllm.entrypoints.llm",
     "vllm.v1.engine.core",

@@ -7,6 +7,8 @@ from functools import partial
 import pytest
 
 from tests.live.recovery.in_process import RUNNERS, core_of, start
+from tests.support import RELEASE
+from vllm_overlay.versions import among
 
 pytestmark = [pytest.mark.with_cpu_shim, pytest.mark.mainly_on("newest")]
 
@@ -97,8 +99,14 @@ def test_tensor_parallel_ranks_that_fail_together(tiny_models, runner, async_sch
     ends_only_the_culprit(llm)
 
 
-@pytest.mark.parametrize("runner", RUNNERS)
-@pytest.mark.parametrize("async_scheduling", [False, True], ids=["sync", "async"])
+def pipelines():
+    for runner in RUNNERS:
+        yield pytest.param(runner, False, id=f"sync-{runner}")
+        if runner == "V2" or among(RELEASE, "-0.30"):  # later releases refuse this on the V1 runner
+            yield pytest.param(runner, True, id=f"async-{runner}")
+
+
+@pytest.mark.parametrize("runner, async_scheduling", list(pipelines()))
 def test_pipeline_stages_that_fail_together(tiny_models, runner, async_scheduling):
     llm, trial = trial_on(tiny_models, runner, async_scheduling=async_scheduling, **PIPELINE)
     trial.with_faults_in_steps(3)

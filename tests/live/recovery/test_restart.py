@@ -186,6 +186,23 @@ def test_a_cache_that_is_offloaded(serve):
         assert "offloaded blocks were loaded" in server.log().partition("is ready again")[2]
 
 
+@pytest.mark.in_full_runs
+@pytest.mark.parametrize("method", ["eagle", pytest.param("mtp", marks=pytest.mark.releases("0.26-"))])
+@pytest.mark.releases("0.23-")
+def test_an_engine_that_keeps_dying_goes_on_without_its_drafter(serve, tiny_models, method):
+    drafts = {"method": method, "num_speculative_tokens": 1}
+    model, options = "hybrid", {"dtype": "bfloat16", "language_model_only": True}
+    if method == "eagle":
+        model, options, drafts = "llama", {}, drafts | {"model": str(tiny_models / "eagle")}
+    with serve(model, speculative_config=drafts, **options) as (server, faults):
+        requests = [completion("Count", stream=True), completion("Again", frequency_penalty=-2.0)]
+        undisturbed = disturb(server, faults, requests, ("crash", 3), ("crash", 2))
+        drafted = server.metric("spec_decode_num_drafts_total")
+        assert drafted and server.metric("overlay_engine_degraded") == 1
+        assert_the_same(replies_to(server, requests), undisturbed)
+        assert server.metric("spec_decode_num_drafts_total") == drafted
+
+
 def seeing(*colours):
     def image(colour):
         Image.new("RGB", (112, 112), colour).save(file := io.BytesIO(), "PNG")

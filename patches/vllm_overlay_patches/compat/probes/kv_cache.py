@@ -90,10 +90,11 @@ def caches_states_from_inside_a_block(target: Target) -> Finding:
     return finding(fixed="_mid_block_states" in names_used_by(manager.__init__))
 
 
-@probe()
+@probe("vLLM finds a Mamba state by the Mamba block size")
 def finds_a_state_by_the_smallest_block(target: Target) -> Finding:
     used = names_used_by(target.find("MambaHybridModelState.add_request"))
-    return finding(faulty={"_align_mode", "_mamba_state_idx_gpu", "block_size"} <= {*used})
+    is_faulty = {"_align_mode", "_mamba_state_idx_gpu", "block_size"} <= {*used}
+    return finding(faulty=is_faulty, fixed="mamba_block_size" in used and "block_size" not in used)
 
 
 @probe()

@@ -7,8 +7,8 @@ from vllm_overlay_patches.compat.config import offloads_to_its_own_memory, setti
 from vllm_overlay_patches.compat.engine import Engine
 
 RELEASES = "0.19-0.36"
-V2_RUNNER = "0.22-0.36"
-"""Earlier releases use the V2 runner only if they are told to."""
+V2_RUNNER = "0.23-0.36"
+"""Earlier releases cannot run it on a CPU."""
 DRAFTERS = {"ngram", "draft_model", "eagle", "eagle3", "mtp"}
 DATA_PARALLELISM, KV_OFFLOADING = "data parallelism", "KV offloading"
 ONLY_WITH_A_NEW_ENGINE = (DATA_PARALLELISM, KV_OFFLOADING)

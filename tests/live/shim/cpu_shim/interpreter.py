@@ -10,6 +10,9 @@ def install():
     sampling.apply_top_k_top_p_triton = lambda *logits_k_p, **_: sampling.apply_top_k_top_p_pytorch(
         *logits_k_p
     )
+    # The CPU's own sampler ignores the seeds of a batch in which some request has none.
+    if sampler := getattr(sampling, "TopKTopPSampler", None):
+        sampler.forward_cpu = sampler.forward_native
     # The V1 runner would swap the kernels for C++ that the wheel lacks.
     if importlib.util.find_spec("vllm.v1.worker.cpu_model_runner"):
         runner = importlib.import_module("vllm.v1.worker.cpu_model_runner").CPUModelRunner

@@ -1,4 +1,4 @@
-"""To 0.20, vLLM's CPU code turns away some of what its model runner can do."""
+"""In 0.21 and earlier, vLLM's CPU code turns away some of what its model runner can do."""
 
 import importlib
 import inspect

@@ -48,10 +48,6 @@ def install():
             *vars(cpu_runner)
         }:
             delattr(cpu_runner, name)
-    # The CPU's own sampler ignores the seeds of a batch in which some request has none.
-    sampling = importlib.import_module("vllm.v1.sample.ops.topk_topp_sampler")
-    if sampler := getattr(sampling, "TopKTopPSampler", None):
-        sampler.forward_cpu = sampler.forward_native
 
 
 def replace_placeholders(runner):

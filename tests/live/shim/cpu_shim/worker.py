@@ -10,6 +10,7 @@ import torch
 from vllm.v1.worker.cpu_worker import CPUWorker  # before the rest of vLLM: it stubs out CUDA streams
 
 from cpu_shim import attention, gated_delta, interpreter, offloading, old_releases, xpu_route
+from vllm_overlay.versions import among, vllm_version
 
 
 class Worker(CPUWorker):
@@ -59,6 +60,7 @@ def _replace_missing_ops():
     importlib.import_module("vllm_overlay_patches.fakes.device").never_pin_memory()
     torch.ops._C.init_cpu_memory_env = lambda *_: None
     torch.ops._C.silu_and_mul = _silu_and_mul
+    torch.ops._C.greedy_argmax = lambda logits: logits.argmax(dim=-1).view(-1)
     torch.ops._C.gelu_quick = lambda result, x: torch.mul(x, torch.sigmoid(1.702 * x), out=result)
     rotary = importlib.import_module("vllm.model_executor.layers.rotary_embedding.base").RotaryEmbedding
     rotary.forward_cpu = rotary.forward_native
@@ -66,8 +68,9 @@ def _replace_missing_ops():
     if importlib.util.find_spec(gated_delta.CPU_OPS):
         gated_delta.install()
     elif os.environ.get("CPU_SHIM_OVERLAPS"):
-        old_releases.allow_drafts()
         old_releases.allow_convolutions()
+    if os.environ.get("CPU_SHIM_OVERLAPS") and among(vllm_version(), "-0.21"):
+        old_releases.allow_drafts()
     if os.environ.get("CPU_SHIM_PLAYS_XPU"):
         xpu_route.install()
     if os.environ.get("CPU_SHIM_OVERLAPS"):
