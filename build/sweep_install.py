@@ -10,6 +10,8 @@ from pathlib import Path
 from environments import AUDIO_LIBRARIES, CACHE, find_python, locked, tool
 
 _FOLDER = CACHE / "sweep"
+# With a later transformers, these releases cannot process Qwen2-VL's images, which the live tests use.
+_NEED_AN_OLDER_TRANSFORMERS = ("0.24.", "0.25.", "0.27.", "0.28.")
 
 
 @contextlib.contextmanager
@@ -19,7 +21,8 @@ def installed(release: str, python_version: str, wheel: Path) -> Iterator[Path]:
     with locked(environment):
         try:
             _uv("venv", "--clear", "--python", find_python(python_version), environment)
-            requirements = "\n".join((f"vllm=={release}", "pytest", *AUDIO_LIBRARIES))
+            limits = ["transformers<5.18"] if release.startswith(_NEED_AN_OLDER_TRANSFORMERS) else []
+            requirements = "\n".join((f"vllm=={release}", "pytest", *AUDIO_LIBRARIES, *limits))
             bare = ("--no-header", "--no-annotate")
             wanted = _uv("pip", "compile", *bare, "--python", python, "-", given=requirements)
             if pins.exists() and "UV_CACHE_DIR" not in os.environ:

@@ -32,6 +32,13 @@ class Worker(CPUWorker):
         if os.environ.get("CPU_SHIM_OVERLAPS"):
             importlib.import_module("cpu_shim.overlap").replace_placeholders(self.model_runner)
 
+    def compile_or_warm_up_model(self):
+        # Some releases skip the warmup on a CPU, though it allocates a later pipeline stage's inputs.
+        is_a_later_stage = self.rank >= self.parallel_config.tensor_parallel_size
+        if is_a_later_stage and getattr(self.model_runner, "intermediate_tensors", True) is None:
+            self.model_runner._dummy_run(1)
+        return super().compile_or_warm_up_model()
+
     def initialize_from_config(self, cache):
         super().initialize_from_config(cache)
         blocks = f"{self.cache_config.block_size} and {self.cache_config.mamba_block_size}"
