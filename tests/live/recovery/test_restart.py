@@ -195,7 +195,11 @@ def test_an_engine_that_keeps_dying_goes_on_without_its_drafter(serve, tiny_mode
     if method == "eagle":
         model, options, drafts = "llama", {}, drafts | {"model": str(tiny_models / "eagle")}
     with serve(model, speculative_config=drafts, **options) as (server, faults):
-        requests = [completion("Count", stream=True), completion("Again", frequency_penalty=-2.0)]
+        # In bfloat16, the hybrid's seventh token after this prompt is a tie.
+        requests = [
+            completion("Count", stream=True, max_tokens=6),
+            completion("Again", frequency_penalty=-2.0),
+        ]
         undisturbed = disturb(server, faults, requests, ("crash", 3), ("crash", 2))
         drafted = server.metric("spec_decode_num_drafts_total")
         assert drafted and server.metric("overlay_engine_degraded") == 1
