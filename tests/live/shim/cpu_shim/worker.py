@@ -65,7 +65,7 @@ def _replace_missing_ops():
     for feature in ("avx512_bf16", "amx_tile", "amx_fp16"):
         setattr(torch.cpu, f"_is_{feature}_supported", lambda: False)
     importlib.import_module("vllm_overlay_patches.fakes.device").never_pin_memory()
-    torch.ops._C.init_cpu_memory_env = lambda *_: None
+    torch.ops._C.init_cpu_memory_env = torch.ops._C.init_cpu_threads_env = lambda *_: None
     torch.ops._C.silu_and_mul = _silu_and_mul
     torch.ops._C.greedy_argmax = lambda logits: logits.argmax(dim=-1).view(-1)
     torch.ops._C.gelu_quick = lambda result, x: torch.mul(x, torch.sigmoid(1.702 * x), out=result)
