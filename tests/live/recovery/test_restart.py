@@ -243,6 +243,13 @@ def test_tensor_parallel_ranks_and_pooling(serve):
         assert "(cause: worker)" in server.log()
 
 
+@pytest.mark.in_full_runs
+def test_pipeline_stages(serve):
+    with serve("llama", ranks=2, pipeline_parallel_size=2) as (server, faults):
+        requests = [completion("Count", logprobs=1, stream=True), completion("Again", frequency_penalty=-2.0)]
+        disturb(server, faults, requests, ("kill", 4), ("device_error", 6))
+
+
 def test_data_parallel_engines_behind_several_api_servers(serve):
     with serve("llama", ranks=2, data_parallel_size=2, api_server_count=2) as (server, faults):
         requests = [completion(f"Number {each}", stream=True, max_tokens=6) for each in range(4)]

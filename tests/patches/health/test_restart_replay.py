@@ -63,11 +63,12 @@ async def test_each_way_to_die_is_only_a_pause(tmp_path, action, executor, cause
     assert explain(server.log())[1]["verdict"] == "contained"
 
 
-async def stream(front_end, name, prompt, params):
+async def stream(front_end, name, prompt, params, last_tokens=()):
     """Returns all that a client is sent, for each of the request's samples."""
     from vllm_overlay_patches.fakes.model import encode
 
-    request = {"type": "token", "prompt_token_ids": encode(prompt), "arrival_time": time.time()}
+    tokens = [*encode(prompt), *last_tokens]
+    request = {"type": "token", "prompt_token_ids": tokens, "arrival_time": time.time()}
     samples = [{"tokens": [], "text": "", "logprobs": [], "endings": []} for _ in range(params.n)]
     async for output in front_end.generate(request, params, name):
         for each in output.outputs:
@@ -124,6 +125,30 @@ async def test_kills_at_seeded_moments_change_no_reply(tmp_path, options):
             assert await replies == undisturbed
             await server.generate(max_tokens=1)
         assert sum(restarts().values()) >= 4
+
+
+@in_a_loop
+async def test_a_grammar_begins_after_the_reasoning_wherever_the_engine_dies(tmp_path):
+    from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
+
+    from vllm_overlay_patches.fakes.model import END_OF_THOUGHT, THINK
+
+    def answer(seed):
+        grammar = StructuredOutputsParams(regex="[a-f]{6} [0-9]{6}")
+        params = SamplingParams(
+            max_tokens=30, seed=seed, structured_outputs=grammar, output_kind=RequestOutputKind.DELTA
+        )
+        return stream(server.front_end, f"seed {seed}", "Why?", params, [THINK])
+
+    server = Restarting(tmp_path)
+    # The model reasons for three tokens. The engine dies within those, just after them, and in the answer.
+    deaths = {2: server.served.be_killed, 5: server.served.crash, 9: server.served.lose_the_device}
+    seeds = [server.once(action, after_tokens) for after_tokens, action in deaths.items()]
+    async with server.serving(parser="deepseek_r1"):
+        undisturbed = await answer(None)
+        assert undisturbed[0]["tokens"][3] == END_OF_THOUGHT and undisturbed[0]["endings"] == ["stop"]
+        assert [await answer(seed) for seed in seeds] == [undisturbed] * len(deaths)
+        assert sum(restarts().values()) == len(deaths)
 
 
 @in_a_loop
