@@ -14,8 +14,8 @@ pytestmark = pytest.mark.releases("newest")
 
 OPTIONS = {"distributed_executor_backend": "ray", "pipeline_parallel_size": 2, "dtype": "float32"}
 SETTINGS = {
-    # On Ray, engine-recovery would switch itself off, and log that.
-    "VLLM_OVERLAY_DISABLE": "grammar,triton-crash,engine-recovery",
+    # On Ray, recovery and restart would switch themselves off, and log that.
+    "VLLM_OVERLAY_DISABLE": "grammar,triton-crash,engine-recovery,engine-restart",
     "VLLM_OVERLAY_ENABLE": "kv-capacity",
 }
 

@@ -42,6 +42,6 @@ def test_the_engine_is_the_first_process_that_the_server_starts(smollm):
         oldest = min(
             psutil.Process(server.process.pid).children(), key=lambda each: (each.create_time(), each.pid)
         )
-        return "EngineCore" in " ".join(oldest.cmdline())
+        return oldest.cmdline()[0].startswith("VLLM::Engine")  # the engine, or the keeper that forks it
 
     assert is_first(smollm.overlay) and not is_first(smollm.stock)

@@ -1,5 +1,7 @@
 """What /metrics says of a server's own processes."""
 
+import re
+
 import pytest
 
 from tests.support.health import executor, in_a_loop, sample, start_engine, until
@@ -36,4 +38,4 @@ async def test_a_patch_that_is_off_in_a_worker_alone_is_not_called_in_force():
     assert sample("patch_info", **patch, process="engine", state="applied", reason="") == 1
     reason = "VLLM_OVERLAY_DISABLE names sampler-limits"
     assert sample("patch_info", **patch, process="worker", state="off", reason=reason) == 1
-    assert "not in force: sampler-limits (off)" in log.getvalue()
+    assert re.search(r"not in force: .*sampler-limits \(off\)", log.getvalue())
