@@ -1,6 +1,7 @@
 """Faults in real workers: one in the engine's process, and two ranks that meet over gloo."""
 
 import logging
+import os
 import sys
 from functools import partial
 
@@ -78,7 +79,7 @@ def ends_only_the_culprit(llm):
 def reason_for_stopping(llm, **fault):
     from tests.live.recovery.replayed import greedy
 
-    sys.modules["vllm_overlay_patches.engine.recovery.soundness"].SECONDS_FOR_THE_OTHER_RANKS = 5
+    sys.modules["vllm_overlay_patches.engine.recovery.ranks"].SECONDS_FOR_THE_OTHER_RANKS = 5
     records, handler = [], logging.Handler()
     handler.emit = records.append
     logging.getLogger("vllm.overlay").addHandler(handler)
@@ -119,6 +120,22 @@ def test_a_rank_left_in_a_collective_stops_the_engine(tiny_models):
     assert reason_for_stopping(llm, place="between layers", ranks=[0]).startswith(
         "the workers do not all answer"
     )
+
+
+def test_a_rank_whose_error_no_one_reads_stops_the_engine_without_a_timeout(tiny_models):
+    """Only rank 0 replies. On stock, rank 1 just logs its error, while rank 0 waits in a collective."""
+    from tests.live.recovery.replayed import greedy
+
+    os.environ["VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS"] = "40"
+    llm = start(tiny_models / "llama", RUNNER, async_scheduling=True, **TENSORS)
+    right, sent = list(llm.generate("One", greedy(max_tokens=8))[0].outputs[0].token_ids), []
+    llm.collective_rpc(partial(sabotage, place="between layers", ranks=[1], message="CUDA out of memory"))
+    llm.llm_engine.add_request("disturbed", "One", greedy(max_tokens=8))
+    with pytest.raises(Exception) as stop:
+        for _ in range(20):
+            sent += [list(each.outputs[0].token_ids) for each in llm.llm_engine.step()]
+    assert sent[-1] == right[:2]
+    assert not isinstance(stop.value, TimeoutError)
 
 
 def test_stages_that_disagree_stop_the_engine(tiny_models):

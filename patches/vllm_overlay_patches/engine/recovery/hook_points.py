@@ -6,6 +6,7 @@ from vllm_overlay_patches.hook_points import InstanceHookPoint
 STEP = InstanceHookPoint("EngineCore.step", attribute="step_fn")
 POST_STEP = InstanceHookPoint("EngineCore.post_step")
 
-WORKER_CALLS = InstanceHookPoint("WorkerBase.execute_model"), InstanceHookPoint("WorkerBase.sample_tokens")
+EXECUTE_MODEL = InstanceHookPoint("WorkerBase.execute_model")
+SAMPLE_TOKENS = InstanceHookPoint("WorkerBase.sample_tokens")
 UPDATE_STATES = InstanceHookPoint("GPUModelRunner._update_states")
 ADD_TO_BATCH = InstanceHookPoint("InputBatch.add_request")

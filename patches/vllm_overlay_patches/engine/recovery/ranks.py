@@ -4,7 +4,9 @@ The engine calls these through `collective_rpc`. They never raise, since that wo
 """
 
 import importlib
+import os
 import sys
+import threading
 import traceback
 from typing import Any, NamedTuple
 
@@ -13,8 +15,10 @@ import torch
 from vllm_overlay import Proceed, Target, attached, describe, patch_statuses
 from vllm_overlay_patches.common import failures
 from vllm_overlay_patches.compat.runners import V1_MODULE, V2_MODULE
-from vllm_overlay_patches.engine.recovery import coverage, hook_points
+from vllm_overlay_patches.engine.recovery import coverage, hook_points, log
 
+SECONDS_FOR_THE_OTHER_RANKS = 30
+_SECONDS_AFTER_A_FATAL_ERROR = 5
 _STEP_METHODS = ("execute_model", "sample_tokens", "_update_states", "add_requests", "finish_requests")
 # These move requests in and out of the persistent batch, which cannot be rebuilt under CUDA graphs.
 _BOOKKEEPING = {
@@ -51,10 +55,14 @@ class _Calls:
         self.count = 0
         self.failure: Failure | None = None
         self.doubt: str | None = None
+        self.exit_timer: threading.Timer | None = None
 
-    def make(self, proceed: Proceed[object]) -> object:
-        """A step that was queued behind a failed one must not use its leftovers, or start a collective."""
-        if self.failure and not self.doubt:
+    def make(self, proceed: Proceed[object], wrapper: Any, begins_a_step: bool) -> object:
+        """A step that was queued behind a failed one must not use its leftovers, or start a collective.
+
+        After a fatal error, the rest of that step runs as on stock, so that the engine logs the real error.
+        """
+        if self.failure and (begins_a_step or not self.doubt):
             raise RuntimeError(f"an earlier step has failed with {self.failure.kind}")
         self.count += 1
         try:
@@ -64,12 +72,34 @@ class _Calls:
             places = [(frame.f_code.co_filename, line) for frame, line in frames]
             self.failure = self.failure or Failure(self.count, type(error).__name__, places)
             self.doubt = self.doubt or _doubt(error)
+            if wrapper.vllm_config.parallel_config.world_size > 1 and not self.exit_timer:
+                self._exit_unless_asked()
             raise
+
+    def _exit_unless_asked(self) -> None:
+        """vLLM reads one rank's reply. It notices another rank's failure only if that rank exits."""
+
+        def exit_() -> None:
+            log.logger.error("vllm-overlay: this worker exits, since the engine has not heard of its error")
+            os._exit(1)
+
+        seconds = _SECONDS_AFTER_A_FATAL_ERROR if self.doubt else SECONDS_FOR_THE_OTHER_RANKS
+        self.exit_timer = threading.Timer(seconds, exit_)
+        self.exit_timer.daemon = True
+        self.exit_timer.start()
 
 
 def follow_worker_calls(target: Target) -> None:
-    for call in hook_points.WORKER_CALLS:
-        call.around(target, lambda proceed, wrapper: attached(wrapper, _Calls).make(proceed))
+    hook_points.EXECUTE_MODEL.around(target, _execute_model)
+    hook_points.SAMPLE_TOKENS.around(target, _sample_tokens)
+
+
+def _execute_model(proceed: Proceed[object], wrapper: Any) -> object:
+    return attached(wrapper, _Calls).make(proceed, wrapper, begins_a_step=True)
+
+
+def _sample_tokens(proceed: Proceed[object], wrapper: Any) -> object:
+    return attached(wrapper, _Calls).make(proceed, wrapper, begins_a_step=False)
 
 
 def unsupported_runner(wrapper: Any) -> str | None:
@@ -84,8 +114,8 @@ def unsupported_runner(wrapper: Any) -> str | None:
 
 
 def watch(wrapper: Any) -> None:
-    for call in hook_points.WORKER_CALLS:
-        call.attach(wrapper)
+    hook_points.EXECUTE_MODEL.attach(wrapper)
+    hook_points.SAMPLE_TOKENS.attach(wrapper)
 
 
 def accept_replays(wrapper: Any) -> None:
@@ -96,6 +126,9 @@ def accept_replays(wrapper: Any) -> None:
 def report(wrapper: Any) -> Report:
     """Returns only once the device has finished all its work, including collectives."""
     calls = attached(wrapper, _Calls)
+    if calls.exit_timer:
+        calls.exit_timer.cancel()
+        calls.exit_timer = None
     try:
         if (device := wrapper.worker.model_runner.device).type != "cpu":
             torch.get_device_module(device).synchronize(device)

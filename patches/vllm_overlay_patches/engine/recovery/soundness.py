@@ -9,7 +9,6 @@ from vllm_overlay_patches.common import failures
 from vllm_overlay_patches.compat.engine import Engine, take_futures
 from vllm_overlay_patches.engine.recovery import coverage, ranks
 
-SECONDS_FOR_THE_OTHER_RANKS = 30
 _EXECUTORS = "vllm.v1.executor."
 _FROM_A_WORKER = "Worker failed with error"
 
@@ -33,7 +32,7 @@ def reset_workers(engine: Engine, error: BaseException, is_journaled: bool) -> b
         except Exception as later:
             _require_survivable(later)
     # A healthy worker may be in a long step. But once one has failed, a silent rank is stuck in a collective.
-    seconds = SECONDS_FOR_THE_OTHER_RANKS if is_workers else envs.VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS
+    seconds = ranks.SECONDS_FOR_THE_OTHER_RANKS if is_workers else envs.VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS
     first, *others = (each.failure for each in _ask(executor, ranks.report, seconds))
     if any(other != first for other in others):
         raise Unsound("the ranks did not all fail at the same place")

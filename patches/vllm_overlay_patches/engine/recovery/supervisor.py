@@ -28,6 +28,7 @@ def supervise(engine: Engine) -> None:
     obstacle = obstacle or next(filter(None, ask_workers(ranks.unsupported_runner)), None)
     if not obstacle:
         ask_workers(ranks.accept_replays)
+        ask_workers(ranks.watch)
     attached(engine, handover.Ability).obstacle = obstacle
     if unsupported := obstacle or next(iter(features), None):
         log.logger.info(
@@ -37,9 +38,7 @@ def supervise(engine: Engine) -> None:
         )
         exemptions.of(engine)[log.PATCH] = f"it has not been validated with {unsupported}"
         return
-    supervisor = Supervisor(engine)
-    ask_workers(ranks.watch)
-    engine.scheduler._overlay_supervisor = supervisor
+    engine.scheduler._overlay_supervisor = Supervisor(engine)
     hook_points.STEP.attach(engine)
     hook_points.POST_STEP.attach(engine)
 
