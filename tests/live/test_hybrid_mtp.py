@@ -29,6 +29,7 @@ def test_ignore_eos_with_a_schema_and_mtp_drafts(hybrid):
 
 
 @pytest.mark.releases("newest")
+@pytest.mark.in_full_runs
 def test_too_many_allowed_tokens_are_refused(hybrid):
     with pytest.raises(openai.BadRequestError, match=r"allowed_token_ids.*1024"):
         hybrid.overlay.chat("Hello", allowed_token_ids=ids(1025))

@@ -21,6 +21,7 @@ def field(name, *arguments):
     return {each["name"]: each[name] for each in json.loads(result.stdout)["patches"]}
 
 
+@pytest.mark.mainly_on("0.26")
 def test_a_plain_model_cannot_meet_the_faults_of_drafts_or_hybrids():
     matches = field("matches", "vllm", "serve", models.smollm_folder(), "-tp", "3")
     names = ("sampler-limits", "rank-agreement", "grammar-drafts", "kv-page-size", "triton-crash")

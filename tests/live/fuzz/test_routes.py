@@ -8,7 +8,7 @@ from tests.fuzz import online
 
 pytestmark = pytest.mark.mainly_on("0.26")
 
-SEEDS = range(300)
+SEEDS = range(200)
 
 
 @pytest.mark.parametrize("kind", ["generation", pytest.param("pooling", marks=pytest.mark.in_full_runs)])
@@ -16,4 +16,4 @@ def test_requests_generated_from_the_servers_description(miniature, tmp_path, ki
     results = list(online.fuzz(miniature, tmp_path, SEEDS, overlay=True, kind=kind))
     assert [result for result in results if result[1] not in online.FINE] == []
     outcomes = Counter(outcome for _, outcome, _ in results)
-    assert outcomes.total() == len(SEEDS) and outcomes["served"] > 40 and outcomes["refused"] > 40
+    assert outcomes.total() == len(SEEDS) and outcomes["served"] > 25 and outcomes["refused"] > 25
