@@ -104,7 +104,7 @@ def mixed_workload(front_end, turn):
 )
 @in_a_loop
 async def test_kills_at_seeded_moments_change_no_reply(tmp_path, options):
-    """A second kill falls into the restart, the replay or the search, whichever is then under way."""
+    """A second kill falls into the restart or the replay, whichever is then under way."""
     server, chance = Restarting(tmp_path, restarts=1000), random.Random(30)
     sample_tokens = server.served.paged_model.PagedRunner.sample_tokens
     server.served.paged_model.PagedRunner.sample_tokens = lambda *args: (
@@ -115,12 +115,14 @@ async def test_kills_at_seeded_moments_change_no_reply(tmp_path, options):
         began = time.monotonic()
         assert await mixed_workload(server.front_end, "second") == undisturbed
         seconds = time.monotonic() - began
+        (engine,) = server.front_end.engine_core._overlay_engines.by_identity.values()
         for turn in range(4):
             replies = mixed_workload(server.front_end, turn)
             for longest in (seconds, 3 * seconds):
                 await asyncio.sleep(chance.uniform(0, longest))
-                # A request that runs alone when the engine dies once more would be taken for the culprit.
-                if not server.front_end.engine_core._overlay_engines._trials.running:
+                # During a search, the request that ran last would be taken for the culprit.
+                is_rejoining = engine.is_reachable.is_set() and not engine.is_serving.is_set()
+                if not (is_rejoining and engine.notice.trial_tokens):
                     server.kill_the_engine()
             assert await replies == undisturbed
             await server.generate(max_tokens=1)
