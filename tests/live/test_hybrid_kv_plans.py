@@ -70,6 +70,7 @@ def test_a_draft_model_that_stock_splits_over_groups_is_served(servers, hybrid_f
 
 
 @pytest.mark.releases("newest")
+@pytest.mark.in_full_runs
 def test_a_plan_for_capacity_is_served(hybrid_folder, with_a_drafter, tmp_path):
     switch = {"VLLM_OVERLAY_ENABLE": "kv-capacity"}
     with running(hybrid_folder, with_a_drafter, True, tmp_path, variables=switch) as server:

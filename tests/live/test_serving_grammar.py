@@ -17,6 +17,7 @@ def test_ignore_eos_with_a_schema_is_an_error_on_stock(smollm):
 
 
 @pytest.mark.releases("0.19")
+@pytest.mark.in_full_runs
 def test_ignore_eos_with_a_schema_runs_past_the_json_on_stock(smollm):
     with pytest.raises(json.JSONDecodeError, match="Extra data"):
         json.loads(text(smollm.stock.chat(**IGNORING_EOS)))

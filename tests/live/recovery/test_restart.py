@@ -229,7 +229,7 @@ def test_images_that_only_the_dead_engine_had_cached(serve):
         assert red != blue and reply_to(server, seeing("green")) == green
 
 
-@pytest.mark.mainly_on("0.19")
+@pytest.mark.in_full_runs
 def test_tensor_parallel_ranks_and_pooling(serve):
     options = {
         "runner": "pooling",
