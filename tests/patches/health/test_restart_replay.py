@@ -246,4 +246,6 @@ async def test_many_restarts_leave_nothing_behind(tmp_path, is_full_run):
             counts.append(resources())
     early, late = counts[2], counts[-1]
     assert late.pop("megabytes") == pytest.approx(early.pop("megabytes"), abs=8)
+    # Thread pools start their threads as needed. A thread left by each restart would add five or more.
+    assert late.pop("threads") == pytest.approx(early.pop("threads"), abs=2)
     assert late == early and early["shared memory"]
