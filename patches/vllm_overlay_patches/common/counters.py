@@ -18,7 +18,7 @@ SERIES = {
     ),
     CONTAINED: (
         *("request-containment", "kv-abort-race", "engine-recovery", "grammar-constraints"),
-        "engine-restart",
+        *("engine-restart", "stream-parity"),
     ),
 }
 """The patches that count each outcome. Each series starts at zero, so that `rate()` sees its first event."""

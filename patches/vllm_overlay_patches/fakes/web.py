@@ -46,19 +46,26 @@ def warm_up() -> None:
         _app(arguments_of())
 
 
+async def application(front_end: Any, arguments: Any) -> Any:
+    initialise = found_in(
+        "init_app_state", "entrypoints.launchers.api_server.app_state", "entrypoints.openai.api_server"
+    )
+    app = _app(arguments, front_end.model_config)
+    arguments.model, app.state.server = front_end.model_config.model, mock.Mock()
+    await initialise(front_end, app.state, arguments, ("generate",))
+    return app
+
+
+def client_of(app: Any) -> httpx.AsyncClient:
+    return httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost")
+
+
 @contextlib.asynccontextmanager
 async def client(*flags: str) -> AsyncIterator[Any]:
     """It raises any exception that leaves the application, for which uvicorn would close the connection."""
     served, arguments = importlib.import_module(f"{__package__}.served"), arguments_of(*flags)
-    initialise = found_in(
-        "init_app_state", "entrypoints.launchers.api_server.app_state", "entrypoints.openai.api_server"
-    )
-    async with served.serving() as front_end:
-        app = _app(arguments, front_end.model_config)
-        arguments.model, app.state.server = front_end.model_config.model, mock.Mock()
-        await initialise(front_end, app.state, arguments, ("generate",))
-        async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost") as http:
-            yield http
+    async with served.serving() as front_end, client_of(await application(front_end, arguments)) as http:
+        yield http
 
 
 def session(
@@ -109,7 +116,7 @@ async def within_a_request(work: Callable[[], Awaitable[object]]) -> None:
 
     app, errors = _app(arguments_of()), list[Exception]()
     app.add_api_route("/work", route, methods=["POST"])
-    async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost") as http:
+    async with client_of(app) as http:
         (await http.post("/work")).raise_for_status()
     if errors:
         raise errors[0]

@@ -1,0 +1,100 @@
+"""Gives every release's tool and reasoning parsers the interface of vLLM's later `Parser` class."""
+
+import functools
+import importlib
+from secrets import token_hex
+from typing import Any
+
+from vllm_overlay_patches.compat.composed_parser import ComposedParser
+
+
+@functools.cache
+def vllm_parsing() -> Any:
+    """Returns the module that has `Parser`. It imports the types of the protocol from wherever they are."""
+    return importlib.import_module("vllm.parser.abstract_parser")
+
+
+def has_unified_parsers() -> bool:
+    """Without `Parser.parse`, each route calls the reasoning parser and the tool parser itself."""
+    return hasattr(vllm_parsing().Parser, "parse")
+
+
+def _parser_classes(serving: Any) -> tuple[Any, Any]:
+    """Returns the classes of the reasoning parser and the tool parser. Either may be None."""
+    if hasattr(serving, "reasoning_parser_cls") and hasattr(serving, "tool_parser"):
+        return serving.reasoning_parser_cls, serving.tool_parser
+    unified = _unified_class(serving)
+    return (unified.reasoning_parser_cls, unified.tool_parser_cls) if unified else (None, None)
+
+
+def _unified_class(serving: Any) -> Any:
+    return getattr(serving, "parser_cls", None) or getattr(serving, "parser", None)
+
+
+def needs_parsing(serving: Any, request: Any) -> bool:
+    reasoning_parser, tool_parser = _parser_classes(serving)
+    if not reasoning_parser:
+        if not request.tools or request.tool_choice == "none":
+            return False
+        if not tool_parser and (has_unified_parsers() or request.tool_choice in ("auto", None)):
+            return False
+    # gpt-oss and Mistral's own grammar have separate code in the routes, which works on token ids.
+    is_harmony = getattr(serving.model_config.hf_config, "model_type", None) == "gpt_oss"
+    return not is_harmony and (has_unified_parsers() or not getattr(request, "_grammar_from_tool_parser", False))
+
+
+class Parsing:
+    """What it takes to parse the answers to one request of /v1/chat/completions or /v1/responses."""
+
+    def __init__(self, serving: Any, request: Any, tokenizer: Any) -> None:
+        self.serving, self.request, self.tokenizer = serving, request, tokenizer
+        choice = request.tool_choice
+        self.named_tool = _name_of(choice)
+        self.is_auto = choice in ("auto", None) and _parser_classes(serving)[1] is not None
+        self.tool_names = {*filter(None, map(_name_of, request.tools or ()))} if choice != "none" else set()
+        self.includes_reasoning: bool = getattr(request, "include_reasoning", True)
+
+    def sampling_flag(self, name: str) -> bool:
+        """Returns one of the detokenizer's flags. They are on unless the request or the server says otherwise."""
+        value = getattr(self.request, name, None)
+        return bool(self.serving.default_sampling_params.get(name, True) if value is None else value)
+
+    def new_parser(self) -> Any:
+        serving, request = self.serving, self.request
+        if hasattr(serving, "_effective_chat_template_kwargs"):
+            options = serving._effective_chat_template_kwargs(request)
+        else:
+            defaults = getattr(serving, "default_chat_template_kwargs", None) or {}
+            options = defaults | (getattr(request, "chat_template_kwargs", None) or {})
+        if not has_unified_parsers():
+            return ComposedParser(self, *_parser_classes(serving), options)
+        return _unified_class(serving)(
+            self.tokenizer, request.tools, chat_template_kwargs=options, model_config=serving.model_config
+        )
+
+    def parse(self, parser: Any, prompt: list[int], output: Any) -> tuple[str | None, str | None, Any]:
+        """Returns the reasoning, content and calls of a finished `CompletionOutput`."""
+        if hasattr(parser, "set_prompt_token_ids"):
+            parser.set_prompt_token_ids(prompt)
+        reasoning, content, calls = parser.parse(
+            output.text,
+            self.request,
+            enable_auto_tools=self.serving.enable_auto_tools,
+            model_output_token_ids=output.token_ids,
+        )
+        return reasoning, content, calls
+
+    def new_call_id(self, name: str, index: int) -> str:
+        """Mistral's and Kimi's chat templates accept only ids of their own form."""
+        if importlib.import_module("vllm.utils.mistral").is_mistral_tokenizer(self.tokenizer):
+            mistral = importlib.import_module("vllm.tool_parsers.mistral_tool_parser")
+            return str(mistral.MistralToolCall.generate_random_id())
+        messages = getattr(self.request, "messages", ())
+        earlier = sum(len(each.get("tool_calls") or ()) for each in messages if isinstance(each, dict))
+        id_type = getattr(self.serving, "tool_call_id_type", "random")
+        return f"functions.{name}:{earlier + index}" if id_type == "kimi_k2" else f"chatcmpl-tool-{token_hex(8)}"
+
+
+def _name_of(tool: Any) -> str | None:
+    """Reads a tool or a choice of one, in the form of either route."""
+    return getattr(getattr(tool, "function", tool), "name", None)

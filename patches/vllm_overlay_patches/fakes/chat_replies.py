@@ -1,0 +1,88 @@
+"""Asks a dictated server for chat completions, and puts each reply together as a client does."""
+
+import asyncio
+import contextlib
+import itertools
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from vllm_overlay_patches.fakes import dictated, web
+
+
+@dataclass
+class Reply:
+    reasoning: str = ""
+    content: str = ""
+    calls: list[tuple[str, Any]] = field(default_factory=list)
+    """Each call's name and decoded arguments. Arguments that are not JSON stay text."""
+    finish: str | None = None
+    error: str | None = None
+
+    def tidied(self) -> "Reply":
+        """Decodes the arguments, and strips the spaces around the text."""
+        calls = [(name, _decoded(arguments)) for name, arguments in self.calls]
+        return Reply(self.reasoning.strip(), self.content.strip(), calls, self.finish, self.error)
+
+
+def _decoded(arguments: Any) -> Any:
+    with contextlib.suppress(ValueError, TypeError):
+        return json.loads(arguments)
+    return arguments
+
+
+def tool(name: str, **properties: object) -> dict[str, Any]:
+    """A property is a JSON schema, or just the name of a type."""
+    schemas = {key: {"type": each} if isinstance(each, str) else each for key, each in properties.items()}
+    return {"type": "function", "function": {"name": name, "parameters": {"type": "object", "properties": schemas}}}
+
+
+class Chat:
+    """A server whose parsers can be changed between requests."""
+
+    def __init__(self, folder: str) -> None:
+        self.run = asyncio.new_event_loop().run_until_complete
+        self.engine = self.run(self._start(folder))
+        self.app: Any = None
+        self.chunks: list[dict[str, Any]] = []
+        """The JSON objects of the last reply."""
+
+    @staticmethod
+    async def _start(folder: str) -> dictated.Engine:
+        return dictated.Engine(folder)
+
+    def use(self, tool_parser: str = "", reasoning_parser: str = "") -> "Chat":
+        self.app = self.run(self.engine.application(tool_parser, reasoning_parser))
+        return self
+
+    def ask(self, text: str, steps: int | Iterable[int] | None = None, prompt: str = "Go.", **body: Any) -> Reply:
+        """The model answers with `text`. `steps` has the tokens in each step, or is None for a whole reply."""
+        return self.ask_for_choices([text], steps, prompt, **body)[0]
+
+    def ask_for_choices(
+        self, texts: Sequence[str], steps: int | Iterable[int] | None, prompt: str = "Go.", **body: Any
+    ) -> list[Reply]:
+        self.engine.dictate(texts, itertools.cycle([steps or 10**6] if isinstance(steps, int | None) else steps))
+        body |= {"model": web.MODEL, "messages": [{"role": "user", "content": prompt}], "n": len(texts)}
+        request = web.client_of(self.app).post("/v1/chat/completions", json=body | {"stream": steps is not None})
+        lines = self.run(asyncio.wait_for(request, 600)).text.split("\n")
+        self.chunks = [json.loads(text) for line in lines if (text := line.removeprefix("data: "))[:1] == "{"]
+        return [_accumulated(self.chunks, index) for index in range(len(texts))]
+
+
+def _accumulated(chunks: list[dict[str, Any]], index: int) -> Reply:
+    reply, calls = Reply(), dict[int, tuple[str, str]]()
+    for chunk in chunks:
+        reply.error = reply.error or chunk.get("error", {}).get("message")
+        for choice in (each for each in chunk.get("choices", ()) if each["index"] == index):
+            message = choice.get("delta") or choice.get("message") or {}
+            reply.reasoning += message.get("reasoning") or ""
+            reply.content += message.get("content") or ""
+            reply.finish = choice.get("finish_reason") or reply.finish
+            for position, call in enumerate(message.get("tool_calls") or ()):
+                name, arguments = calls.get(key := call.get("index", position), ("", ""))
+                function = call.get("function") or {}
+                calls[key] = name + (function.get("name") or ""), arguments + (function.get("arguments") or "")
+    reply.calls = [*calls.values()]
+    return reply.tidied()

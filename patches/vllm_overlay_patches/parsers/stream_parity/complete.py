@@ -1,0 +1,107 @@
+"""Decides what a finished answer consists of. A streamed reply and a whole one both end up with this."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import zip_longest
+from typing import Any
+
+from vllm_overlay_patches.compat.parsers import Parsing
+
+from vllm_overlay_patches.parsers.stream_parity.answer import Answer, Call
+from vllm_overlay_patches.parsers.stream_parity.arguments import are_complete
+from vllm_overlay_patches.parsers.stream_parity.feeding import Feeder
+
+
+def complete_answer(parsing: Parsing, prompt: list[int], output: Any, streamed: Answer | None = None) -> Answer:
+    """Returns vLLM's complete parse of a `CompletionOutput`, corrected where it is known to mislead.
+
+    `streamed` is what the streaming parser has reported. A correction that needs it runs that parser itself.
+    """
+
+    def as_streamed() -> Answer:
+        return streamed or _streamed(parsing, prompt, output.text, output.token_ids)
+
+    parser = parsing.new_parser()
+    reasoning, content, calls = parsing.parse(parser, prompt, output)
+    answer = Answer(reasoning or "", content or "", _numbered(calls or ()))
+    is_all_reasoning = answer.reasoning and not answer.content.strip() and not answer.calls
+    if is_all_reasoning and answer.reasoning == output.text and parser.is_reasoning_end(prompt):
+        answer, is_all_reasoning = Answer(content=output.text), False  # the prompt had closed the reasoning
+    if parsing.tool_names and (output.finish_reason != "stop" or _stops_in_a_call(parsing, prompt, output, answer)):
+        answer = _as_far_as_it_goes(answer, as_streamed())
+    elif parsing.tool_names:
+        if is_all_reasoning and parsing.is_auto:
+            answer.calls = _calls_in_reasoning(parsing, answer.reasoning)
+        answer = _with_valid_calls(parsing, output.text, answer, as_streamed)
+    calls = [replace(call, id=call.id or parsing.new_call_id(call.name, call.index)) for call in answer.calls]
+    return Answer(answer.reasoning if parsing.includes_reasoning else "", answer.content, calls)
+
+
+def finish_reason(parsing: Parsing, output: Any, answer: Answer) -> str:
+    """It is `tool_calls` only if the model stopped by itself and every call can be run."""
+    if output.finish_reason != "stop" or parsing.named_tool or not answer.calls:
+        return str(output.finish_reason or "stop")
+    return "tool_calls" if all(are_complete(call.arguments) for call in answer.calls) else "stop"
+
+
+def _numbered(functions: Any) -> list[Call]:
+    return [Call(index, each.name, each.arguments, each.id) for index, each in enumerate(functions)]
+
+
+def _streamed(parsing: Parsing, prompt: list[int], text: str, token_ids: Sequence[int]) -> Answer:
+    feeder = Feeder(parsing, parsing.new_parser(), prompt)
+    feeder.feed(text, token_ids, is_last=True)
+    return feeder.reported
+
+
+def _stops_in_a_call(parsing: Parsing, prompt: list[int], output: Any, parsed: Answer) -> bool:
+    """A stop string may be the marker that closes a call, or may happen to occur in an argument."""
+    if not parsed.calls or not isinstance(output.stop_reason, str):
+        return False
+    text = output.text.removesuffix(output.stop_reason) + output.stop_reason
+    calls = _streamed(parsing, prompt, text, output.token_ids).calls
+    return bool(calls) and not are_complete(calls[-1].arguments)
+
+
+def _as_far_as_it_goes(parsed: Answer, streamed: Answer) -> Answer:
+    """A complete parse closes a call that was cut off, or finds no calls at all.
+
+    Only the streaming parser shows whether the model closed its last call. If not, that call keeps the
+    unfinished JSON that a stream has, which no client can take for complete.
+    """
+    calls, last = [], max(len(parsed.calls), len(streamed.calls)) - 1
+    for index, (whole, seen) in enumerate(zip_longest(parsed.calls, streamed.calls)):
+        if whole and (index < last or (seen and are_complete(seen.arguments))):
+            calls.append(whole)
+        elif seen and seen.name and seen.arguments.strip():
+            calls.append(seen)
+    content = streamed.content if streamed.calls and not parsed.calls else parsed.content
+    return Answer(parsed.reasoning, content if content.strip() else "", calls)
+
+
+def _calls_in_reasoning(parsing: Parsing, reasoning: str) -> list[Call]:
+    """The model has written nothing after its reasoning, so a call in there is its whole answer."""
+    if not any(name in reasoning for name in parsing.tool_names):
+        return []
+    found = parsing.new_parser().tool_parser.extract_tool_calls(reasoning, request=parsing.request)
+    calls = [
+        Call(index, each.function.name, each.function.arguments, each.id)
+        for index, each in enumerate(found.tool_calls if found.tools_called else ())
+    ]
+    return calls if _can_be_run(parsing, calls) else []
+
+
+def _with_valid_calls(parsing: Parsing, text: str, parsed: Answer, as_streamed: Callable[[], Answer]) -> Answer:
+    """Where only the streaming parser can read the calls, a whole reply gets those too."""
+    for call in parsed.calls:
+        call.arguments = call.arguments if call.arguments.strip() else "{}"
+    if _can_be_run(parsing, parsed.calls) or not any(name in text for name in parsing.tool_names):
+        return parsed
+    streamed = as_streamed()
+    if not _can_be_run(parsing, streamed.calls):
+        return parsed
+    return Answer(parsed.reasoning, streamed.content if streamed.content.strip() else "", streamed.calls)
+
+
+def _can_be_run(parsing: Parsing, calls: list[Call]) -> bool:
+    return bool(calls) and all(call.name in parsing.tool_names and are_complete(call.arguments) for call in calls)
