@@ -18,7 +18,7 @@ class ComposedParser:
             self.tool_parser = _NamedCall(parsing.named_tool)
         elif is_plain_json and request.tool_choice == "required":
             self.tool_parser = _RequiredCalls()
-        elif tool_class and parsing.tool_names:
+        elif tool_class and parsing.tools:
             self.tool_parser = tool_class(tokenizer, request.tools)
         self._is_reasoning: bool | None = None
         self._text, self._token_ids = "", list[int]()
@@ -37,7 +37,9 @@ class ComposedParser:
         )
         return reasoning, content, calls
 
-    def parse_delta(self, text: str, token_ids: list[int], request: Any, prompt: list[int], **_: object) -> Any:
+    def parse_delta(
+        self, text: str, token_ids: list[int], request: Any, prompt: list[int], **_: object
+    ) -> Any:
         if self._is_reasoning is None:
             self._is_reasoning = bool(self.reasoning_parser) and not self.is_reasoning_end(prompt)
         reasoning = None
@@ -56,7 +58,9 @@ class ComposedParser:
             delta.reasoning = reasoning
         return delta
 
-    def _advance(self, text: str, token_ids: list[int]) -> tuple[str, str, str, list[int], list[int], list[int]]:
+    def _advance(
+        self, text: str, token_ids: list[int]
+    ) -> tuple[str, str, str, list[int], list[int], list[int]]:
         """Returns the previous, current and new text, and then the same for the token ids."""
         previous_text, previous_ids = self._text, self._token_ids
         self._text, self._token_ids = previous_text + text, previous_ids + token_ids
@@ -77,7 +81,9 @@ class _NamedCall:
     def __init__(self, name: str) -> None:
         self._name = name
 
-    def extract_tool_calls_streaming(self, previous_text: str, current_text: str, new_text: str, *_: object) -> Any:
+    def extract_tool_calls_streaming(
+        self, previous_text: str, current_text: str, new_text: str, *_: object
+    ) -> Any:
         return _delta(tool_calls=[_call_part(0, self._name, new_text)])
 
 

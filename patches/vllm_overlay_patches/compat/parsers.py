@@ -40,7 +40,9 @@ def needs_parsing(serving: Any, request: Any) -> bool:
             return False
     # gpt-oss and Mistral's own grammar have separate code in the routes, which works on token ids.
     is_harmony = getattr(serving.model_config.hf_config, "model_type", None) == "gpt_oss"
-    return not is_harmony and (has_unified_parsers() or not getattr(request, "_grammar_from_tool_parser", False))
+    return not is_harmony and (
+        has_unified_parsers() or not getattr(request, "_grammar_from_tool_parser", False)
+    )
 
 
 class Parsing:
@@ -51,7 +53,7 @@ class Parsing:
         choice = request.tool_choice
         self.named_tool = _name_of(choice)
         self.is_auto = choice in ("auto", None) and _parser_classes(serving)[1] is not None
-        self.tool_names = {*filter(None, map(_name_of, request.tools or ()))} if choice != "none" else set()
+        self.tools = properties_by_tool(request.tools if choice != "none" else None)
         self.includes_reasoning: bool = getattr(request, "include_reasoning", True)
 
     def sampling_flag(self, name: str) -> bool:
@@ -92,7 +94,27 @@ class Parsing:
         messages = getattr(self.request, "messages", ())
         earlier = sum(len(each.get("tool_calls") or ()) for each in messages if isinstance(each, dict))
         id_type = getattr(self.serving, "tool_call_id_type", "random")
-        return f"functions.{name}:{earlier + index}" if id_type == "kimi_k2" else f"chatcmpl-tool-{token_hex(8)}"
+        return (
+            f"functions.{name}:{earlier + index}" if id_type == "kimi_k2" else f"chatcmpl-tool-{token_hex(8)}"
+        )
+
+
+def call_openings(parser: Any) -> list[str]:
+    """Returns the markers that open a call, under the names that tool parsers usually give them."""
+    names = ("tool_call_start_token", "tool_calls_start_token", "bot_token", "bot_string")
+    markers = (getattr(parser.tool_parser, name, None) for name in names)
+    return [each for each in markers if isinstance(each, str) and each.startswith(("<", "["))]
+
+
+def properties_by_tool(tools: Any) -> dict[str, dict[str, dict[str, Any]]]:
+    """Returns the schema of each argument of each tool, from a request's `tools`."""
+    found = {}
+    for function in (getattr(tool, "function", tool) for tool in tools or ()):
+        properties = (getattr(function, "parameters", None) or {}).get("properties")
+        items = properties.items() if isinstance(properties, dict) else ()
+        if name := _name_of(function):
+            found[name] = {key: schema for key, schema in items if isinstance(schema, dict)}
+    return found
 
 
 def _name_of(tool: Any) -> str | None:

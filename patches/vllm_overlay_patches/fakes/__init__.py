@@ -7,6 +7,7 @@ import importlib.util
 from vllm_overlay import NotTried
 
 SCRIPTED_MODEL = "a script plays the model, on the CPU"
+DICTATED_ANSWERS = "a script plays the engine, behind vLLM's own routes and parsers"
 PAGED_MODEL = "a hash of the cache blocks that it reads plays the model, on the CPU"
 SIMULATION = "a hash of the states that it reads plays the model, the workers and any remote cache"
 HOST_MEMORY = "host memory plays the GPU's, and no kernel runs"

@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import itertools
 import json
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from vllm_overlay import Fault
 from vllm_overlay_patches.fakes import dictated, web
 
 
@@ -35,7 +37,10 @@ def _decoded(arguments: Any) -> Any:
 def tool(name: str, **properties: object) -> dict[str, Any]:
     """A property is a JSON schema, or just the name of a type."""
     schemas = {key: {"type": each} if isinstance(each, str) else each for key, each in properties.items()}
-    return {"type": "function", "function": {"name": name, "parameters": {"type": "object", "properties": schemas}}}
+    return {
+        "type": "function",
+        "function": {"name": name, "parameters": {"type": "object", "properties": schemas}},
+    }
 
 
 class Chat:
@@ -47,6 +52,8 @@ class Chat:
         self.app: Any = None
         self.chunks: list[dict[str, Any]] = []
         """The JSON objects of the last reply."""
+        self.cpu_seconds = 0.0
+        """What the server spent on it."""
 
     @staticmethod
     async def _start(folder: str) -> dictated.Engine:
@@ -56,17 +63,25 @@ class Chat:
         self.app = self.run(self.engine.application(tool_parser, reasoning_parser))
         return self
 
-    def ask(self, text: str, steps: int | Iterable[int] | None = None, prompt: str = "Go.", **body: Any) -> Reply:
+    def ask(
+        self, text: str, steps: int | Iterable[int] | None = None, prompt: str = "Go.", **body: Any
+    ) -> Reply:
         """The model answers with `text`. `steps` has the tokens in each step, or is None for a whole reply."""
         return self.ask_for_choices([text], steps, prompt, **body)[0]
 
     def ask_for_choices(
         self, texts: Sequence[str], steps: int | Iterable[int] | None, prompt: str = "Go.", **body: Any
     ) -> list[Reply]:
-        self.engine.dictate(texts, itertools.cycle([steps or 10**6] if isinstance(steps, int | None) else steps))
+        self.engine.dictate(
+            texts, itertools.cycle([steps or 10**6] if isinstance(steps, int | None) else steps)
+        )
         body |= {"model": web.MODEL, "messages": [{"role": "user", "content": prompt}], "n": len(texts)}
-        request = web.client_of(self.app).post("/v1/chat/completions", json=body | {"stream": steps is not None})
+        request = web.client_of(self.app).post(
+            "/v1/chat/completions", json=body | {"stream": steps is not None}
+        )
+        began = time.process_time()
         lines = self.run(asyncio.wait_for(request, 600)).text.split("\n")
+        self.cpu_seconds = time.process_time() - began
         self.chunks = [json.loads(text) for line in lines if (text := line.removeprefix("data: "))[:1] == "{"]
         return [_accumulated(self.chunks, index) for index in range(len(texts))]
 
@@ -83,6 +98,26 @@ def _accumulated(chunks: list[dict[str, Any]], index: int) -> Reply:
             for position, call in enumerate(message.get("tool_calls") or ()):
                 name, arguments = calls.get(key := call.get("index", position), ("", ""))
                 function = call.get("function") or {}
-                calls[key] = name + (function.get("name") or ""), arguments + (function.get("arguments") or "")
+                calls[key] = (
+                    name + (function.get("name") or ""),
+                    arguments + (function.get("arguments") or ""),
+                )
     reply.calls = [*calls.values()]
     return reply.tidied()
+
+
+def small_chat(tool_parser: str = "", reasoning_parser: str = "") -> Chat:
+    """Returns a server whose tokens are single bytes, but for the markers of the best-known models."""
+    tags = ("think", "tool_call", "tool_response", "arg_key", "arg_value", "minimax:tool_call")
+    markers = [f"<{slash}{tag}>" for tag in tags for slash in ("", "/")]
+    return Chat(dictated.folder_with([*markers, "<|tool_call>", "<tool_call|>", "<|python_tag|>"])).use(
+        tool_parser, reasoning_parser
+    )
+
+
+def expect(chat: Chat, text: str, wanted: Reply, **options: Any) -> None:
+    """Raises `Fault` unless the reply is as wanted when it is whole, and in streams of several step sizes."""
+    for steps in (None, 1, 4, [3, 11, 2], 500):
+        if (reply := chat.ask(text, steps, **options)) != wanted:
+            way = f"streamed in steps of {steps} tokens" if steps else "not streamed"
+            raise Fault(f"{way}, the client gets {str(reply)[:400]}")

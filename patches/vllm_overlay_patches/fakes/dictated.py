@@ -53,7 +53,9 @@ class Engine:
         config = VllmConfig(
             model_config=ModelConfig(model=folder, served_model_name=web.MODEL, enforce_eager=True),
             device_config=DeviceConfig("cpu"),
-            scheduler_config=SchedulerConfig(_CONTEXT_LENGTH, is_encoder_decoder=False, async_scheduling=False),
+            scheduler_config=SchedulerConfig(
+                _CONTEXT_LENGTH, is_encoder_decoder=False, async_scheduling=False
+            ),
         )
         with mock.patch.object(async_llm.EngineCoreClient, "make_async_mp_client", return_value=self):
             self.front_end = async_llm.AsyncLLM(config, None, False)
@@ -64,13 +66,16 @@ class Engine:
 
     def dictate(self, texts: Sequence[str], step_sizes: Iterator[int]) -> None:
         """Sets the answer of each choice of the next request, and how many tokens each step returns."""
-        self._answers = deque(([*self.encode(text), self.tokenizer.eos_token_id], step_sizes) for text in texts)
+        self._answers = deque(
+            ([*self.encode(text), self.tokenizer.eos_token_id], step_sizes) for text in texts
+        )
 
     async def application(self, tool_parser: str = "", reasoning_parser: str = "") -> Any:
         """Returns an ASGI application. Some releases keep the parsers in a global, so use one at a time."""
         flags = ("--enable-auto-tool-choice", "--tool-call-parser", tool_parser) if tool_parser else ()
         arguments = web.arguments_of(*flags)
-        arguments.structured_outputs_config.reasoning_parser = reasoning_parser
+        for owner in (arguments, self.front_end.vllm_config):
+            owner.structured_outputs_config.reasoning_parser = reasoning_parser
         return await web.application(self.front_end, arguments)
 
     async def get_supported_tasks_async(self) -> tuple[str, ...]:

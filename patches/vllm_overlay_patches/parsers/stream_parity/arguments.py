@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+from typing import Any
 
 import pydantic_core
 
@@ -18,12 +19,27 @@ def are_complete(arguments: str) -> bool:
     return True
 
 
-def can_be_completed(beginning: str) -> bool:
-    """Tells whether some JSON object starts with this text."""
+def are_faithful(beginning: str, properties: dict[str, dict[str, Any]], model_text: str) -> bool:
+    """Tells whether a streaming parser's arguments are likely to be the start of the complete parse's.
+
+    They have to start a JSON object, the model must have written each of their strings in turn, and no value
+    may be one that a complete parse could convert to or from a string.
+    """
+    position = 0
     try:
-        return not beginning.strip() or isinstance(pydantic_core.from_json(beginning, allow_partial=True), dict)
+        values = pydantic_core.from_json(beginning, allow_partial="trailing-strings")
+        if not (isinstance(values, dict) and _is_valid_so_far(beginning)):
+            return False
+        if any(_is_mistyped(value, properties.get(key)) for key, value in values.items()):
+            return False
+        for literal in filter(None, (match[1] for match in _STRING_OR_SPACE.finditer(beginning))):
+            value = json.loads(f'"{literal}"')
+            places = (model_text.find(each, position) for each in (literal, value, json.dumps(value)[1:-1]))
+            if (position := next((place for place in places if place >= 0), -1)) < 0:
+                return False
     except (ValueError, TypeError):
         return False
+    return True
 
 
 def remainder(sent: str, unsent: str, wanted: str) -> str | None:
@@ -42,6 +58,20 @@ def remainder(sent: str, unsent: str, wanted: str) -> str | None:
             if _have_one_value(sent + rest, wanted):
                 return rest
     return None
+
+
+def _is_valid_so_far(beginning: str) -> bool:
+    """A partial parse stops quietly at some mistakes, so it does not show this."""
+    try:
+        json.loads(beginning)
+    except json.JSONDecodeError as error:
+        return error.msg.startswith("Unterminated string") or len(beginning) - error.pos < len("false")
+    return True
+
+
+def _is_mistyped(value: object, schema: dict[str, Any] | None) -> bool:
+    declared = (schema or {}).get("type")
+    return isinstance(declared, str) and isinstance(value, str) != (declared == "string")
 
 
 def _have_one_value(first: str, second: str) -> bool:

@@ -40,7 +40,9 @@ def _stream(
     if has_unified_parsers():
         parsers = iter(reply.parsers)
         parser_cls = ParserClass(serving.parser_cls, lambda: Handover(next(parsers), reply.current_delta))
-        return reply.finished(proceed(serving=changed(serving, parser_cls=parser_cls), result_generator=results))
+        return reply.finished(
+            proceed(serving=changed(serving, parser_cls=parser_cls), result_generator=results)
+        )
     # Without tools, the route leaves all the parsing to one call, which the handover answers.
     handover = InlineHandover(None, reply.current_delta)
     chunks = proceed(

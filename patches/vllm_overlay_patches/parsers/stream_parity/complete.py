@@ -12,7 +12,9 @@ from vllm_overlay_patches.parsers.stream_parity.arguments import are_complete
 from vllm_overlay_patches.parsers.stream_parity.feeding import Feeder
 
 
-def complete_answer(parsing: Parsing, prompt: list[int], output: Any, streamed: Answer | None = None) -> Answer:
+def complete_answer(
+    parsing: Parsing, prompt: list[int], output: Any, streamed: Answer | None = None
+) -> Answer:
     """Returns vLLM's complete parse of a `CompletionOutput`, corrected where it is known to mislead.
 
     `streamed` is what the streaming parser has reported. A correction that needs it runs that parser itself.
@@ -27,9 +29,11 @@ def complete_answer(parsing: Parsing, prompt: list[int], output: Any, streamed: 
     is_all_reasoning = answer.reasoning and not answer.content.strip() and not answer.calls
     if is_all_reasoning and answer.reasoning == output.text and parser.is_reasoning_end(prompt):
         answer, is_all_reasoning = Answer(content=output.text), False  # the prompt had closed the reasoning
-    if parsing.tool_names and (output.finish_reason != "stop" or _stops_in_a_call(parsing, prompt, output, answer)):
+    if parsing.tools and (
+        output.finish_reason != "stop" or _stops_in_a_call(parsing, prompt, output, answer)
+    ):
         answer = _as_far_as_it_goes(answer, as_streamed())
-    elif parsing.tool_names:
+    elif parsing.tools:
         if is_all_reasoning and parsing.is_auto:
             answer.calls = _calls_in_reasoning(parsing, answer.reasoning)
         answer = _with_valid_calls(parsing, output.text, answer, as_streamed)
@@ -81,7 +85,7 @@ def _as_far_as_it_goes(parsed: Answer, streamed: Answer) -> Answer:
 
 def _calls_in_reasoning(parsing: Parsing, reasoning: str) -> list[Call]:
     """The model has written nothing after its reasoning, so a call in there is its whole answer."""
-    if not any(name in reasoning for name in parsing.tool_names):
+    if not any(name in reasoning for name in parsing.tools):
         return []
     found = parsing.new_parser().tool_parser.extract_tool_calls(reasoning, request=parsing.request)
     calls = [
@@ -91,11 +95,13 @@ def _calls_in_reasoning(parsing: Parsing, reasoning: str) -> list[Call]:
     return calls if _can_be_run(parsing, calls) else []
 
 
-def _with_valid_calls(parsing: Parsing, text: str, parsed: Answer, as_streamed: Callable[[], Answer]) -> Answer:
+def _with_valid_calls(
+    parsing: Parsing, text: str, parsed: Answer, as_streamed: Callable[[], Answer]
+) -> Answer:
     """Where only the streaming parser can read the calls, a whole reply gets those too."""
     for call in parsed.calls:
         call.arguments = call.arguments if call.arguments.strip() else "{}"
-    if _can_be_run(parsing, parsed.calls) or not any(name in text for name in parsing.tool_names):
+    if _can_be_run(parsing, parsed.calls) or not any(name in text for name in parsing.tools):
         return parsed
     streamed = as_streamed()
     if not _can_be_run(parsing, streamed.calls):
@@ -104,4 +110,4 @@ def _with_valid_calls(parsing: Parsing, text: str, parsed: Answer, as_streamed: 
 
 
 def _can_be_run(parsing: Parsing, calls: list[Call]) -> bool:
-    return bool(calls) and all(call.name in parsing.tool_names and are_complete(call.arguments) for call in calls)
+    return bool(calls) and all(call.name in parsing.tools and are_complete(call.arguments) for call in calls)

@@ -65,6 +65,8 @@ class Feeder:
     def _parse(self, text: str, token_ids: list[int]) -> bool:
         if self._has_markup(text, token_ids):
             self._last_markup = self.position
+            if not self.position:
+                self._notice_reopened_reasoning(token_ids)
         self.position += len(text)
         if self._has_failed:
             return False
@@ -87,6 +89,12 @@ class Feeder:
         for part in delta.tool_calls or ():
             self._collect(part)
         return True
+
+    def _notice_reopened_reasoning(self, first_ids: list[int]) -> None:
+        """vLLM takes all for content if the prompt's last reasoning is closed, though the model may open more."""
+        is_reasoning_end, longer = self._parser.is_reasoning_end, [*self._prompt, *first_ids]
+        if is_reasoning_end(self._prompt) and not is_reasoning_end(longer):
+            self._prompt = longer
 
     def _collect(self, part: Any) -> None:
         if part.index not in self._calls:

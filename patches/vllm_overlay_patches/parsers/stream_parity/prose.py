@@ -1,7 +1,9 @@
-"""Compares the reasoning and content that a stream has sent with those of the complete answer."""
+"""Sends a stream's reasoning and content, and in the end compares them with those of the complete answer."""
 
 import re
+from typing import Any
 
+from vllm_overlay_patches.compat.parsers import Parsing, call_openings
 from vllm_overlay_patches.parsers.stream_parity.answer import Answer
 
 _UNFINISHED_TAG = re.compile(r"<[^<>\s]{0,40}\Z")
@@ -9,29 +11,50 @@ _SPACE_OR_TAG = re.compile(r"\s+|<[^<>\s]{1,40}>")
 """A streaming parser and a complete parse often differ in these, which costs the client no words."""
 
 
-def before_a_possible_call(content: str, is_first: bool) -> str:
-    """Some parsers report the spaces before a call, or the start of its tag, so those have to wait."""
-    content = _UNFINISHED_TAG.sub("", content)
-    return "" if is_first and content.isspace() else content
+class ProseSender:
+    def __init__(self, parsing: Parsing, parser: Any, reported: Answer) -> None:
+        self._parsing, self._reported = parsing, reported
+        self._openings = call_openings(parser) if parsing.tools else []
+        self._reasoning_length = self._content_length = 0
 
+    def due(self) -> Answer:
+        delta = self._unsent()
+        if delta.content and self._parsing.tools:
+            delta.content = self._before_a_possible_call(delta.content)
+        self._reasoning_length += len(delta.reasoning)
+        self._content_length += len(delta.content)
+        return delta
 
-def missing_prose(sent: Answer, complete: Answer) -> Answer | None:
-    """Returns the text that has yet to be sent, or None if some can no longer be sent in its place."""
-    pairs = (sent.reasoning, complete.reasoning), (sent.content, complete.content)
-    rests = [_rest(*pair) for pair in pairs]
-    if None not in rests:
-        return Answer(rests[0] or "", rests[1] or "")
-    # The stream had words that the complete parse drops, such as prose before a call, or that it puts in
-    # the other field. That is no reason to fail a client that has every word.
-    received, missing = _words(sent.reasoning + sent.content), []
-    for rest, (_, wanted) in zip(rests, pairs, strict=True):
-        if _words(wanted) in received:
-            missing.append("")
-        elif rest is None:
+    def missing(self, complete: Answer) -> Answer | None:
+        """Returns the last delta, or None if some words can no longer be sent in their place."""
+        sent_reasoning = self._reported.reasoning[: self._reasoning_length]
+        sent_content = self._reported.content[: self._content_length]
+        reasoning, content = _rest(sent_reasoning, complete.reasoning), _rest(sent_content, complete.content)
+        if reasoning is not None and content is not None:
+            return Answer(reasoning, content)
+        # The stream had words that the complete parse drops, such as prose before a call, or that it puts in
+        # the other field. That is no reason to fail a client that gets every word.
+        unsent = Answer() if complete.calls else self._unsent()
+        sent_reasoning, sent_content = sent_reasoning + unsent.reasoning, sent_content + unsent.content
+        received = _words(sent_reasoning + sent_content)
+        reasoning = _rest_anywhere(received, sent_reasoning, complete.reasoning)
+        content = _rest_anywhere(received, sent_content, complete.content)
+        if reasoning is None or content is None:
             return None
-        else:
-            missing.append(rest)
-    return Answer(missing[0], missing[1])
+        return Answer(unsent.reasoning + reasoning, unsent.content + content)
+
+    def _unsent(self) -> Answer:
+        reasoning = (
+            self._reported.reasoning[self._reasoning_length :] if self._parsing.includes_reasoning else ""
+        )
+        return Answer(reasoning, self._reported.content[self._content_length :])
+
+    def _before_a_possible_call(self, content: str) -> str:
+        """Some parsers report the spaces before a call as content, or some or all of its markup."""
+        for opening in self._openings:
+            content = content.partition(opening)[0]
+        content = _UNFINISHED_TAG.sub("", content)
+        return "" if not self._content_length and content.isspace() else content
 
 
 def _rest(sent: str, wanted: str) -> str | None:
@@ -39,14 +62,27 @@ def _rest(sent: str, wanted: str) -> str | None:
         return wanted[len(sent) :]
     if not _words(wanted).startswith(words := _words(sent)):
         return None
-    end = len(words)
-    for skipped in _SPACE_OR_TAG.finditer(wanted):
-        if skipped.start() >= end:
-            break
-        end += len(skipped[0])
-    if not _words(wanted[end:]):
+    rest = _after(wanted, len(words))
+    return rest.lstrip() if sent[-1].isspace() else rest
+
+
+def _rest_anywhere(received: str, sent: str, wanted: str) -> str | None:
+    """Like `_rest`, but the beginning of `wanted` may be anywhere among the words that were received."""
+    if (words := _words(wanted)) in received:
         return ""
-    return wanted[end:].lstrip() if sent[-1].isspace() else wanted[end:]
+    start = received.find(words[:32])
+    if start >= 0 and words.startswith(received[start:]):
+        return _after(wanted, len(received) - start)
+    return _rest(sent, wanted)
+
+
+def _after(text: str, length: int) -> str:
+    """Returns what follows the first `length` characters of `_words(text)`, if that has any words."""
+    for skipped in _SPACE_OR_TAG.finditer(text):
+        if skipped.start() >= length:
+            break
+        length += len(skipped[0])
+    return text[length:] if _words(text[length:]) else ""
 
 
 def _words(text: str) -> str:

@@ -36,8 +36,12 @@ class ItemWriter:
             yield self._delta(api.ResponseReasoningTextDeltaEvent, "reasoning_text", delta.reasoning)
         if delta.content:
             if not isinstance(self._open, api.ResponseOutputMessage):
-                yield from self._begin(api.ResponseOutputMessage, "message", "msg", role="assistant", content=[])
-                yield self._event(api.ResponseContentPartAddedEvent, "content_part.added", part=_text_part(""))
+                yield from self._begin(
+                    api.ResponseOutputMessage, "message", "msg", role="assistant", content=[]
+                )
+                yield self._event(
+                    api.ResponseContentPartAddedEvent, "content_part.added", part=_text_part("")
+                )
             yield self._delta(api.ResponseTextDeltaEvent, "output_text", delta.content, logprobs=logprobs)
         for call in delta.calls:
             if call.name:
@@ -54,7 +58,9 @@ class ItemWriter:
         if item.type == "reasoning":
             item.content = [_reasoning_part(text)]
             yield self._event(api.ResponseReasoningTextDoneEvent, "reasoning_text.done", text=text)
-            yield self._event(protocol.ResponseReasoningPartDoneEvent, "reasoning_part.done", part=item.content[0])
+            yield self._event(
+                protocol.ResponseReasoningPartDoneEvent, "reasoning_part.done", part=item.content[0]
+            )
         elif item.type == "message":
             item.content = [_text_part(text)]
             yield self._event(api.ResponseTextDoneEvent, "output_text.done", text=text, logprobs=[])
@@ -69,7 +75,9 @@ class ItemWriter:
 
     def _begin(self, item_class: Any, kind: str, id_prefix: str, **fields: object) -> Iterator[Any]:
         yield from self.close()
-        self._open = item_class(type=kind, id=f"{id_prefix}_{uuid.uuid4().hex}", status="in_progress", **fields)
+        self._open = item_class(
+            type=kind, id=f"{id_prefix}_{uuid.uuid4().hex}", status="in_progress", **fields
+        )
         yield self._event(api.ResponseOutputItemAddedEvent, "output_item.added", item=self._open)
 
     def _delta(self, event_class: Any, kind: str, text: str, **fields: object) -> Any:

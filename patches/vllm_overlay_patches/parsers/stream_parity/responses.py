@@ -72,7 +72,11 @@ async def _deltas(
 
 
 async def _own_events(
-    serving: Any, parsing: Parsing, context: Any, deltas: AsyncGenerator[Answer, None], number: Callable[[Any], Any]
+    serving: Any,
+    parsing: Parsing,
+    context: Any,
+    deltas: AsyncGenerator[Answer, None],
+    number: Callable[[Any], Any],
 ) -> AsyncGenerator[Any, None]:
     """These releases lose a call that follows reasoning or another call, so their events are not used."""
     writer, request = ItemWriter(), parsing.request
@@ -104,7 +108,9 @@ def _mark_if_partial(item: Any) -> None:
         item.status = "incomplete"
 
 
-async def _whole(proceed: Proceed[Awaitable[Any]], serving: Any, request: Any, context: Any, tokenizer: Any) -> Any:
+async def _whole(
+    proceed: Proceed[Awaitable[Any]], serving: Any, request: Any, context: Any, tokenizer: Any
+) -> Any:
     # The other contexts run tools inside the server, and parse each turn themselves.
     if not needs_parsing(serving, request) or type(context).__name__ != "SimpleContext":
         return await proceed()

@@ -1,0 +1,60 @@
+from vllm_overlay import Cases, Fault
+from vllm_overlay_patches.fakes import DICTATED_ANSWERS
+from vllm_overlay_patches.fakes.chat_replies import Reply, expect, small_chat, tool
+
+_TOOLS = [tool("edit", text="string", line="integer")]
+_INDENTED = "    return total\n"
+_QWEN = "<tool_call>\n<function=edit>\n<parameter=text>\n{}\n</parameter>\n</function>\n</tool_call>"
+_GLM = "<tool_call>edit<arg_key>text</arg_key><arg_value>{}</arg_value></tool_call>"
+_MINIMAX = '<minimax:tool_call><invoke name="edit"><parameter name="text">{}</parameter></invoke></minimax:tool_call>'
+_DEEPSEEK = (
+    '<｜DSML｜function_calls><｜DSML｜invoke name="edit"><｜DSML｜parameter name="line" string="false">7'
+    "</｜DSML｜parameter></｜DSML｜invoke></｜DSML｜function_calls>"
+)
+
+
+def is_read_as(parser: str, text: str, arguments: dict[str, object]) -> None:
+    expect(small_chat(parser), text, Reply(calls=[("edit", arguments)], finish="tool_calls"), tools=_TOOLS)
+
+
+def keeps_a_string(parser: str, template: str, value: str) -> None:
+    is_read_as(parser, template.format(value), {"text": value})
+
+
+def a_plain_value_in_a_whole_reply() -> None:
+    if (reply := small_chat("glm47").ask(_GLM.format("total"), tools=_TOOLS)).calls != [
+        ("edit", {"text": "total"})
+    ]:
+        raise Fault(f"the client gets {reply}")
+
+
+def keeps_the_end_of_reasoning() -> None:
+    text = "A greeting will do.</think>Good morning."
+    expect(small_chat("qwen3_xml"), text, Reply(content=text, finish="stop"), prompt="<think>", tools=_TOOLS)
+
+
+CASES = Cases(DICTATED_ANSWERS, a_plain_value_in_a_whole_reply)
+CASES.add("Qwen's indented string", keeps_a_string, "qwen3_coder", _QWEN, _INDENTED, fails_on="0.24-0.25")
+CASES.add("GLM's indented string", keeps_a_string, "glm47", _GLM, _INDENTED, fails_on="0.19-0.20")
+CASES.add(
+    "MiniMax's indented string", keeps_a_string, "minimax_m2", _MINIMAX, _INDENTED, fails_on="0.19-0.25"
+)
+CASES.add("MiniMax's string `none`", keeps_a_string, "minimax_m2", _MINIMAX, "none", fails_on="0.19-0.21")
+CASES.add("DeepSeek's number", is_read_as, "deepseek_v32", _DEEPSEEK, {"line": 7}, fails_on="0.19")
+CASES.add(
+    "Gemma's null",
+    is_read_as,
+    "gemma4",
+    "<|tool_call>call:edit{line:null}<tool_call|>",
+    {"line": None},
+    fails_on="0.19",
+)
+CASES.add(
+    "Qwen's last parameter, left open",
+    keeps_a_string,
+    "qwen3_coder",
+    _QWEN.replace("</parameter>\n", ""),
+    "total",
+    fails_on="0.24-",
+)
+CASES.add("`</think>` with no reasoning parser", keeps_the_end_of_reasoning, fails_on="0.24-0.28")

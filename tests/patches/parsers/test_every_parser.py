@@ -1,0 +1,45 @@
+"""For every parser and any way of splitting the tokens, a stream has what the whole reply has."""
+
+import os
+
+import pytest
+
+pytestmark = [pytest.mark.with_fakes, pytest.mark.mainly_on("0.19-")]
+ANSWERS_FOR_EACH_PARSER = int(os.environ.get("OVERLAY_TEST_PARSER_SAMPLES", "2"))
+# These two misread nested values in a whole reply as well, and the third leaves the reasoning in the content.
+PARSERS_THAT_CHANGE_THE_ANSWER = {"phi4_mini_json", "step3", "minimax_m2_append_think"}
+
+
+def check(chat, pairs, count):
+    from tests.patches.parsers.survey import trials
+
+    for pair in pairs:
+        for sample, steps, whole, streamed in trials(chat, *pair, count):
+            assert streamed == whole, (pair, steps, sample.text)
+            if PARSERS_THAT_CHANGE_THE_ANSWER.isdisjoint(pair):
+                written = (
+                    sample.calls,
+                    sample.reasoning,
+                    sample.content,
+                    "tool_calls" if sample.calls else "stop",
+                )
+                assert (whole.calls, whole.reasoning, whole.content, whole.finish) == written, (
+                    pair,
+                    sample.text,
+                )
+
+
+def test_every_registered_parser():
+    from tests.patches.parsers.servers import new_chat
+    from tests.patches.parsers.survey import parser_pairs
+
+    check(new_chat(), parser_pairs(), ANSWERS_FOR_EACH_PARSER)
+
+
+@pytest.mark.mainly_on("0.19")
+def test_a_tokenizer_that_has_the_markers_itself():
+    from tests.patches.parsers.servers import new_chat
+
+    check(
+        new_chat("HuggingFaceTB/SmolLM3-3B", markers=[]), [("hermes", "qwen3")], 4 * ANSWERS_FOR_EACH_PARSER
+    )
