@@ -14,7 +14,21 @@ from vllm_overlay import runtime
 from vllm_overlay_patches import fakes
 
 PARSERS = ("hermes", "qwen3_coder", "glm47", "llama3_json", "mistral", "deepseek_v32", "kimi_k2", "gemma4")
-CODE = ("def", "total(", "rows):\n", "   ", "return", 'row["price"]', "*", "2", "if", "x < 3", "{}", "#", "the sum\n")
+CODE = (
+    "def",
+    "total(",
+    "rows):\n",
+    "   ",
+    "return",
+    'row["price"]',
+    "*",
+    "2",
+    "if",
+    "x < 3",
+    "{}",
+    "#",
+    "the sum\n",
+)
 
 
 def started(overlay: bool):
@@ -34,7 +48,8 @@ def seconds_for(parser: str, size: int, step: int | None, overlay: bool) -> floa
     else:
         ask = partial(chat.use(parser).ask, tools=samples.TOOLS)
         answer, short = (
-            formats.TOOL_FORMATS[parser].write([("write_file", {"path": "a.py", "text": each})]) for each in (text, "")
+            formats.TOOL_FORMATS[parser].write([("write_file", {"path": "a.py", "text": each})])
+            for each in (text, "")
         )
     ask(short, step)
     ask(answer, step)
@@ -51,7 +66,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=("time", "streams"))
     parser.add_argument("--parsers", nargs="+", default=[*PARSERS, "reasoning"])
-    parser.add_argument("--sizes", nargs="+", type=int, default=[200, 20_000], help="of the argument, in bytes")
+    parser.add_argument(
+        "--sizes", nargs="+", type=int, default=[200, 20_000], help="of the argument, in bytes"
+    )
     parser.add_argument("--step", type=int, default=4, help="tokens in a step, or 0 for a whole reply")
     parser.add_argument("--pairs", type=int, default=5)
     parser.add_argument("--answers", type=int, default=20, help="for each parser")

@@ -10,12 +10,17 @@ _NGRAM_DRAFTS = {
     "prompt_lookup_min": 1,
     "prompt_lookup_max": 3,
 }
+_DRAFTS_AND_TOOLS = {
+    "speculative_config": _NGRAM_DRAFTS,
+    "enable_auto_tool_choice": True,
+    "tool_call_parser": "pythonic",
+}
 
 SMOLLM = {
     "dtype": "float32",
     "fail_on_environ_validation": True,
     **_JSON_WITHOUT_PADDING,
-    **({"speculative_config": _NGRAM_DRAFTS} if among(RELEASE, "0.26") else {}),
+    **(_DRAFTS_AND_TOOLS if among(RELEASE, "0.26") else {}),
     **({"enable_scale_out": True} if among(RELEASE, "0.35-") else {}),  # for /inference/v1/generate
 }
 HYBRID = {

@@ -49,7 +49,8 @@ class Parsing:
     """What it takes to parse the answers to one request of /v1/chat/completions or /v1/responses."""
 
     def __init__(self, serving: Any, request: Any, tokenizer: Any) -> None:
-        self.serving, self.request, self.tokenizer = serving, request, tokenizer
+        self.serving, self.tokenizer = serving, tokenizer
+        self.request = request if has_unified_parsers() else _with_chat_tools(request)
         choice = request.tool_choice
         self.named_tool = _name_of(choice)
         self.is_auto = choice in ("auto", None) and _parser_classes(serving)[1] is not None
@@ -57,7 +58,7 @@ class Parsing:
         self.includes_reasoning: bool = getattr(request, "include_reasoning", True)
 
     def sampling_flag(self, name: str) -> bool:
-        """Returns one of the detokenizer's flags. They are on unless the request or the server says otherwise."""
+        """Returns a flag of the detokenizer, which is on unless the request or the server turns it off."""
         value = getattr(self.request, name, None)
         return bool(self.serving.default_sampling_params.get(name, True) if value is None else value)
 
@@ -97,6 +98,20 @@ class Parsing:
         return (
             f"functions.{name}:{earlier + index}" if id_type == "kimi_k2" else f"chatcmpl-tool-{token_hex(8)}"
         )
+
+
+def _with_chat_tools(request: Any) -> Any:
+    """Older tool parsers fail on a tool of /v1/responses, or overlook the types of its arguments."""
+    functions = [
+        tool for tool in request.tools or () if tool.type == "function" and not hasattr(tool, "function")
+    ]
+    if not functions:
+        return request
+    chat_tool = importlib.import_module(
+        "vllm.entrypoints.openai.chat_completion.protocol"
+    ).ChatCompletionToolsParam
+    tools = [chat_tool(function={"name": each.name, "parameters": each.parameters}) for each in functions]
+    return request.model_copy(update={"tools": tools})
 
 
 def call_openings(parser: Any) -> list[str]:

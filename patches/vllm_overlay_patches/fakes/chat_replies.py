@@ -66,7 +66,7 @@ class Chat:
     def ask(
         self, text: str, steps: int | Iterable[int] | None = None, prompt: str = "Go.", **body: Any
     ) -> Reply:
-        """The model answers with `text`. `steps` has the tokens in each step, or is None for a whole reply."""
+        """The model answers with `text`. `steps` has each step's size, or is None for a whole reply."""
         return self.ask_for_choices([text], steps, prompt, **body)[0]
 
     def ask_for_choices(

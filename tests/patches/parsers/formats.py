@@ -191,12 +191,14 @@ _TOOL_FORMATS = {
         takes_prose=False,
     ),
     "step3": Format(
-        '<｜tool_call_begin｜>function<｜tool_sep｜><steptml:invoke name="NAME">PAIRS</steptml:invoke><｜tool_call_end｜>',
+        '<｜tool_call_begin｜>function<｜tool_sep｜><steptml:invoke name="NAME">'
+        "PAIRS</steptml:invoke><｜tool_call_end｜>",
         "<｜tool_calls_begin｜>EVERY_CALL<｜tool_calls_end｜>",
         pair='<steptml:parameter name="KEY">VALUE</steptml:parameter>',
     ),
     "muse musespark muse_glimmer": Format(
-        ' to=NAME<|message|><atem:function_calls>\n<atem:invoke name="NAME">\nPAIRS</atem:invoke>\n</atem:function_calls>',
+        ' to=NAME<|message|><atem:function_calls>\n<atem:invoke name="NAME">\n'
+        "PAIRS</atem:invoke>\n</atem:function_calls>",
         between="<|eom|><|start|>assistant",
         pair='<atem:parameter name="KEY">VALUE</atem:parameter>\n',
         takes_prose=False,
@@ -222,9 +224,9 @@ class Thought(NamedTuple):
 
 
 _THOUGHT_FORMATS = {
-    "deepseek_r1 deepseek_v3 deepseek_v4 deepseek_v41 ernie45 glm45 glm47 granite_thinking_parser holo2 hy_v3 hy_v4 "
-    "kimi_k2 ling3 mimo minicpmv minimax_m2 nemotron_v3 olmo3 poolside_v1 qwen3 qwen4 step3 step3p5 step5 "
-    "zaya minimax_m2_append_think": Thought(),
+    "deepseek_r1 deepseek_v3 deepseek_v4 deepseek_v41 ernie45 glm45 glm47 granite_thinking_parser holo2 "
+    "hy_v3 hy_v4 kimi_k2 ling3 mimo minicpmv minimax_m2 nemotron_v3 olmo3 poolside_v1 qwen3 qwen4 step3 "
+    "step3p5 step5 zaya minimax_m2_append_think": Thought(),
     "ripple": Thought("", "<think>REASONING</think>CONTENT"),
     "seed_oss": Thought("", "<seed:think>REASONING</seed:think>CONTENT"),
     "gemma4": Thought("", "<|channel>thought\nREASONING<channel|>CONTENT"),
@@ -256,13 +258,17 @@ REASONING_PARSERS_WITHOUT_SAMPLES = TOOL_PARSERS_WITHOUT_SAMPLES | {
 _PAIRED = """think tool_call tool_calls tool_response response arg_key arg_value longcat_tool_call seed:think
 seed:tool_call zyphra_tool_call minimax:tool_call mm:think ifm|think ifm|tool_calls ifm|tool_call ifm|arg_key
 ifm|arg_value dots_function_call"""
-_SINGLE = """｜DSML｜ <tool_sep> [TOOL_CALLS] <|python_tag|> <|tool_call|> <function_call> <|action_start|> <|plugin|>
-<|action_end|> <|function_call|> <assistant> <|tools_prefix|> <|tools_suffix|>
-<|tool_call_start|> <|tool_call_end|> <|tool_call_begin|> <|tool_call_argument_begin|> <|tool_calls_section_begin|>
-<|tool_calls_section_end|> <｜tool▁calls▁begin｜> <｜tool▁calls▁end｜> <｜tool▁call▁begin｜> <｜tool▁call▁end｜>
-<｜tool▁sep｜> <｜tool_calls_begin｜> <｜tool_calls_end｜> <｜tool_call_begin｜> <｜tool_call_end｜> <｜tool_sep｜>
-<|tool_call> <tool_call|> <|"|> <|channel> <channel|> <|turn> <turn|> <|tool_response> <tool_response|>
-<start_function_call> <end_function_call> <escape> <|open|> <|close|> <|sep|> <|start|> <|message|> <|eom|> <|eot|>
-<|message_model|> <|content_thinking|> <|content_text|> <|content_invoke_tool_json|> <|end_message|>
-<|content_model_end_sampling|> <|plamo:begin_ <|plamo:end_ :plamo|> <|plamo:tag|> <|plamo:constrain|> <|plamo:msg|>"""
+_SINGLE = """
+｜DSML｜ <tool_sep> [TOOL_CALLS] <|python_tag|> <|tool_call|> <function_call> <|action_start|>
+<|plugin|> <|action_end|> <|function_call|> <assistant> <|tools_prefix|> <|tools_suffix|>
+<|tool_call_start|> <|tool_call_end|> <|tool_call_begin|> <|tool_call_argument_begin|>
+<|tool_calls_section_begin|> <|tool_calls_section_end|> <｜tool▁calls▁begin｜> <｜tool▁calls▁end｜>
+<｜tool▁call▁begin｜> <｜tool▁call▁end｜> <｜tool▁sep｜> <｜tool_calls_begin｜> <｜tool_calls_end｜>
+<｜tool_call_begin｜> <｜tool_call_end｜> <｜tool_sep｜> <|tool_call> <tool_call|> <|"|> <|channel>
+<channel|> <|turn> <turn|> <|tool_response> <tool_response|> <start_function_call>
+<end_function_call> <escape> <|open|> <|close|> <|sep|> <|start|> <|message|> <|eom|> <|eot|>
+<|message_model|> <|content_thinking|> <|content_text|> <|content_invoke_tool_json|>
+<|end_message|> <|content_model_end_sampling|> <|plamo:begin_ <|plamo:end_ :plamo|>
+<|plamo:tag|> <|plamo:constrain|> <|plamo:msg|>
+"""
 MARKERS = [*(f"<{slash}{tag}>" for tag in _PAIRED.split() for slash in ("", "/")), *_SINGLE.split(), M3]

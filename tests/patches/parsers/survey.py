@@ -30,7 +30,7 @@ class Trial(NamedTuple):
 
 
 def parser_pairs():
-    """Returns the name of a tool parser and of a reasoning parser for each server. A new parser needs a format."""
+    """Returns the tool parser and the reasoning parser of each server. A new parser needs a format."""
     tool_parsers = sorted({*ToolParserManager.list_registered()} - formats.TOOL_PARSERS_WITHOUT_SAMPLES)
     reasoning_parsers = sorted(
         {*ReasoningParserManager.list_registered()} - formats.REASONING_PARSERS_WITHOUT_SAMPLES

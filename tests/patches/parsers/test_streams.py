@@ -4,7 +4,9 @@ import random
 
 import pytest
 
+from tests.support import RELEASE
 from tests.support.switches import stock
+from vllm_overlay.versions import among
 
 pytestmark = [pytest.mark.with_fakes, pytest.mark.mainly_on("0.19, 0.26")]
 PATH = "/srv/data/old/cache"
@@ -100,6 +102,7 @@ def test_a_call_that_the_model_only_thinks_about_is_not_made():
     for steps in (None, 2):
         reply = chat.ask(text, steps, "<think>", **with_tools())
         assert (reply.calls, reply.content, reply.finish) == ([], "It is noon.", "stop")
+        assert chat.ask(text.partition("</think>")[0], steps, "<think>", **with_tools()).calls == []
 
 
 def test_the_prompt_and_the_first_token_decide_what_is_reasoning():
@@ -108,6 +111,11 @@ def test_the_prompt_and_the_first_token_decide_what_is_reasoning():
     for steps in (None, 2):
         direct = chat.ask(f"Booking.{written('hermes', call)}", steps, closed, **with_tools())
         assert (direct.reasoning, direct.content, direct.calls) == ("", "Booking.", [call])
+        named = {"type": "function", "function": {"name": "book_room"}}
+        if not among(RELEASE, "0.21-"):  # later releases force the call in Hermes' own format
+            assert chat.ask('{"city": "Oban"}', steps, closed, tool_choice=named, **with_tools()).calls == [
+                call
+            ]
         reopened = chat.ask("<think>Again.</think>Done.", steps, closed, **with_tools())
         assert (reopened.reasoning, reopened.content) == ("Again.", "Done.")
 
@@ -122,6 +130,12 @@ def test_prose_that_a_whole_reply_drops_does_not_fail_the_stream():
     reply = server("llama3_json").ask(f"Here it is: {written('llama3_json', call)}", 3, **with_tools())
     assert (reply.calls, reply.finish) == ([call], "tool_calls")
     assert reply.content.startswith("Here it is:")
+
+
+@pytest.mark.mainly_on("newest")
+def test_an_answer_that_opens_with_json_keeps_it():
+    text = '{"city": "Oban"} is the form that you asked for.'
+    assert server("llama3_json").ask(text, 3, **with_tools()).content == text
 
 
 def test_a_request_with_nothing_to_parse_takes_vllms_own_path():

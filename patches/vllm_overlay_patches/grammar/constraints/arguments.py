@@ -7,7 +7,7 @@ from xml.sax.saxutils import unescape
 
 from vllm_overlay_patches.grammar.constraints.xml_values import Element, Unreadable, arguments_in
 
-_DSML = r'<｜DSML｜ ?parameter name="([^"]*)" string="\w+">(.*?)</｜DSML｜ ?parameter>'  # noqa: RUF001
+_DSML = r'<｜DSML｜ ?parameter name="([^"]*)" string="\w+">(.*?)</｜DSML｜ ?parameter>'
 _PARAMETER_OF_STYLE = {
     "qwen_xml": r"<parameter=([^>]*)>(.*?)</parameter>",
     "minimax_xml": r'<parameter name="([^"]*)">(.*?)</parameter>',

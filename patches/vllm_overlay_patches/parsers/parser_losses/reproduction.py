@@ -6,7 +6,10 @@ _TOOLS = [tool("edit", text="string", line="integer")]
 _INDENTED = "    return total\n"
 _QWEN = "<tool_call>\n<function=edit>\n<parameter=text>\n{}\n</parameter>\n</function>\n</tool_call>"
 _GLM = "<tool_call>edit<arg_key>text</arg_key><arg_value>{}</arg_value></tool_call>"
-_MINIMAX = '<minimax:tool_call><invoke name="edit"><parameter name="text">{}</parameter></invoke></minimax:tool_call>'
+_MINIMAX = (
+    '<minimax:tool_call><invoke name="edit"><parameter name="text">{}</parameter></invoke>'
+    "</minimax:tool_call>"
+)
 _DEEPSEEK = (
     '<｜DSML｜function_calls><｜DSML｜invoke name="edit"><｜DSML｜parameter name="line" string="false">7'
     "</｜DSML｜parameter></｜DSML｜invoke></｜DSML｜function_calls>"

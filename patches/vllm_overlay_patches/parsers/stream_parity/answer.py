@@ -6,7 +6,7 @@ from typing import Any
 from vllm_overlay_patches.compat import parsers
 
 
-@dataclass
+@dataclass(slots=True)
 class Call:
     index: int
     name: str = ""
@@ -15,7 +15,7 @@ class Call:
     id: str | None = None
 
 
-@dataclass
+@dataclass(slots=True)
 class Answer:
     reasoning: str = ""
     content: str = ""

@@ -4,7 +4,6 @@ What has not been sent cannot be wrong. A short call thus comes from the complet
 of a long one, which is where streaming parsers mostly fail.
 """
 
-from collections import deque
 from dataclasses import replace
 
 from vllm_overlay_patches.compat.parsers import Parsing
@@ -13,7 +12,7 @@ from vllm_overlay_patches.parsers.stream_parity.arguments import are_complete, a
 
 _DELAY = 200
 """A part of a call is sent once the model has written this many more characters."""
-_GROWTH_BETWEEN_CHECKS = 1.02
+_GROWTH_BETWEEN_CHECKS = 1.03
 """A check reads all of a call's arguments, so one at every step would take quadratic time."""
 
 
@@ -22,31 +21,30 @@ class CallSender:
         """Both lists grow as the answer does."""
         self.sent: list[Call] = []
         self._parsing, self._reported, self._model_text = parsing, reported, model_text
-        self._delayed: deque[tuple[int, int, int]] = deque()
-        """For each step: the position in the text, the index of the last call, and its arguments' length."""
+        self._beginnings: list[int] = []
+        """The position in the model's text at which each call was first reported."""
         self._index = self._checked_length = self._trusted_length = 0
+        self._length = self._grown_at = 0
         self._is_stalled = False
 
     def due(self, position: int) -> list[Call]:
         """Returns the deltas to send when the model has written `position` characters."""
-        self._delayed.append((position, len(self._reported) - 1, len(self._reported[-1].arguments)))
-        last, length = -1, 0
-        while self._delayed[0][0] <= position - _DELAY:
-            _, last, length = self._delayed.popleft()
-        deltas = []
-        while self._index <= last and not self._is_stalled:
-            call = self._reported[self._index]
+        beginnings, deltas = self._beginnings, []
+        while len(beginnings) < len(self._reported):
+            beginnings.append(position)
+        while not self._is_stalled and position - beginnings[self._index] >= _DELAY:
+            call, following = self._reported[self._index], self._index + 1
             if call.name not in self._parsing.tools:
                 break
-            if call.index == last:
-                deltas.append(self._send(call, self._trusted_part(call, length)))
+            if following == len(beginnings) or position - beginnings[following] < _DELAY:
+                deltas += self._send(call, self._trusted_length_due(call, position))
                 break
             if are_complete(call.arguments) and self._is_faithful(call):
-                deltas.append(self._send(call, call.arguments))
-                self._index, self._checked_length, self._trusted_length = self._index + 1, 0, 0
+                deltas += self._send(call, len(call.arguments))
+                self._index, self._checked_length, self._trusted_length, self._length = following, 0, 0, 0
             else:
                 self._is_stalled = True  # the complete parse supplies the rest
-        return [delta for delta in deltas if delta.name or delta.arguments]
+        return deltas
 
     def missing(self, complete: list[Call]) -> list[Call] | None:
         """Returns the last deltas, or None if what was sent is not the beginning of the complete calls.
@@ -64,26 +62,28 @@ class CallSender:
             deltas = [Call(sent.index, arguments=rest)] if rest else []
         return deltas + complete[len(self.sent) :]
 
-    def _trusted_part(self, call: Call, length: int) -> str:
-        if (
-            length > self._trusted_length
-            and len(call.arguments) > self._checked_length * _GROWTH_BETWEEN_CHECKS
-        ):
-            self._checked_length = len(call.arguments)
+    def _trusted_length_due(self, call: Call, position: int) -> int:
+        arguments = call.arguments
+        if len(arguments) != self._length:
+            self._length, self._grown_at = len(arguments), position
+        due = self._length + position - self._grown_at - _DELAY
+        if due > self._trusted_length and self._length > self._checked_length * _GROWTH_BETWEEN_CHECKS:
+            self._checked_length = self._length
             if self._is_faithful(call):
-                self._trusted_length = len(call.arguments)
-        # Some parsers close the object after each argument, so a closing bracket waits for what follows.
-        return call.arguments[: min(length, self._trusted_length)].rstrip("}] \n")
+                # Some parsers close the object after each argument, so a bracket waits for what follows.
+                self._trusted_length = len(arguments.rstrip("}] \n"))
+        return max(0, min(due, self._trusted_length))
 
     def _is_faithful(self, call: Call) -> bool:
         return are_faithful(call.arguments, self._parsing.tools[call.name], "".join(self._model_text))
 
-    def _send(self, call: Call, arguments: str) -> Call:
-        """Returns the delta after which the client has this much of a call's arguments."""
+    def _send(self, call: Call, length: int) -> list[Call]:
+        """Returns the delta, if any is needed, after which the client has this much of the arguments."""
         if call.index == len(self.sent):
             call_id = call.id or self._parsing.new_call_id(call.name, call.index)
-            self.sent.append(Call(call.index, call.name, arguments, call_id))
-            return replace(self.sent[-1])
+            self.sent.append(Call(call.index, call.name, call.arguments[:length], call_id))
+            return [replace(self.sent[-1])]
         sent = self.sent[call.index]
-        delta, sent.arguments = Call(call.index, arguments=arguments[len(sent.arguments) :]), arguments
-        return delta
+        more = call.arguments[len(sent.arguments) : length]
+        sent.arguments += more
+        return [Call(call.index, "", more)] if more else []

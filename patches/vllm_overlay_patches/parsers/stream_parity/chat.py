@@ -8,7 +8,6 @@ from typing import Any
 
 from vllm_overlay import Proceed, Target
 from vllm_overlay_patches.compat.parsers import Parsing, has_unified_parsers, needs_parsing
-
 from vllm_overlay_patches.parsers.stream_parity.answer import Answer
 from vllm_overlay_patches.parsers.stream_parity.complete import complete_answer, finish_reason
 from vllm_overlay_patches.parsers.stream_parity.handover import Handover, InlineHandover, ParserClass, changed
@@ -78,11 +77,11 @@ class _StreamedReply:
                         stream = self._streams[output.index] = ChoiceStream(self._parsing, parser, prompt)
                     if stream.answer:
                         continue
-                    *earlier, last = stream.step(output) or [None]
-                    for self._delta in earlier:
+                    deltas = stream.step(output)
+                    for self._delta in deltas[:-1]:
                         empty = replace(output, text="", token_ids=[], logprobs=[], finish_reason=None)
                         yield changed(result, outputs=[empty])
-                    self._delta, self._finish_reason = last, stream.finish_reason
+                    self._delta, self._finish_reason = deltas[-1] if deltas else None, stream.finish_reason
                     yield result if len(result.outputs) == 1 else changed(result, outputs=[output])
                     self._finish_reason = None
 

@@ -6,7 +6,6 @@ from itertools import zip_longest
 from typing import Any
 
 from vllm_overlay_patches.compat.parsers import Parsing
-
 from vllm_overlay_patches.parsers.stream_parity.answer import Answer, Call
 from vllm_overlay_patches.parsers.stream_parity.arguments import are_complete
 from vllm_overlay_patches.parsers.stream_parity.feeding import Feeder
@@ -23,20 +22,14 @@ def complete_answer(
     def as_streamed() -> Answer:
         return streamed or _streamed(parsing, prompt, output.text, output.token_ids)
 
-    parser = parsing.new_parser()
-    reasoning, content, calls = parsing.parse(parser, prompt, output)
-    answer = Answer(reasoning or "", content or "", _numbered(calls or ()))
-    is_all_reasoning = answer.reasoning and not answer.content.strip() and not answer.calls
-    if is_all_reasoning and answer.reasoning == output.text and parser.is_reasoning_end(prompt):
-        answer, is_all_reasoning = Answer(content=output.text), False  # the prompt had closed the reasoning
-    if parsing.tools and (
-        output.finish_reason != "stop" or _stops_in_a_call(parsing, prompt, output, answer)
-    ):
-        answer = _as_far_as_it_goes(answer, as_streamed())
-    elif parsing.tools:
-        if is_all_reasoning and parsing.is_auto:
-            answer.calls = _calls_in_reasoning(parsing, answer.reasoning)
-        answer = _with_valid_calls(parsing, output.text, answer, as_streamed)
+    answer = _parsed(parsing, prompt, output)
+    if parsing.tools:
+        if output.finish_reason != "stop" or _stops_in_a_call(parsing, prompt, output, answer):
+            answer = _as_far_as_it_goes(answer, as_streamed())
+        elif parsing.is_auto and _is_all_reasoning(answer):
+            answer.calls = _calls_that_end_the_reasoning(parsing, answer.reasoning)
+        else:
+            answer = _with_valid_calls(parsing, output.text, answer, as_streamed)
     calls = [replace(call, id=call.id or parsing.new_call_id(call.name, call.index)) for call in answer.calls]
     return Answer(answer.reasoning if parsing.includes_reasoning else "", answer.content, calls)
 
@@ -48,8 +41,24 @@ def finish_reason(parsing: Parsing, output: Any, answer: Answer) -> str:
     return "tool_calls" if all(are_complete(call.arguments) for call in answer.calls) else "stop"
 
 
-def _numbered(functions: Any) -> list[Call]:
-    return [Call(index, each.name, each.arguments, each.id) for index, each in enumerate(functions)]
+def _parsed(parsing: Parsing, prompt: list[int], output: Any) -> Answer:
+    def parse_with(parser: Any) -> Answer:
+        reasoning, content, calls = parsing.parse(parser, prompt, output)
+        numbered = [Call(index, each.name, each.arguments, each.id) for index, each in enumerate(calls or ())]
+        return Answer(reasoning or "", content or "", numbered)
+
+    answer = parse_with(parsing.new_parser())
+    if _is_all_reasoning(answer) and answer.reasoning.strip() == output.text.strip():
+        # Unlike a stream, many complete parses do not know that the prompt has closed the reasoning.
+        parser = parsing.new_parser()
+        if parser.is_reasoning_end(prompt):
+            parser.reasoning_parser = None
+            return parse_with(parser)
+    return answer
+
+
+def _is_all_reasoning(answer: Answer) -> bool:
+    return bool(answer.reasoning) and not answer.content.strip() and not answer.calls
 
 
 def _streamed(parsing: Parsing, prompt: list[int], text: str, token_ids: Sequence[int]) -> Answer:
@@ -83,16 +92,16 @@ def _as_far_as_it_goes(parsed: Answer, streamed: Answer) -> Answer:
     return Answer(parsed.reasoning, content if content.strip() else "", calls)
 
 
-def _calls_in_reasoning(parsing: Parsing, reasoning: str) -> list[Call]:
-    """The model has written nothing after its reasoning, so a call in there is its whole answer."""
-    if not any(name in reasoning for name in parsing.tools):
+def _calls_that_end_the_reasoning(parsing: Parsing, reasoning: str) -> list[Call]:
+    """If the model has written anything after a call in its reasoning, it may only have thought about it."""
+    if not reasoning.rstrip().endswith(">") or not any(name in reasoning for name in parsing.tools):
         return []
     found = parsing.new_parser().tool_parser.extract_tool_calls(reasoning, request=parsing.request)
     calls = [
         Call(index, each.function.name, each.function.arguments, each.id)
         for index, each in enumerate(found.tool_calls if found.tools_called else ())
     ]
-    return calls if _can_be_run(parsing, calls) else []
+    return calls if _can_be_run(calls) and all(call.name in parsing.tools for call in calls) else []
 
 
 def _with_valid_calls(
@@ -101,13 +110,13 @@ def _with_valid_calls(
     """Where only the streaming parser can read the calls, a whole reply gets those too."""
     for call in parsed.calls:
         call.arguments = call.arguments if call.arguments.strip() else "{}"
-    if _can_be_run(parsing, parsed.calls) or not any(name in text for name in parsing.tools):
+    if _can_be_run(parsed.calls) or not any(name in text for name in parsing.tools):
         return parsed
     streamed = as_streamed()
-    if not _can_be_run(parsing, streamed.calls):
+    if not _can_be_run(streamed.calls):
         return parsed
     return Answer(parsed.reasoning, streamed.content if streamed.content.strip() else "", streamed.calls)
 
 
-def _can_be_run(parsing: Parsing, calls: list[Call]) -> bool:
-    return bool(calls) and all(call.name in parsing.tools and are_complete(call.arguments) for call in calls)
+def _can_be_run(calls: list[Call]) -> bool:
+    return bool(calls) and all(call.name and are_complete(call.arguments) for call in calls)

@@ -1,19 +1,20 @@
 """Feeds a streaming parser in the way that it was written for, and collects what it reports."""
 
 import functools
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from vllm_overlay import warn_once
 from vllm_overlay_patches.compat.parsers import Parsing
-
 from vllm_overlay_patches.parsers.stream_parity.answer import Answer, Call
-from vllm_overlay_patches.parsers.stream_parity.tokens import Piece, TokenSplitter
+from vllm_overlay_patches.parsers.stream_parity.tokens import TokenSplitter
 
 _NEAR_MARKUP = 120
 """For this many characters after any markup, a parser gets one token at a time."""
 _LONGEST_RUN = 16
-"""The most tokens that a parser gets at once, far from markup."""
+"""Far from markup, a parser gets up to about this many tokens at once."""
+_START_OF_A_TAG = re.compile(r"<\S|(?<! )<")
 
 
 @functools.lru_cache(maxsize=8)
@@ -31,43 +32,67 @@ class Feeder:
         self._parser = parser
         self.reported = Answer()
         """All that the parser has reported so far."""
-        self.position = 0
-        """The number of characters that it has been fed."""
+        self._position = 0
         self._request, self._prompt = parsing.request, prompt
         self._markers = _marker_ids(parsing.tokenizer)
         self._splitter = TokenSplitter(parsing, prompt)
         self._calls: dict[int, Call] = {}
         self._last_markup = self._last_prose = 0
-        self._has_failed = False
+        self._run_text, self._run_ids = "", list[int]()
+        self._has_tools = bool(parsing.tools)
+        self._is_reporting = self._has_failed = False
 
     def feed(self, text: str, token_ids: Sequence[int], is_last: bool) -> bool:
-        """Returns whether the parser had anything to report."""
-        if not self._request.stop and (len(token_ids) == 1 or self._is_plain(text, token_ids)):
-            self._splitter.skip(token_ids)
-            return self._parse(text, list(token_ids))
+        """Returns False while the parser has nothing to report, which is when vLLM would send no chunk."""
+        # A stop string holds back the end of the text but not its ids, so then the two are always matched.
+        if not self._request.stop and len(token_ids) <= _LONGEST_RUN:
+            if len(token_ids) == 1 and not self._run_ids:
+                self._splitter.skip(token_ids)
+                return self._parse(text, list(token_ids))
+            if self._is_plain(text, token_ids):
+                self._splitter.skip(token_ids)
+                return self._add_to_run(text, token_ids, is_last)
         pieces, has_reported = self._splitter.split(text, token_ids, is_last), False
         for start in range(0, len(pieces), _LONGEST_RUN):
             run = pieces[start : start + _LONGEST_RUN]
-            joined: Piece = "".join(text for text, _ in run), [each for _, ids in run for each in ids]
-            for piece in [joined] if self._is_plain(*joined) else run:
-                has_reported |= self._parse(*piece)
-        return has_reported
+            text, token_ids = "".join(text for text, _ in run), [each for _, ids in run for each in ids]
+            if self._is_plain(text, token_ids):
+                has_reported |= self._add_to_run(text, token_ids, is_last)
+            else:
+                has_reported |= self._end_run()
+                for piece in run:
+                    has_reported |= self._parse(*piece)
+        return (is_last and self._end_run()) or has_reported
+
+    def _add_to_run(self, text: str, token_ids: Sequence[int], is_last: bool) -> bool:
+        """A call is sent late anyway, so the plain tokens of several steps can be parsed together."""
+        self._run_text += text
+        self._run_ids += token_ids
+        is_in_a_call = self._position - self._last_prose > _NEAR_MARKUP
+        if is_in_a_call and 1 < len(self._run_ids) < _LONGEST_RUN and not is_last:
+            return self._is_reporting
+        return self._end_run()
+
+    def _end_run(self) -> bool:
+        text, token_ids, self._run_text, self._run_ids = self._run_text, self._run_ids, "", []
+        return bool(text or token_ids) and self._parse(text, token_ids)
 
     def _is_plain(self, text: str, token_ids: Sequence[int]) -> bool:
-        is_far_from_markup = self.position - self._last_markup > _NEAR_MARKUP
-        return is_far_from_markup and len(token_ids) <= _LONGEST_RUN and not self._has_markup(text, token_ids)
+        return self._position - self._last_markup > _NEAR_MARKUP and not self._has_markup(text, token_ids)
 
     def _has_markup(self, text: str, token_ids: Sequence[int]) -> bool:
-        # Deep inside a call, angle brackets are mostly those of an argument, such as a page of HTML.
-        may_open_a_call = "<" in text and self.position - self._last_prose < _NEAR_MARKUP
-        return may_open_a_call or not self._markers.isdisjoint(token_ids)
+        # Deep inside a call, tags are mostly those of an argument, such as a page of HTML.
+        may_open_a_call = self._has_tools and self._position - self._last_prose < _NEAR_MARKUP
+        return not self._markers.isdisjoint(token_ids) or bool(
+            may_open_a_call and _START_OF_A_TAG.search(text)
+        )
 
     def _parse(self, text: str, token_ids: list[int]) -> bool:
         if self._has_markup(text, token_ids):
-            self._last_markup = self.position
-            if not self.position:
+            self._last_markup = self._position
+            if not self._position:
                 self._notice_reopened_reasoning(token_ids)
-        self.position += len(text)
+        self._position += len(text)
         if self._has_failed:
             return False
         try:
@@ -80,18 +105,19 @@ class Feeder:
                 "The rest of such an answer is sent when it ends."
             )
             return False
+        self._is_reporting = delta is not None
         if delta is None:
             return False
         if delta.reasoning or delta.content:
             self.reported.reasoning += delta.reasoning or ""
             self.reported.content += delta.content or ""
-            self._last_prose = self.position
+            self._last_prose = self._position
         for part in delta.tool_calls or ():
             self._collect(part)
         return True
 
     def _notice_reopened_reasoning(self, first_ids: list[int]) -> None:
-        """vLLM takes all for content if the prompt's last reasoning is closed, though the model may open more."""
+        """vLLM expects no reasoning after a prompt that has closed its own, but a model may open more."""
         is_reasoning_end, longer = self._parser.is_reasoning_end, [*self._prompt, *first_ids]
         if is_reasoning_end(self._prompt) and not is_reasoning_end(longer):
             self._prompt = longer
@@ -100,7 +126,7 @@ class Feeder:
         if part.index not in self._calls:
             self._calls[part.index] = Call(len(self._calls))
             self.reported.calls.append(self._calls[part.index])
-            self._last_markup = self.position
+            self._last_markup = self._position
         call = self._calls[part.index]
         call.id = call.id or part.id
         if part.function:

@@ -3,7 +3,6 @@
 from typing import Any
 
 from vllm_overlay import Target
-
 from vllm_overlay_patches.parsers.stream_parity.arguments import are_complete
 
 

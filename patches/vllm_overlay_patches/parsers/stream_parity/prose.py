@@ -12,8 +12,9 @@ _SPACE_OR_TAG = re.compile(r"\s+|<[^<>\s]{1,40}>")
 
 
 class ProseSender:
-    def __init__(self, parsing: Parsing, parser: Any, reported: Answer) -> None:
-        self._parsing, self._reported = parsing, reported
+    def __init__(self, parsing: Parsing, parser: Any, reported: Answer, model_text: list[str]) -> None:
+        """`reported` and `model_text` grow as the answer does."""
+        self._parsing, self._reported, self._model_text = parsing, reported, model_text
         self._openings = call_openings(parser) if parsing.tools else []
         self._reasoning_length = self._content_length = 0
 
@@ -54,7 +55,14 @@ class ProseSender:
         for opening in self._openings:
             content = content.partition(opening)[0]
         content = _UNFINISHED_TAG.sub("", content)
-        return "" if not self._content_length and content.isspace() else content
+        if not self._content_length and (content.isspace() or self._has_dropped_a_bracket(content)):
+            return ""
+        return content
+
+    def _has_dropped_a_bracket(self, first_content: str) -> bool:
+        """Where calls are bare JSON or Python, a parser may swallow an opening that proves to be prose."""
+        first = next((text.lstrip()[0] for text in self._model_text if text.strip()), "")
+        return first in ("{", "[") and not self._reported.reasoning and first != first_content.lstrip()[:1]
 
 
 def _rest(sent: str, wanted: str) -> str | None:

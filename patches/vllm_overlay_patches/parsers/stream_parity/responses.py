@@ -6,7 +6,6 @@ from typing import Any
 
 from vllm_overlay import Proceed, Target, attached
 from vllm_overlay_patches.compat.parsers import Parsing, needs_parsing
-
 from vllm_overlay_patches.parsers.stream_parity.answer import Answer
 from vllm_overlay_patches.parsers.stream_parity.arguments import are_complete
 from vllm_overlay_patches.parsers.stream_parity.complete import complete_answer
@@ -50,7 +49,8 @@ def _stream(
     async def contexts() -> AsyncIterator[Any]:
         nonlocal current
         async with contextlib.aclosing(deltas):
-            async for current in deltas:
+            async for delta in deltas:
+                current = delta
                 yield context
 
     context.response_parser = Handover(context.response_parser, lambda: current)

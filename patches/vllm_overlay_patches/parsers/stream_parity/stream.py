@@ -25,21 +25,24 @@ class ChoiceStream:
         self._texts: list[str] = []
         self._token_ids: list[int] = []
         self._feeder = Feeder(parsing, parser, prompt)
-        self._prose = ProseSender(parsing, parser, self._feeder.reported)
+        self._prose = ProseSender(parsing, parser, self._feeder.reported, self._texts)
         self._calls = CallSender(parsing, self._feeder.reported.calls, self._texts)
-        self._has_calls = False
+        self._length, self._has_calls = 0, False
 
     def step(self, output: Any) -> list[Answer]:
         """Returns the deltas for a `CompletionOutput`. Only the last step can have more than one."""
         self._texts.append(output.text)
         self._token_ids += output.token_ids
+        self._length += len(output.text)
         has_reported = self._feeder.feed(output.text, output.token_ids, output.finish_reason is not None)
         if output.finish_reason is not None:
             return self._finish(replace(output, text="".join(self._texts), token_ids=self._token_ids))
+        if not (has_reported or self._has_calls):
+            return []
         # Most complete parses drop any text after a call, so it waits for the end.
         delta = Answer() if self._has_calls else self._prose.due()
         if self._feeder.reported.calls:
-            self._has_calls, delta.calls = True, self._calls.due(self._feeder.position)
+            self._has_calls, delta.calls = True, self._calls.due(self._length)
         # An empty delta still carries the step's logprobs, and keeps the connection alive.
         return [delta] if has_reported or delta.calls else []
 

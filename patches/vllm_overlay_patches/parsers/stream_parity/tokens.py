@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Sequence
-from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,6 +11,8 @@ from vllm_overlay_patches.compat.parsers import Parsing
 
 Piece = tuple[str, list[int]]
 """Some text, and the ids of the tokens that it was decoded from."""
+_CONTEXT = 32
+"""So many earlier tokens are enough to decide on a leading space, or to complete a character."""
 
 
 class TokenSplitter:
@@ -22,6 +23,7 @@ class TokenSplitter:
 
     def __init__(self, parsing: Parsing, prompt: Sequence[int]) -> None:
         self._parsing, self._prompt = parsing, prompt
+        self._detokenizer: Any = None
         self._undecoded: list[int] = []
         self._waiting: deque[tuple[int, int]] = deque()
         """The id and length of each token whose text a stop string still holds back."""
@@ -33,6 +35,10 @@ class TokenSplitter:
 
     def split(self, text: str, token_ids: Sequence[int], is_last: bool) -> list[Piece]:
         """Returns a piece for each token whose text has all arrived."""
+        if len(self._undecoded) > 2 * _CONTEXT:
+            self._detokenizer = self._new_detokenizer(self._undecoded[:-_CONTEXT])
+            del self._undecoded[:-_CONTEXT]
+        self._detokenizer = self._detokenizer or self._new_detokenizer(self._prompt)
         decode = self._detokenizer.decode_next
         for token_id in self._undecoded:
             decode(token_id)
@@ -49,8 +55,7 @@ class TokenSplitter:
             self._text = ""
         return pieces
 
-    @cached_property
-    def _detokenizer(self) -> Any:
+    def _new_detokenizer(self, earlier_ids: Sequence[int]) -> Any:
         # These are the only fields that a detokenizer reads.
         params = SimpleNamespace(
             skip_special_tokens=self._parsing.sampling_flag("skip_special_tokens"),
@@ -62,7 +67,7 @@ class TokenSplitter:
         request = SimpleNamespace(
             request_id="stream-parity",
             sampling_params=params,
-            prompt_token_ids=list(self._prompt[-32:]),  # the end of the prompt decides on a leading space
+            prompt_token_ids=list(earlier_ids[-_CONTEXT:]),
             prompt_embeds=None,
         )
         return IncrementalDetokenizer.from_new_request(self._parsing.tokenizer, request)
