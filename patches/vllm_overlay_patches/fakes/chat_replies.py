@@ -106,18 +106,19 @@ def _accumulated(chunks: list[dict[str, Any]], index: int) -> Reply:
     return reply.tidied()
 
 
-def small_chat(tool_parser: str = "", reasoning_parser: str = "") -> Chat:
-    """Returns a server whose tokens are single bytes, but for the markers of the best-known models."""
+def small_chat(tool_parser: str = "", reasoning_parser: str = "", markers: Sequence[str] = ()) -> Chat:
+    """Returns a server whose tokens are single bytes, but for `markers` and those of well-known models."""
     tags = ("think", "tool_call", "tool_response", "arg_key", "arg_value", "minimax:tool_call")
-    markers = [f"<{slash}{tag}>" for tag in tags for slash in ("", "/")]
-    return Chat(dictated.folder_with([*markers, "<|tool_call>", "<tool_call|>", "<|python_tag|>"])).use(
-        tool_parser, reasoning_parser
-    )
+    usual = [f"<{slash}{tag}>" for tag in tags for slash in ("", "/")]
+    folder = dictated.folder_with([*usual, "<|tool_call>", "<tool_call|>", "<|python_tag|>", *markers])
+    return Chat(folder).use(tool_parser, reasoning_parser)
 
 
-def expect(chat: Chat, text: str, wanted: Reply, **options: Any) -> None:
-    """Raises `Fault` unless the reply is as wanted when it is whole, and in streams of several step sizes."""
-    for steps in (None, 1, 4, [3, 11, 2], 500):
+def expect(
+    chat: Chat, text: str, wanted: Reply, ways: Sequence[int | None] = (None, 1, 4, 11), **options: Any
+) -> None:
+    """Raises `Fault` unless the reply is as wanted in each way: whole, or streamed with that step size."""
+    for steps in ways:
         if (reply := chat.ask(text, steps, **options)) != wanted:
             way = f"streamed in steps of {steps} tokens" if steps else "not streamed"
             raise Fault(f"{way}, the client gets {str(reply)[:400]}")

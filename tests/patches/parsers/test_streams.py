@@ -64,6 +64,22 @@ def test_a_stop_string_inside_an_argument_does_not_complete_the_call():
         assert (at_the_end.calls, at_the_end.finish) == ([call], "tool_calls")
 
 
+@pytest.mark.parametrize("parser", ["qwen3_coder", "glm47", "minimax_m2"])
+def test_a_stream_keeps_the_spaces_around_a_string(parser):
+    chat = server(parser)
+    for lines in (1, 40):
+        call = ("write_file", {"text": "    total += 1\n" * lines, "path": "none"})
+        assert chat.ask(written(parser, call), 3, **with_tools()).calls == [call]
+
+
+def test_a_stream_keeps_a_last_parameter_that_is_left_open():
+    chat = server("qwen3_coder")
+    for text in ("Short.", "Long. " * 100 + "End."):
+        call = ("write_file", {"path": PATH, "text": text})
+        unclosed = written("qwen3_coder", call).replace("</parameter>\n</function>", "</function>")
+        assert chat.ask(unclosed, 3, **with_tools()).calls == [call]
+
+
 def test_a_long_argument_is_sent_while_it_is_written_in_one_chunk_a_step():
     chat, call = server("hermes"), ("write_file", {"text": "A line of the file.\n" * 100})
     text = written("hermes", call)

@@ -1,5 +1,7 @@
 """Probes of the tool parsers."""
 
+from functools import partial
+
 from vllm_overlay import Target
 from vllm_overlay_patches.compat.code import mentions, names_used_by, source_matches, source_of
 from vllm_overlay_patches.compat.probes import Finding, finding, probe
@@ -7,10 +9,10 @@ from vllm_overlay_patches.compat.probes import Finding, finding, probe
 
 @probe("GLM's parser keeps the spaces of a string")
 def glm_strips_strings(target: Target) -> Finding:
-    module = target.module.__name__
-    strips_first = r"\w+ = \w+\.strip\(\)\s+if not self\._is_string_type"
+    has = partial(source_matches, target.module.__name__)
     return finding(
-        faulty=source_matches(module, strips_first), fixed="if self._is_string_type" in source_of(module)
+        faulty=has(r"\w+ = \w+\.strip\(\)\s+if not self\._is_string_type"),
+        fixed=has(r"if self\._is_string_type\(.*\):\s+\w+ = \w+\n"),
     )
 
 

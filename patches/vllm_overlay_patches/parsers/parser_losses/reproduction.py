@@ -1,4 +1,4 @@
-from vllm_overlay import Cases, Fault
+from vllm_overlay import Cases
 from vllm_overlay_patches.fakes import DICTATED_ANSWERS
 from vllm_overlay_patches.fakes.chat_replies import Reply, expect, small_chat, tool
 
@@ -17,26 +17,23 @@ _DEEPSEEK = (
 
 
 def is_read_as(parser: str, text: str, arguments: dict[str, object]) -> None:
-    expect(small_chat(parser), text, Reply(calls=[("edit", arguments)], finish="tool_calls"), tools=_TOOLS)
+    """Asks for a whole reply, since stock's streams have other faults too."""
+    wanted = Reply(calls=[("edit", arguments)], finish="tool_calls")
+    expect(small_chat(parser), text, wanted, ways=[None], tools=_TOOLS)
 
 
 def keeps_a_string(parser: str, template: str, value: str) -> None:
     is_read_as(parser, template.format(value), {"text": value})
 
 
-def a_plain_value_in_a_whole_reply() -> None:
-    if (reply := small_chat("glm47").ask(_GLM.format("total"), tools=_TOOLS)).calls != [
-        ("edit", {"text": "total"})
-    ]:
-        raise Fault(f"the client gets {reply}")
-
-
 def keeps_the_end_of_reasoning() -> None:
     text = "A greeting will do.</think>Good morning."
-    expect(small_chat("qwen3_xml"), text, Reply(content=text, finish="stop"), prompt="<think>", tools=_TOOLS)
+    expect(
+        small_chat("qwen3_xml"), text, Reply(content=text, finish="stop"), [1], prompt="<think>", tools=_TOOLS
+    )
 
 
-CASES = Cases(DICTATED_ANSWERS, a_plain_value_in_a_whole_reply)
+CASES = Cases(DICTATED_ANSWERS, lambda: keeps_a_string("glm47", _GLM, "total"))
 CASES.add("Qwen's indented string", keeps_a_string, "qwen3_coder", _QWEN, _INDENTED, fails_on="0.24-0.25")
 CASES.add("GLM's indented string", keeps_a_string, "glm47", _GLM, _INDENTED, fails_on="0.19-0.20")
 CASES.add(

@@ -47,9 +47,9 @@ def a_call_token_by_token() -> None:
 
 
 def several_tokens_a_step() -> None:
-    text = f"[remove(path={_PATH!r}), remove(path='/tmp')]"
-    wanted = Reply(calls=[*_removing(_PATH).calls, *_removing("/tmp").calls], finish="tool_calls")
-    expect(small_chat("pythonic"), text, wanted, tools=_TOOLS)
+    markers = [f"<｜tool▁{name}｜>" for name in ("calls▁begin", "call▁begin", "sep", "call▁end", "calls▁end")]
+    text = "{}{}remove{}ARGUMENTS{}{}".format(*markers).replace("ARGUMENTS", json.dumps({"path": _PATH}))
+    expect(small_chat("deepseek_v31", markers=markers), text, _removing(_PATH), tools=_TOOLS)
 
 
 def an_unused_stop_string() -> None:
