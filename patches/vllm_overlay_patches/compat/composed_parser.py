@@ -10,7 +10,7 @@ class ComposedParser:
     def __init__(self, parsing: Any, reasoning_class: Any, tool_class: Any, options: dict[str, Any]) -> None:
         self._parsing, self._tool_class = parsing, tool_class
         tokenizer, request = parsing.tokenizer, parsing.request
-        self.reasoning_parser = reasoning_class and reasoning_class(tokenizer, chat_template_kwargs=options)
+        self._reasoning_parser = reasoning_class and reasoning_class(tokenizer, chat_template_kwargs=options)
         self.tool_parser: Any = None
         # A forced call is plain JSON, unless the model's own format is kept for it.
         is_plain_json = getattr(tool_class, "supports_required_and_named", True)
@@ -24,12 +24,12 @@ class ComposedParser:
         self._text, self._token_ids = "", list[int]()
 
     def is_reasoning_end(self, token_ids: list[int]) -> bool:
-        return bool(self.reasoning_parser and self.reasoning_parser.is_reasoning_end(token_ids))
+        return bool(self._reasoning_parser and self._reasoning_parser.is_reasoning_end(token_ids))
 
     def parse(self, text: str, request: Any, enable_auto_tools: bool, **_: object) -> tuple[Any, Any, Any]:
         reasoning, content = None, text
-        if self.reasoning_parser:
-            reasoning, content = self.reasoning_parser.extract_reasoning(text, request=request)
+        if self._reasoning_parser:
+            reasoning, content = self._reasoning_parser.extract_reasoning(text, request=request)
         if not content or not self.tool_parser:
             return reasoning, content, []
         calls, content = self._parsing.serving._parse_tool_calls_from_content(
@@ -41,14 +41,14 @@ class ComposedParser:
         self, text: str, token_ids: list[int], request: Any, prompt: list[int], **_: object
     ) -> Any:
         if self._is_reasoning is None:
-            self._is_reasoning = bool(self.reasoning_parser) and not self.is_reasoning_end(prompt)
+            self._is_reasoning = bool(self._reasoning_parser) and not self.is_reasoning_end(prompt)
         reasoning = None
         if self._is_reasoning:
-            delta = self.reasoning_parser.extract_reasoning_streaming(*self._advance(text, token_ids))
+            delta = self._reasoning_parser.extract_reasoning_streaming(*self._advance(text, token_ids))
             if not self.tool_parser or not self.is_reasoning_end(token_ids):
                 return delta
             reasoning, text = (delta.reasoning, delta.content or "") if delta else (None, "")
-            token_ids = self.reasoning_parser.extract_content_ids(token_ids)
+            token_ids = self._reasoning_parser.extract_content_ids(token_ids)
             self._is_reasoning, self._text, self._token_ids = False, "", []
         if not self.tool_parser:
             return _delta(content=text)

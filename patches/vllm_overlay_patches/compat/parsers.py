@@ -38,10 +38,15 @@ def needs_parsing(serving: Any, request: Any) -> bool:
             return False
         if not tool_parser and (has_unified_parsers() or request.tool_choice in ("auto", None)):
             return False
-    # gpt-oss and Mistral's own grammar have separate code in the routes, which works on token ids.
-    is_harmony = getattr(serving.model_config.hf_config, "model_type", None) == "gpt_oss"
-    return not is_harmony and (
-        has_unified_parsers() or not getattr(request, "_grammar_from_tool_parser", False)
+    return not _has_its_own_path(serving, request, reasoning_parser, tool_parser)
+
+
+def _has_its_own_path(serving: Any, request: Any, *parser_classes: Any) -> bool:
+    """The routes have separate code for gpt-oss, for Cohere's citations, and once for Mistral's grammar."""
+    return (
+        getattr(serving.model_config.hf_config, "model_type", None) == "gpt_oss"
+        or any("Cohere" in each.__name__ for each in parser_classes if each)
+        or (not has_unified_parsers() and getattr(request, "_grammar_from_tool_parser", False))
     )
 
 

@@ -115,7 +115,7 @@ def small_chat(tool_parser: str = "", reasoning_parser: str = "", markers: Seque
 
 
 def expect(
-    chat: Chat, text: str, wanted: Reply, ways: Sequence[int | None] = (None, 1, 4, 11), **options: Any
+    chat: Chat, text: str, wanted: Reply, ways: Sequence[int | None] = (None, 1, 3, 500), **options: Any
 ) -> None:
     """Raises `Fault` unless the reply is as wanted in each way: whole, or streamed with that step size."""
     for steps in ways:

@@ -141,6 +141,7 @@ def test_reasoning_that_was_not_asked_for_is_not_streamed():
     assert (reply.reasoning, reply.content, reply.error) == ("", "Public.", None)
 
 
+@pytest.mark.releases("-0.26")  # later, neither way finds a call after prose
 def test_prose_that_a_whole_reply_drops_does_not_fail_the_stream():
     call = ("book_room", {"city": "Oban"})
     reply = server("llama3_json").ask(f"Here it is: {written('llama3_json', call)}", 3, **with_tools())
@@ -152,6 +153,26 @@ def test_prose_that_a_whole_reply_drops_does_not_fail_the_stream():
 def test_an_answer_that_opens_with_json_keeps_it():
     text = '{"city": "Oban"} is the form that you asked for.'
     assert server("llama3_json").ask(text, 3, **with_tools()).content == text
+
+
+@pytest.mark.mainly_on("0.19, newest")
+def test_usage_token_ids_and_echo_are_as_on_stock():
+    def details():
+        chat, found = server("hermes", "qwen3"), []
+        options = {"return_token_ids": True, "echo": True, **with_tools()}
+        for steps, more in ((None, {}), (1, {"stream_options": {"include_usage": True}})):
+            reply = chat.ask_for_choices([text, "Hm.</think>No."], steps, "<think>", **options, **more)
+            choices = [choice for chunk in chat.chunks for choice in chunk["choices"]]
+            token_ids = [token for choice in choices for token in choice.get("token_ids") or ()]
+            found.append((reply, token_ids, chat.chunks[-1]["usage"]))
+        return found
+
+    text = f"Let me see.</think>Sure.{written('hermes', ('write_file', {'text': 'Long. ' * 80}))}"
+    patched = details()
+    with stock():
+        on_stock = details()
+    assert [each[1:] for each in patched] == [each[1:] for each in on_stock]
+    assert patched[0][0] == on_stock[0][0]
 
 
 def test_a_request_with_nothing_to_parse_takes_vllms_own_path():

@@ -116,18 +116,22 @@ async def _whole(
         async for last_result in result_generator:
             yield last_result
 
-    def next_answer() -> Answer:
+    def next_answer(parser: Any) -> Answer:
         output = last_result.outputs[len(finish_reasons)]
-        answer = complete_answer(parsing, last_result.prompt_token_ids or [], output)
+        answer = complete_answer(parsing, parser, last_result.prompt_token_ids or [], output)
         finish_reasons.append(finish_reason(parsing, output, answer))
         return answer
 
+    def handing_over(parser: Any) -> Handover:
+        return Handover(parser, lambda: next_answer(parser))
+
     if has_unified_parsers():
-        handover = Handover(parser, next_answer)
-        serving = changed(serving, parser_cls=ParserClass(serving.parser_cls, lambda: handover))
-        response = await proceed(serving=serving, result_generator=results(), parser=handover)
+        # The route asks the same parser for the number of reasoning tokens, so that one has to do the parse.
+        parser_cls = ParserClass(serving.parser_cls, lambda: handing_over(parsing.new_parser()))
+        serving = changed(serving, parser_cls=parser_cls)
+        response = await proceed(serving=serving, result_generator=results(), parser=handing_over(parser))
     else:
-        inline = InlineHandover(None, next_answer)
+        inline = InlineHandover(None, lambda: next_answer(parsing.new_parser()))
         response = await proceed(
             serving=changed(serving, _parse_tool_calls_from_content=inline.parse_tool_calls),
             # For a named tool the route asserts that there is a call, which a cut-off answer may lack.

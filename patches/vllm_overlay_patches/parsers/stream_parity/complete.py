@@ -12,7 +12,7 @@ from vllm_overlay_patches.parsers.stream_parity.feeding import Feeder
 
 
 def complete_answer(
-    parsing: Parsing, prompt: list[int], output: Any, streamed: Answer | None = None
+    parsing: Parsing, parser: Any, prompt: list[int], output: Any, streamed: Answer | None = None
 ) -> Answer:
     """Returns vLLM's complete parse of a `CompletionOutput`, corrected where it is known to mislead.
 
@@ -22,7 +22,7 @@ def complete_answer(
     def as_streamed() -> Answer:
         return streamed or _streamed(parsing, prompt, output.text, output.token_ids)
 
-    answer = _parsed(parsing, prompt, output)
+    answer = _parsed(parsing, parser, prompt, output)
     if parsing.tools:
         if output.finish_reason != "stop" or _stops_in_a_call(parsing, prompt, output, answer):
             answer = _as_far_as_it_goes(answer, as_streamed())
@@ -41,18 +41,18 @@ def finish_reason(parsing: Parsing, output: Any, answer: Answer) -> str:
     return "tool_calls" if all(are_complete(call.arguments) for call in answer.calls) else "stop"
 
 
-def _parsed(parsing: Parsing, prompt: list[int], output: Any) -> Answer:
+def _parsed(parsing: Parsing, parser: Any, prompt: list[int], output: Any) -> Answer:
     def parse_with(parser: Any) -> Answer:
         reasoning, content, calls = parsing.parse(parser, prompt, output)
         numbered = [Call(index, each.name, each.arguments, each.id) for index, each in enumerate(calls or ())]
         return Answer(reasoning or "", content or "", numbered)
 
-    answer = parse_with(parsing.new_parser())
+    answer = parse_with(parser)
     if _is_all_reasoning(answer) and answer.reasoning.strip() == output.text.strip():
         # Unlike a stream, many complete parses do not know that the prompt has closed the reasoning.
         parser = parsing.new_parser()
         if parser.is_reasoning_end(prompt):
-            parser.reasoning_parser = None
+            parser._reasoning_parser = None
             return parse_with(parser)
     return answer
 

@@ -115,12 +115,16 @@ async def _whole(
     if not needs_parsing(serving, request) or type(context).__name__ != "SimpleContext":
         return await proceed()
 
+    parser = getattr(context, "response_parser", None)
+
     def answer() -> Answer:
         if streamed := attached(context, _Streamed).answer:
             return streamed
         result = context.final_output
         parsing = Parsing(serving, request, tokenizer)
-        return complete_answer(parsing, result.prompt_token_ids or [], result.outputs[0])
+        return complete_answer(
+            parsing, parser or parsing.new_parser(), result.prompt_token_ids or [], result.outputs[0]
+        )
 
     def own_items(*arguments: Any, **keywords: Any) -> list[Any]:
         # With no parser, vLLM still logs the output and gives its logprobs.
@@ -132,8 +136,8 @@ async def _whole(
                 item.content[0].logprobs = message.content[0].logprobs
         return items
 
-    if hasattr(context, "response_parser"):
-        context.response_parser = Handover(context.response_parser, answer)
+    if parser is not None:
+        context.response_parser = Handover(parser, answer)
         response = await proceed()
     else:
         response = await proceed(serving=changed(serving, _make_response_output_items=own_items))

@@ -49,7 +49,10 @@ class ChoiceStream:
     def _finish(self, output: Any) -> list[Answer]:
         if output.finish_reason == "error":
             return []  # the route reports it
-        self.answer = complete_answer(self._parsing, self._prompt, output, self._feeder.reported)
+        unused_parser = self._parsing.new_parser()
+        self.answer = complete_answer(
+            self._parsing, unused_parser, self._prompt, output, self._feeder.reported
+        )
         self.finish_reason = finish_reason(self._parsing, output, self.answer)
         prose, calls = self._prose.missing(self.answer), self._calls.missing(self.answer.calls)
         if (prose is None or calls is None) and output.finish_reason == "stop":
