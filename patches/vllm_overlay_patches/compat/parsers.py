@@ -126,6 +126,11 @@ def call_openings(parser: Any) -> list[str]:
     return [each for each in markers if isinstance(each, str) and each.startswith(("<", "["))]
 
 
+def end_of_reasoning(parser: Any) -> str:
+    markers = (getattr(parser._reasoning_parser, name, None) for name in ("reasoning_end_str", "end_token"))
+    return next((each for each in markers if isinstance(each, str)), "</think>")
+
+
 def properties_by_tool(tools: Any) -> dict[str, dict[str, dict[str, Any]]]:
     """Returns the schema of each argument of each tool, from a request's `tools`."""
     found = {}

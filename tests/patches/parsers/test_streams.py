@@ -149,6 +149,15 @@ def test_prose_that_a_whole_reply_drops_does_not_fail_the_stream():
     assert reply.content.startswith("Here it is:")
 
 
+@pytest.mark.releases("0.19")
+def test_a_call_that_only_the_streaming_parser_can_read_is_kept():
+    from vllm_overlay_patches.fakes.chat_replies import small_chat
+
+    chat, call = small_chat("mistral", markers=["[TOOL_CALLS]"]), ("book_room", {"city": "Oban"})
+    for steps in (None, 3):
+        assert chat.ask(f"{written('mistral', call)} It is booked.", steps, **with_tools()).calls == [call]
+
+
 @pytest.mark.mainly_on("newest")
 def test_an_answer_that_opens_with_json_keeps_it():
     text = '{"city": "Oban"} is the form that you asked for.'

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
-from vllm_overlay_patches.compat.parsers import Parsing
+from vllm_overlay_patches.compat.parsers import Parsing, call_openings, end_of_reasoning
 from vllm_overlay_patches.parsers.stream_parity.answer import Answer, Call
 from vllm_overlay_patches.parsers.stream_parity.arguments import are_complete
 from vllm_overlay_patches.parsers.stream_parity.feeding import Feeder
@@ -22,13 +22,20 @@ def complete_answer(
     def as_streamed() -> Answer:
         return streamed or _streamed(parsing, prompt, output.text, output.token_ids)
 
-    answer = _parsed(parsing, parser, prompt, output)
+    try:
+        answer = _parsed(parsing, parser, prompt, output)
+    except Exception:
+        # Mistral's complete parse, for one, raises for a call that prose follows, which its stream can read.
+        answer = as_streamed()
+        openings = max(map(output.text.count, call_openings(parser)), default=0)
+        if not _can_be_run(answer.calls) or len(answer.calls) < openings:
+            raise
     if parsing.tools:
         if output.finish_reason != "stop" or _stops_in_a_call(parsing, prompt, output, answer):
             answer = _as_far_as_it_goes(answer, as_streamed())
-        elif parsing.is_auto and _is_all_reasoning(answer):
-            answer.calls = _calls_that_end_the_reasoning(parsing, answer.reasoning)
         else:
+            if parsing.is_auto and answer.reasoning and not answer.content.strip() and not answer.calls:
+                answer.calls = _calls_that_end_the_reasoning(parsing, answer.reasoning)
             answer = _with_valid_calls(parsing, output.text, answer, as_streamed)
     calls = [replace(call, id=call.id or parsing.new_call_id(call.name, call.index)) for call in answer.calls]
     return Answer(answer.reasoning if parsing.includes_reasoning else "", answer.content, calls)
@@ -48,17 +55,14 @@ def _parsed(parsing: Parsing, parser: Any, prompt: list[int], output: Any) -> An
         return Answer(reasoning or "", content or "", numbered)
 
     answer = parse_with(parser)
-    if _is_all_reasoning(answer) and answer.reasoning.strip() == output.text.strip():
+    is_unmarked = answer.reasoning and output.text.lstrip().startswith(answer.reasoning.strip())
+    if is_unmarked and end_of_reasoning(parser) not in output.text:
         # Unlike a stream, many complete parses do not know that the prompt has closed the reasoning.
         parser = parsing.new_parser()
         if parser.is_reasoning_end(prompt):
             parser._reasoning_parser = None
             return parse_with(parser)
     return answer
-
-
-def _is_all_reasoning(answer: Answer) -> bool:
-    return bool(answer.reasoning) and not answer.content.strip() and not answer.calls
 
 
 def _streamed(parsing: Parsing, prompt: list[int], text: str, token_ids: Sequence[int]) -> Answer:
