@@ -26,7 +26,7 @@ class ComposedParser:
     def is_reasoning_end(self, token_ids: list[int]) -> bool:
         return bool(self._reasoning_parser and self._reasoning_parser.is_reasoning_end(token_ids))
 
-    def parse(self, text: str, request: Any, enable_auto_tools: bool, **_: object) -> tuple[Any, Any, Any]:
+    def parse(self, text: str, request: Any, enable_auto_tools: bool) -> tuple[Any, Any, Any]:
         reasoning, content = None, text
         if self._reasoning_parser:
             reasoning, content = self._reasoning_parser.extract_reasoning(text, request=request)

@@ -5,6 +5,7 @@ import importlib
 from secrets import token_hex
 from typing import Any
 
+from vllm_overlay_patches.compat.code import takes
 from vllm_overlay_patches.compat.composed_parser import ComposedParser
 
 
@@ -21,10 +22,19 @@ def has_unified_parsers() -> bool:
 
 def _parser_classes(serving: Any) -> tuple[Any, Any]:
     """Returns the classes of the reasoning parser and the tool parser. Either may be None."""
-    if hasattr(serving, "reasoning_parser_cls") and hasattr(serving, "tool_parser"):
+    if _holds_both_classes(serving):
         return serving.reasoning_parser_cls, serving.tool_parser
     unified = _unified_class(serving)
     return (unified.reasoning_parser_cls, unified.tool_parser_cls) if unified else (None, None)
+
+
+def _holds_both_classes(serving: Any) -> bool:
+    return hasattr(serving, "reasoning_parser_cls") and hasattr(serving, "tool_parser")
+
+
+@functools.cache
+def _parse_takes_token_ids() -> bool:
+    return has_unified_parsers() and takes(vllm_parsing().Parser.parse, "model_output_token_ids")
 
 
 def _unified_class(serving: Any) -> Any:
@@ -46,7 +56,7 @@ def _has_its_own_path(serving: Any, request: Any, *parser_classes: Any) -> bool:
     return (
         getattr(serving.model_config.hf_config, "model_type", None) == "gpt_oss"
         or any("Cohere" in each.__name__ for each in parser_classes if each)
-        or (not has_unified_parsers() and getattr(request, "_grammar_from_tool_parser", False))
+        or (_holds_both_classes(serving) and getattr(request, "_grammar_from_tool_parser", False))
     )
 
 
@@ -84,11 +94,9 @@ class Parsing:
         """Returns the reasoning, content and calls of a finished `CompletionOutput`."""
         if hasattr(parser, "set_prompt_token_ids"):
             parser.set_prompt_token_ids(prompt)
+        more = {"model_output_token_ids": output.token_ids} if _parse_takes_token_ids() else {}
         reasoning, content, calls = parser.parse(
-            output.text,
-            self.request,
-            enable_auto_tools=self.serving.enable_auto_tools,
-            model_output_token_ids=output.token_ids,
+            output.text, self.request, self.serving.enable_auto_tools, **more
         )
         return reasoning, content, calls
 

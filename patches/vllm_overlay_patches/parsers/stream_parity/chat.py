@@ -43,7 +43,7 @@ def _stream(
             proceed(serving=changed(serving, parser_cls=parser_cls), result_generator=results)
         )
     # Without tools, the route leaves all the parsing to one call, which the handover answers.
-    handover = InlineHandover(None, reply.current_delta)
+    handover = InlineHandover(reply.current_delta)
     chunks = proceed(
         serving=changed(serving, tool_parser=None, parser_cls=ParserClass(None, lambda: handover)),
         request=request.model_copy(update={"tool_choice": "none"}),
@@ -131,7 +131,7 @@ async def _whole(
         serving = changed(serving, parser_cls=parser_cls)
         response = await proceed(serving=serving, result_generator=results(), parser=handing_over(parser))
     else:
-        inline = InlineHandover(None, lambda: next_answer(parsing.new_parser()))
+        inline = InlineHandover(lambda: next_answer(parsing.new_parser()))
         response = await proceed(
             serving=changed(serving, _parse_tool_calls_from_content=inline.parse_tool_calls),
             # For a named tool the route asserts that there is a call, which a cut-off answer may lack.

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from vllm_overlay_patches.parsers.stream_parity.answer import Answer
@@ -29,6 +30,10 @@ class InlineHandover(Handover):
 
     tool_parser = None
     extract_reasoning_streaming = Handover.parse_delta
+
+    def __init__(self, next_answer: Callable[[], Answer | None]) -> None:
+        # Some releases write their settings for call ids into a parser's state.
+        super().__init__(SimpleNamespace(_stream_state=SimpleNamespace()), next_answer)
 
     def is_reasoning_end(self, *_: object) -> bool:
         return False
