@@ -46,9 +46,9 @@ def tool(name: str, **properties: object) -> dict[str, Any]:
 class Chat:
     """A server whose parsers can be changed between requests."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, **model_options: Any) -> None:
         self.run = asyncio.new_event_loop().run_until_complete
-        self.engine = self.run(self._start(folder))
+        self.engine = self.run(self._start(folder, model_options))
         self.app: Any = None
         self.chunks: list[dict[str, Any]] = []
         """The JSON objects of the last reply."""
@@ -56,8 +56,8 @@ class Chat:
         """What the server spent on it."""
 
     @staticmethod
-    async def _start(folder: str) -> dictated.Engine:
-        return dictated.Engine(folder)
+    async def _start(folder: str, model_options: dict[str, Any]) -> dictated.Engine:
+        return dictated.Engine(folder, **model_options)
 
     def use(self, tool_parser: str = "", reasoning_parser: str = "") -> "Chat":
         self.app = self.run(self.engine.application(tool_parser, reasoning_parser))

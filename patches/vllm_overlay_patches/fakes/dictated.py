@@ -44,14 +44,16 @@ def folder_with(markers: Sequence[str], tokenizer_file: Path | None = None) -> s
 class Engine:
     """Takes the place of vLLM's client of EngineCore."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, **model_options: Any) -> None:
         self.resources = SimpleNamespace(engine_dead=False, stop_requested=False)
         self.engine_ranks_managed, self.engine_status = [0], {"status": "healthy"}
         self._answers: deque[tuple[list[int], Iterator[int]]] = deque()
         self._steps: dict[str, Iterator[Any]] = {}
         self._has_work = asyncio.Event()
         config = VllmConfig(
-            model_config=ModelConfig(model=folder, served_model_name=web.MODEL, enforce_eager=True),
+            model_config=ModelConfig(
+                model=folder, served_model_name=web.MODEL, enforce_eager=True, **model_options
+            ),
             device_config=DeviceConfig("cpu"),
             scheduler_config=SchedulerConfig(
                 _CONTEXT_LENGTH, is_encoder_decoder=False, async_scheduling=False

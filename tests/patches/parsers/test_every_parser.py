@@ -1,6 +1,10 @@
 """For every parser and any way of splitting the tokens, a stream has what the whole reply has."""
 
 import os
+import random
+import re
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -43,3 +47,29 @@ def test_a_tokenizer_that_has_the_markers_itself():
     check(
         new_chat("HuggingFaceTB/SmolLM3-3B", markers=[]), [("hermes", "qwen3")], 4 * ANSWERS_FOR_EACH_PARSER
     )
+
+
+@pytest.mark.mainly_on("0.19, newest")
+def test_mistrals_own_tokenizer():
+    import mistral_common
+
+    from tests.patches.parsers.formats import TOOL_FORMATS
+    from tests.patches.parsers.samples import TOOLS, call, step_sizes
+    from vllm_overlay_patches.fakes import dictated
+    from vllm_overlay_patches.fakes.chat_replies import Chat
+
+    folder = Path(dictated.folder_with([]))
+    shutil.copy(
+        Path(mistral_common.__file__).with_name("data") / "tekken_240911.json", folder / "tekken.json"
+    )
+    chat = Chat(str(folder), tokenizer_mode="mistral", hf_overrides={"vocab_size": 2**17}).use("mistral")
+    encode, marker = chat.engine.encode, chat.engine.tokenizer.get_vocab()["[TOOL_CALLS]"]
+    chat.engine.encode = lambda text: [marker, *encode(text.removeprefix("[TOOL_CALLS]"))]
+    for seed in range(4):
+        rng = random.Random(seed)
+        calls = [call(rng, is_long=seed % 2), call(rng, is_long=False)]
+        for steps in (None, step_sizes(rng)):
+            reply = chat.ask(TOOL_FORMATS["mistral"].write(calls), steps, tools=TOOLS)
+            assert (reply.calls, reply.content, reply.finish) == (calls, "", "tool_calls"), reply
+            ids = re.findall(r"'id': '([^']*)'", str([each["choices"] for each in chat.chunks]))
+            assert [len(each) for each in ids] == [9, 9]  # its chat template accepts no other length

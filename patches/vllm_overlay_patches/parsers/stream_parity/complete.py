@@ -1,5 +1,6 @@
 """Decides what a finished answer consists of. A streamed reply and a whole one both end up with this."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import zip_longest
@@ -30,13 +31,13 @@ def complete_answer(
         openings = max(map(output.text.count, call_openings(parser)), default=0)
         if not _can_be_run(answer.calls) or len(answer.calls) < openings:
             raise
-    if parsing.tools:
+    if parsing.tools and (answer.calls or _may_name_a_tool(parsing, output.text)):
         if output.finish_reason != "stop" or _stops_in_a_call(parsing, prompt, output, answer):
             answer = _as_far_as_it_goes(answer, as_streamed())
         else:
             if parsing.is_auto and answer.reasoning and not answer.content.strip() and not answer.calls:
                 answer.calls = _calls_that_end_the_reasoning(parsing, answer.reasoning)
-            answer = _with_valid_calls(parsing, output.text, answer, as_streamed)
+            answer = _with_valid_calls(answer, as_streamed)
     calls = [replace(call, id=call.id or parsing.new_call_id(call.name, call.index)) for call in answer.calls]
     return Answer(answer.reasoning if parsing.includes_reasoning else "", answer.content, calls)
 
@@ -63,6 +64,12 @@ def _parsed(parsing: Parsing, parser: Any, prompt: list[int], output: Any) -> An
             parser._reasoning_parser = None
             return parse_with(parser)
     return answer
+
+
+def _may_name_a_tool(parsing: Parsing, text: str) -> bool:
+    """In a call, markup touches the name. Most answers without one thus need no second look."""
+    names = "|".join(re.escape(name) for name in parsing.tools if name in text)
+    return bool(names) and re.search(rf"(?<![\w `])(?:{names})(?![\w `])", text) is not None
 
 
 def _streamed(parsing: Parsing, prompt: list[int], text: str, token_ids: Sequence[int]) -> Answer:
@@ -98,7 +105,7 @@ def _as_far_as_it_goes(parsed: Answer, streamed: Answer) -> Answer:
 
 def _calls_that_end_the_reasoning(parsing: Parsing, reasoning: str) -> list[Call]:
     """If the model has written anything after a call in its reasoning, it may only have thought about it."""
-    if not reasoning.rstrip().endswith(">") or not any(name in reasoning for name in parsing.tools):
+    if not reasoning.rstrip().endswith(">"):
         return []
     found = parsing.new_parser().tool_parser.extract_tool_calls(reasoning, request=parsing.request)
     calls = [
@@ -108,13 +115,11 @@ def _calls_that_end_the_reasoning(parsing: Parsing, reasoning: str) -> list[Call
     return calls if _can_be_run(calls) and all(call.name in parsing.tools for call in calls) else []
 
 
-def _with_valid_calls(
-    parsing: Parsing, text: str, parsed: Answer, as_streamed: Callable[[], Answer]
-) -> Answer:
+def _with_valid_calls(parsed: Answer, as_streamed: Callable[[], Answer]) -> Answer:
     """Where only the streaming parser can read the calls, a whole reply gets those too."""
     for call in parsed.calls:
         call.arguments = call.arguments if call.arguments.strip() else "{}"
-    if _can_be_run(parsed.calls) or not any(name in text for name in parsing.tools):
+    if _can_be_run(parsed.calls):
         return parsed
     streamed = as_streamed()
     if not _can_be_run(streamed.calls):

@@ -14,6 +14,8 @@ _NEAR_MARKUP = 120
 """For this many characters after any markup, a parser gets one token at a time."""
 _LONGEST_RUN = 16
 """Far from markup, a parser gets up to about this many tokens at once."""
+_LONGEST_LAST_RUN = 256
+"""The last step of a whole reply is all of it, and no other request is served while that is parsed."""
 _START_OF_A_TAG = re.compile(r"<\S|(?<! )<")
 
 
@@ -51,25 +53,27 @@ class Feeder:
                 return self._parse(text, list(token_ids))
             if self._is_plain(text, token_ids):
                 self._splitter.skip(token_ids)
-                return self._add_to_run(text, token_ids, is_last)
+                return self._add_to_run(text, token_ids, 0 if is_last else _LONGEST_RUN)
         pieces, has_reported = self._splitter.split(text, token_ids, is_last), False
         for start in range(0, len(pieces), _LONGEST_RUN):
             run = pieces[start : start + _LONGEST_RUN]
             text, token_ids = "".join(text for text, _ in run), [each for _, ids in run for each in ids]
             if self._is_plain(text, token_ids):
-                has_reported |= self._add_to_run(text, token_ids, is_last)
+                has_reported |= self._add_to_run(
+                    text, token_ids, _LONGEST_LAST_RUN if is_last else _LONGEST_RUN
+                )
             else:
                 has_reported |= self._end_run()
                 for piece in run:
                     has_reported |= self._parse(*piece)
         return (is_last and self._end_run()) or has_reported
 
-    def _add_to_run(self, text: str, token_ids: Sequence[int], is_last: bool) -> bool:
+    def _add_to_run(self, text: str, token_ids: Sequence[int], limit: int) -> bool:
         """A call is sent late anyway, so the plain tokens of several steps can be parsed together."""
         self._run_text += text
         self._run_ids += token_ids
         is_in_a_call = self._position - self._last_prose > _NEAR_MARKUP
-        if is_in_a_call and 1 < len(self._run_ids) < _LONGEST_RUN and not is_last:
+        if is_in_a_call and 1 < len(self._run_ids) < limit:
             return self._is_reporting
         return self._end_run()
 
