@@ -13,7 +13,10 @@ class ComposedParser:
         self._reasoning_parser = reasoning_class and reasoning_class(tokenizer, chat_template_kwargs=options)
         self.tool_parser: Any = None
         # A forced call is plain JSON, unless the model's own format is kept for it.
-        is_plain_json = getattr(tool_class, "supports_required_and_named", True)
+        text_format = getattr(getattr(request, "text", None), "format", None)
+        is_plain_json = getattr(tool_class, "supports_required_and_named", True) or (
+            getattr(text_format, "name", None) == "tool_calling_response"
+        )
         if is_plain_json and parsing.named_tool:
             self.tool_parser = _NamedCall(parsing.named_tool)
         elif is_plain_json and request.tool_choice == "required":

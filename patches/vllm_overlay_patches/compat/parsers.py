@@ -5,6 +5,7 @@ import importlib
 from secrets import token_hex
 from typing import Any
 
+from vllm_overlay.modules import locate
 from vllm_overlay_patches.compat.code import takes
 from vllm_overlay_patches.compat.composed_parser import ComposedParser
 
@@ -41,21 +42,35 @@ def _unified_class(serving: Any) -> Any:
     return getattr(serving, "parser_cls", None) or getattr(serving, "parser", None)
 
 
-def needs_parsing(serving: Any, request: Any) -> bool:
+def uses_parsers(serving: Any, request: Any) -> bool:
     reasoning_parser, tool_parser = _parser_classes(serving)
-    if not reasoning_parser:
-        if not request.tools or request.tool_choice == "none":
-            return False
-        if not tool_parser and (has_unified_parsers() or request.tool_choice in ("auto", None)):
-            return False
-    return not _has_its_own_path(serving, request, reasoning_parser, tool_parser)
+    if reasoning_parser or _is_gpt_oss(serving):
+        return True
+    if not request.tools or request.tool_choice == "none":
+        return False
+    # Older releases read a forced call even if there is no tool parser.
+    return bool(tool_parser) or not (has_unified_parsers() or request.tool_choice in ("auto", None))
 
 
-def _has_its_own_path(serving: Any, request: Any, *parser_classes: Any) -> bool:
+def _is_gpt_oss(serving: Any) -> bool:
+    return getattr(serving.model_config.hf_config, "model_type", None) == "gpt_oss"
+
+
+def reads_harmony_once_a_step(serving: Any, request: Any) -> bool:
+    """Later releases have a `Parser` for gpt-oss, which follows each token."""
+    return bool(request.stream) and _is_gpt_oss(serving) and not _has_a_harmony_parser()
+
+
+@functools.cache
+def _has_a_harmony_parser() -> bool:
+    return locate("vllm.parser.harmony") is not None
+
+
+def needs_parsing(serving: Any, request: Any) -> bool:
     """The routes have separate code for gpt-oss, for Cohere's citations, and once for Mistral's grammar."""
-    return (
-        getattr(serving.model_config.hf_config, "model_type", None) == "gpt_oss"
-        or any("Cohere" in each.__name__ for each in parser_classes if each)
+    return uses_parsers(serving, request) and not (
+        _is_gpt_oss(serving)
+        or any("Cohere" in each.__name__ for each in _parser_classes(serving) if each)
         or (_holds_both_classes(serving) and getattr(request, "_grammar_from_tool_parser", False))
     )
 

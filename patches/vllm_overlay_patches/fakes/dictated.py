@@ -49,6 +49,7 @@ class Engine:
         self.engine_ranks_managed, self.engine_status = [0], {"status": "healthy"}
         self._answers: deque[tuple[list[int], Iterator[int]]] = deque()
         self._steps: dict[str, Iterator[Any]] = {}
+        self.last_params: Any = None
         self._has_work = asyncio.Event()
         config = VllmConfig(
             model_config=ModelConfig(
@@ -84,6 +85,7 @@ class Engine:
         return ("generate",)
 
     async def add_request_async(self, request: Any) -> None:
+        self.last_params = request.sampling_params
         self._steps[request.request_id] = _steps(request, *self._answers.popleft())
         self._has_work.set()
 

@@ -106,7 +106,10 @@ async def _messages(options, prompt, functions, choice, limit, is_streamed):
     request = {
         "model": web.MODEL,
         "messages": [{"role": "user", "content": prompt}],
-        "tools": [{"name": each["name"], "input_schema": each["parameters"]} for each in functions],
+        "tools": [
+            {"name": each["name"], "description": "A tool.", "input_schema": each["parameters"]}
+            for each in functions
+        ],
         "tool_choice": choices.get(choice, {"type": "tool", "name": choice}),
         "max_tokens": limit,
     }

@@ -10,15 +10,16 @@ ROUTES = ("chat", "responses", "messages")
 CUT_OFF = {"chat": "length", "responses": "incomplete", "messages": "max_tokens"}
 
 
-def forced_text(chat, tool_parser, choice, calls):
-    """What vLLM's grammar makes the model write."""
-    from vllm.tool_parsers import ToolParserManager
-
+def forced_text(chat, route, tool_parser, choice, calls):
+    """What vLLM's grammar makes the model write: plain JSON, or its own format."""
+    from tests.patches.parsers import samples
     from tests.patches.parsers.formats import TOOL_FORMATS
+    from tests.patches.parsers.servers import ask_through_an_sdk
 
-    if choice == "auto" or not getattr(
-        ToolParserManager.get_tool_parser(tool_parser), "supports_required_and_named", True
-    ):
+    ask_through_an_sdk(
+        chat, route, samples.Sample("So", "Go.", [], "", ""), None, samples.TOOLS, choice, limit=1
+    )
+    if not getattr(chat.engine.last_params.structured_outputs, "json", None):
         return TOOL_FORMATS[tool_parser].write(calls)
     return json.dumps(
         [{"name": name, "parameters": each} for name, each in calls] if choice == "required" else calls[0][1]
@@ -36,7 +37,7 @@ def test_calls_and_reasoning_arrive_whole(pair):
     for route in ROUTES:
         for choice, calls in {"auto": three, "required": three, "write_file": [long_call]}.items():
             prose = "Here they are." if choice == "auto" else ""
-            text = f"Let me see.</think>{prose}{forced_text(chat, pair[0], choice, calls)}"
+            text = f"Let me see.</think>{prose}{forced_text(chat, route, pair[0], choice, calls)}"
             sample = samples.Sample(text, "Go.<think>", calls, "Let me see.", prose)
             whole = ask_through_an_sdk(chat, route, sample, None, samples.TOOLS, choice)
             assert (whole.reasoning, whole.content, whole.calls) == ("Let me see.", prose, calls), (
@@ -60,7 +61,9 @@ def test_a_cut_off_answer_says_so_on_every_route():
     ]
     for route in ROUTES:
         for choice, written in {"auto": calls, "required": calls, "write_file": calls[1:]}.items():
-            sample = samples.Sample(forced_text(chat, "qwen3_coder", choice, written), "Go.", written, "", "")
+            sample = samples.Sample(
+                forced_text(chat, route, "qwen3_coder", choice, written), "Go.", written, "", ""
+            )
             limit = len(chat.engine.encode(sample.text.partition("HERE")[0]))
             whole, streamed = (
                 ask_through_an_sdk(chat, route, sample, steps, samples.TOOLS, choice, limit)

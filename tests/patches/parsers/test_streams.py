@@ -53,6 +53,48 @@ def test_wherever_the_answer_is_cut_no_partial_call_looks_complete(parser):
         assert runnable == calls[: len(runnable)], limit
 
 
+def test_a_parser_that_is_left_to_vllm_still_ends_a_cut_off_answer_with_length():
+    from vllm.tool_parsers import ToolParserManager
+
+    class CohereLike(ToolParserManager.get_tool_parser("qwen3_coder")):
+        pass
+
+    ToolParserManager.register_module("cohere-like", module=CohereLike)
+    chat = server("cohere-like")
+    texts = [written("qwen3_coder", call) for call in (("get_time", {}), ("write_file", {"path": PATH * 9}))]
+    for steps in (None, 1):
+        replies = chat.ask_for_choices(texts, steps, max_tokens=100, **with_tools())
+        assert [reply.finish for reply in replies] == ["tool_calls", "length"]
+
+
+@pytest.mark.releases("-0.23")
+def test_for_gpt_oss_only_a_step_with_a_marker_is_split():
+    """Harmony's vocabulary has to be downloaded, so this does not go through the route."""
+    from vllm.outputs import CompletionOutput, RequestOutput
+
+    from vllm_overlay_patches.parsers.stream_parity.harmony import split_at_markers
+
+    async def steps():
+        for ids, finish in (([40, 41], None), ([42, marker, 43], "stop")):
+            output = CompletionOutput(0, "", ids, None, [{each: None} for each in ids], finish_reason=finish)
+            yield RequestOutput("request", None, [1], None, [output], finished=bool(finish))
+
+    async def split():
+        return [
+            (each.outputs[0], each.finished)
+            async for each in split_at_markers(steps(), chat.engine.tokenizer)
+        ]
+
+    chat = server()
+    (marker,) = chat.engine.encode("</think>")
+    results = chat.run(split())
+    assert [output.token_ids for output, _ in results] == [[40, 41], [42], [marker], [43]]
+    assert all([next(iter(each)) for each in output.logprobs] == output.token_ids for output, _ in results)
+    assert [(output.finish_reason, finished) for output, finished in results] == [(None, False)] * 3 + [
+        ("stop", True)
+    ]
+
+
 def test_a_stop_string_inside_an_argument_does_not_complete_the_call():
     chat, call = server("qwen3_coder"), ("write_file", {"path": PATH})
     for steps in (None, 3):

@@ -1,27 +1,37 @@
 """/v1/chat/completions, and the routes that are built on it, such as /v1/messages."""
 
 import contextlib
-import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable
 from dataclasses import replace
 from typing import Any
 
 from vllm_overlay import Proceed, Target
-from vllm_overlay_patches.compat.parsers import Parsing, has_unified_parsers, needs_parsing
+from vllm_overlay_patches.compat.parsers import (
+    Parsing,
+    has_unified_parsers,
+    needs_parsing,
+    reads_harmony_once_a_step,
+    uses_parsers,
+)
 from vllm_overlay_patches.parsers.stream_parity.answer import Answer
 from vllm_overlay_patches.parsers.stream_parity.complete import complete_answer, finish_reason
+from vllm_overlay_patches.parsers.stream_parity.finish_reasons import (
+    reply_that_admits_a_cut,
+    stream_that_admits_a_cut,
+    with_finish_reason,
+)
 from vllm_overlay_patches.parsers.stream_parity.handover import Handover, InlineHandover, ParserClass, changed
+from vllm_overlay_patches.parsers.stream_parity.harmony import split_at_markers
 from vllm_overlay_patches.parsers.stream_parity.stream import ChoiceStream
 
 _STREAM = "OpenAIServingChat.chat_completion_stream_generator"
-_FINISH_REASON = re.compile(r'"finish_reason":"\w+"')  # inside a JSON string, these quotes would be escaped
 
 
 def parse_chat_completions(target: Target) -> None:
     # Where vLLM has a generator of unserialised chunks, all the streaming routes use that one.
     stream = f"{_STREAM}_raw" if target.has(f"{_STREAM}_raw") else _STREAM
-    target.around(stream, _stream, watch=False, when=needs_parsing)
-    target.around("OpenAIServingChat.chat_completion_full_generator", _whole, watch=False, when=needs_parsing)
+    target.around(stream, _stream, watch=False, when=uses_parsers)
+    target.around("OpenAIServingChat.chat_completion_full_generator", _whole, watch=False, when=uses_parsers)
 
 
 def _stream(
@@ -33,7 +43,11 @@ def _stream(
     reasoning_parser: Any = None,
 ) -> AsyncGenerator[Any, None]:
     if not needs_parsing(serving, request):
-        return proceed()
+        if reads_harmony_once_a_step(serving, request):
+            result_generator = split_at_markers(result_generator, tokenizer)
+        if request.tools:
+            return stream_that_admits_a_cut(proceed, result_generator)
+        return proceed(result_generator=result_generator)
     reply = _StreamedReply(Parsing(serving, request, tokenizer))
     results = reply.parsed(result_generator)
     if has_unified_parsers():
@@ -89,12 +103,7 @@ class _StreamedReply:
         """Gives each choice's last chunk its finish reason."""
         async with contextlib.aclosing(chunks):
             async for chunk in chunks:
-                if self._finish_reason and isinstance(chunk, str):
-                    chunk = _FINISH_REASON.sub(f'"finish_reason":"{self._finish_reason}"', chunk)
-                elif self._finish_reason:
-                    for choice in getattr(chunk, "choices", ()):
-                        choice.finish_reason = choice.finish_reason and self._finish_reason
-                yield chunk
+                yield with_finish_reason(chunk, self._finish_reason) if self._finish_reason else chunk
 
 
 async def _whole(
@@ -107,7 +116,7 @@ async def _whole(
     parser: Any = None,
 ) -> Any:
     if not needs_parsing(serving, request):
-        return await proceed()
+        return await (reply_that_admits_a_cut(proceed, result_generator) if request.tools else proceed())
     parsing, finish_reasons = Parsing(serving, request, tokenizer), list[str]()
     last_result: Any = None
 

@@ -20,7 +20,7 @@ _START_OF_A_TAG = re.compile(r"<\S|(?<! )<")
 
 
 @functools.lru_cache(maxsize=8)
-def _marker_ids(tokenizer: Any) -> frozenset[int]:
+def marker_ids(tokenizer: Any) -> frozenset[int]:
     return frozenset((*tokenizer.get_added_vocab().values(), *tokenizer.all_special_ids))
 
 
@@ -36,7 +36,7 @@ class Feeder:
         """All that the parser has reported so far."""
         self._position = 0
         self._request, self._prompt = parsing.request, prompt
-        self._markers = _marker_ids(parsing.tokenizer)
+        self._markers = marker_ids(parsing.tokenizer)
         self._splitter = TokenSplitter(parsing, prompt)
         self._calls: dict[int, Call] = {}
         self._last_markup = self._last_prose = 0
