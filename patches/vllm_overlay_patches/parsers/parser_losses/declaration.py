@@ -22,6 +22,6 @@ PATCH = PatchFolder(__name__).declare(
         _hook("parser.qwen3", ".engine:keep_qwen_spaces", "0.24-0.25"),
         _hook("parser.minimax_m2", ".engine:keep_minimax_spaces", "0.24-0.25"),
         _hook("parser.engine.parser_engine", ".engine:close_the_last_parameter", "0.24-"),
-        _hook("parser.abstract_parser", ".engine:keep_think_markers", "0.24-0.28"),
+        _hook("parser.abstract_parser", ".engine:keep_think_markers", "0.24-0.29"),
     ],
 )

@@ -57,4 +57,4 @@ CASES.add(
     "total",
     fails_on="0.24-",
 )
-CASES.add("`</think>` with no reasoning parser", keeps_the_end_of_reasoning, fails_on="0.24-0.28")
+CASES.add("`</think>` with no reasoning parser", keeps_the_end_of_reasoning, fails_on="0.24-0.29")
