@@ -4,13 +4,17 @@ import asyncio
 import contextlib
 import itertools
 import json
+import shutil
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+import mistral_common
+
 from vllm_overlay import Fault
-from vllm_overlay_patches.fakes import dictated, web
+from vllm_overlay_patches.fakes import dictated, require, web
 
 
 @dataclass
@@ -112,6 +116,15 @@ def small_chat(tool_parser: str = "", reasoning_parser: str = "", markers: Seque
     usual = [f"<{slash}{tag}>" for tag in tags for slash in ("", "/")]
     folder = dictated.folder_with([*usual, "<|tool_call>", "<tool_call|>", "<|python_tag|>", *markers])
     return Chat(folder).use(tool_parser, reasoning_parser)
+
+
+def mistral_chat() -> Chat:
+    """Returns a server with Mistral's tool parser, and the Tekken tokenizer that `mistral_common` ships."""
+    tekken = Path(mistral_common.__file__).with_name("data") / "tekken_240911.json"
+    require(tekken.exists(), "Tekken tokenizer")
+    folder = dictated.folder_with([])
+    shutil.copy(tekken, Path(folder, "tekken.json"))
+    return Chat(folder, tokenizer_mode="mistral", hf_overrides={"vocab_size": 2**17}).use("mistral")
 
 
 def expect(

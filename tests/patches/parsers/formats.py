@@ -196,7 +196,7 @@ _TOOL_FORMATS = {
         "<｜tool_calls_begin｜>EVERY_CALL<｜tool_calls_end｜>",
         pair='<steptml:parameter name="KEY">VALUE</steptml:parameter>',
     ),
-    "muse musespark muse_glimmer": Format(
+    "muse musespark musespark1x muse_glimmer": Format(
         ' to=NAME<|message|><atem:function_calls>\n<atem:invoke name="NAME">\n'
         "PAIRS</atem:invoke>\n</atem:function_calls>",
         between="<|eom|><|start|>assistant",
@@ -242,7 +242,7 @@ _THOUGHT_FORMATS = {
         "<|message_model|>",
         "<|content_thinking|>REASONING<|end_message|><|message_model|><|content_text|>CONTENT<|end_message|>",
     ),
-    "muse musespark muse_glimmer": Thought(
+    "muse musespark musespark1x muse_glimmer": Thought(
         "<|start|>assistant",
         " to=self<|message|>REASONING<|eom|><|start|>assistant to=user<|message|>CONTENT",
     ),

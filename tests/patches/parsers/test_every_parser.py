@@ -3,8 +3,6 @@
 import os
 import random
 import re
-import shutil
-from pathlib import Path
 
 import pytest
 
@@ -49,20 +47,13 @@ def test_a_tokenizer_that_has_the_markers_itself():
     )
 
 
-@pytest.mark.mainly_on("0.19, newest")
+@pytest.mark.mainly_on("0.26")
 def test_mistrals_own_tokenizer():
-    import mistral_common
-
     from tests.patches.parsers.formats import TOOL_FORMATS
     from tests.patches.parsers.samples import TOOLS, call, step_sizes
-    from vllm_overlay_patches.fakes import dictated
-    from vllm_overlay_patches.fakes.chat_replies import Chat
+    from vllm_overlay_patches.fakes.chat_replies import mistral_chat
 
-    folder = Path(dictated.folder_with([]))
-    shutil.copy(
-        Path(mistral_common.__file__).with_name("data") / "tekken_240911.json", folder / "tekken.json"
-    )
-    chat = Chat(str(folder), tokenizer_mode="mistral", hf_overrides={"vocab_size": 2**17}).use("mistral")
+    chat = mistral_chat()
     encode, marker = chat.engine.encode, chat.engine.tokenizer.get_vocab()["[TOOL_CALLS]"]
     chat.engine.encode = lambda text: [marker, *encode(text.removeprefix("[TOOL_CALLS]"))]
     for seed in range(4):

@@ -44,3 +44,9 @@ def engine_strips_strings(target: Target) -> Finding:
 def tool_parser_eats_think_markers(target: Target) -> Finding:
     source = source_of(target.module.__name__)
     return finding(faulty="engine_based_streaming" in source, fixed="skip_reasoning_parsing" in source)
+
+
+@probe()
+def tekken_breaks_characters(target: Target) -> Finding:
+    returns_text_pieces = r"if not skip_special_tokens:\s+return \[self\.tokenizer\.id_to_piece"
+    return finding(faulty=source_matches(target.module.__name__, returns_text_pieces))

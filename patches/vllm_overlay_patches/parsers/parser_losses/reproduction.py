@@ -1,6 +1,6 @@
 from vllm_overlay import Cases
 from vllm_overlay_patches.fakes import DICTATED_ANSWERS
-from vllm_overlay_patches.fakes.chat_replies import Reply, expect, small_chat, tool
+from vllm_overlay_patches.fakes.chat_replies import Reply, expect, mistral_chat, small_chat, tool
 
 _TOOLS = [tool("edit", text="string", line="integer")]
 _INDENTED = "    return total\n"
@@ -33,6 +33,11 @@ def keeps_the_end_of_reasoning() -> None:
     )
 
 
+def keeps_a_character_of_several_tokens() -> None:
+    text = "It is sunny 🙂 today."
+    expect(mistral_chat(), text, Reply(content=text, finish="stop"), [None, 1], skip_special_tokens=False)
+
+
 CASES = Cases(DICTATED_ANSWERS, lambda: keeps_a_string("glm47", _GLM, "total"))
 CASES.add("Qwen's indented string", keeps_a_string, "qwen3_coder", _QWEN, _INDENTED, fails_on="0.24-0.25")
 CASES.add("GLM's indented string", keeps_a_string, "glm47", _GLM, _INDENTED, fails_on="0.19-0.20")
@@ -58,3 +63,4 @@ CASES.add(
     fails_on="0.24-",
 )
 CASES.add("`</think>` with no reasoning parser", keeps_the_end_of_reasoning, fails_on="0.24-0.29")
+CASES.add("Mistral's emoji", keeps_a_character_of_several_tokens, fails_on="0.19-0.34")
