@@ -78,7 +78,7 @@ async def _own_events(
     deltas: AsyncGenerator[Answer, None],
     number: Callable[[Any], Any],
 ) -> AsyncGenerator[Any, None]:
-    """These releases lose a call that follows reasoning or another call, so their events are not used."""
+    """These releases make their own parser inside the route, and the oldest cannot send several calls."""
     writer, request = ItemWriter(), parsing.request
     async with contextlib.aclosing(deltas):
         async for delta in deltas:
