@@ -12,15 +12,11 @@ class ComposedParser:
         tokenizer, request = parsing.tokenizer, parsing.request
         self._reasoning_parser = reasoning_class and reasoning_class(tokenizer, chat_template_kwargs=options)
         self.tool_parser: Any = None
-        # A forced call is plain JSON, unless the model's own format is kept for it.
-        text_format = getattr(getattr(request, "text", None), "format", None)
-        is_plain_json = getattr(tool_class, "supports_required_and_named", True) or (
-            getattr(text_format, "name", None) == "tool_calling_response"
-        )
+        is_plain_json = _forced_calls_are_json(tool_class, request)
         if is_plain_json and parsing.named_tool:
-            self.tool_parser = _NamedCall(parsing.named_tool)
+            self._tool_class, self.tool_parser = None, _NamedCall(parsing.named_tool)
         elif is_plain_json and request.tool_choice == "required":
-            self.tool_parser = _RequiredCalls()
+            self._tool_class, self.tool_parser = None, _RequiredCalls()
         elif tool_class and parsing.tools:
             self.tool_parser = tool_class(tokenizer, request.tools)
         self._is_reasoning: bool | None = None
@@ -68,6 +64,16 @@ class ComposedParser:
         previous_text, previous_ids = self._text, self._token_ids
         self._text, self._token_ids = previous_text + text, previous_ids + token_ids
         return previous_text, self._text, text, previous_ids, self._token_ids, token_ids
+
+
+def _forced_calls_are_json(tool_class: Any, request: Any) -> bool:
+    """A parser may declare that it keeps the model's own format, though vLLM's grammar forces JSON."""
+    text_format = getattr(getattr(request, "text", None), "format", None)
+    return bool(
+        getattr(tool_class, "supports_required_and_named", True)
+        or getattr(text_format, "name", None) == "tool_calling_response"
+        or getattr(request.structured_outputs, "json", None)
+    )
 
 
 def _delta(content: str | None = None, tool_calls: list[Any] | None = None) -> Any:
