@@ -71,6 +71,9 @@ UNWATCHED = {
     "stray-placeholders": {"get_mrope_input_positions"},
     "balanced-images": {"_parse_and_validate_image_input", "_encode_local_features"},
     "score-keys": {"ServingScores"},
+    "stream-parity": {"OpenAIServingChat", "OpenAIServingResponses", "AnthropicServingMessages"},
+    "parser-losses": {"ParserEngine", "MistralTokenizer", "Glm4MoeModelToolParser", "MinimaxM2ToolParser"}
+    | {"DeepSeekV32ToolParser"},
     # The other kinds of media still need it.
     "media-limits": {"HTTPConnection", "ImageMediaIO", "AudioMediaIO", "read_frames", "decode_frames"}
     | {"decode_torchcodec_frames"},
