@@ -6,7 +6,7 @@ from secrets import token_hex
 from typing import Any
 
 from vllm_overlay.modules import locate
-from vllm_overlay_patches.compat.code import takes
+from vllm_overlay_patches.compat.code import mentions, takes
 from vllm_overlay_patches.compat.composed_parser import ComposedParser
 
 
@@ -19,6 +19,11 @@ def vllm_parsing() -> Any:
 def has_unified_parsers() -> bool:
     """Without `Parser.parse`, each route calls the reasoning parser and the tool parser itself."""
     return hasattr(vllm_parsing().Parser, "parse")
+
+
+def only_serialises_chunks(chat_stream_generator: Any) -> bool:
+    """Later releases parse in a generator beneath this one, which all the streaming routes share."""
+    return mentions(chat_stream_generator, "chat_completion_stream_generator_raw")
 
 
 def _parser_classes(serving: Any) -> tuple[Any, Any]:

@@ -11,7 +11,7 @@ PATCH = PatchFolder(__name__).declare(
     issues=[39567, 48753, 51679, 57699],
     since="0.19.0",
     # Some of the fixes change only the complete parse, which a stream then has to follow.
-    requires=["stream-parity"],
+    requires=["stream-parity", "error-replies"],
     when=When(flags=["--tool-call-parser"]),
     fixture="prepare_routes",
     hooks=[

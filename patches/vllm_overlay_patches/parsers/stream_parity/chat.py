@@ -10,6 +10,7 @@ from vllm_overlay_patches.compat.parsers import (
     Parsing,
     has_unified_parsers,
     needs_parsing,
+    only_serialises_chunks,
     reads_harmony_once_a_step,
     uses_parsers,
 )
@@ -28,8 +29,7 @@ _STREAM = "OpenAIServingChat.chat_completion_stream_generator"
 
 
 def parse_chat_completions(target: Target) -> None:
-    # Where vLLM has a generator of unserialised chunks, all the streaming routes use that one.
-    stream = f"{_STREAM}_raw" if target.has(f"{_STREAM}_raw") else _STREAM
+    stream = f"{_STREAM}_raw" if only_serialises_chunks(target.get(_STREAM)) else _STREAM
     target.around(stream, _stream, watch=False, when=uses_parsers)
     target.around("OpenAIServingChat.chat_completion_full_generator", _whole, watch=False, when=uses_parsers)
 
