@@ -61,9 +61,9 @@ def _is_gpt_oss(serving: Any) -> bool:
     return getattr(serving.model_config.hf_config, "model_type", None) == "gpt_oss"
 
 
-def reads_harmony_once_a_step(serving: Any, request: Any) -> bool:
+def reads_harmony_once_a_step(serving: Any) -> bool:
     """Later releases have a `Parser` for gpt-oss, which follows each token."""
-    return bool(request.stream) and _is_gpt_oss(serving) and not _has_a_harmony_parser()
+    return _is_gpt_oss(serving) and not _has_a_harmony_parser()
 
 
 @functools.cache

@@ -17,8 +17,8 @@ from vllm_overlay_patches.compat.parsers import (
 from vllm_overlay_patches.parsers.stream_parity.answer import Answer
 from vllm_overlay_patches.parsers.stream_parity.complete import complete_answer, finish_reason
 from vllm_overlay_patches.parsers.stream_parity.finish_reasons import (
-    reply_that_admits_a_cut,
-    stream_that_admits_a_cut,
+    reply_keeping_length_reason,
+    stream_keeping_length_reason,
     with_finish_reason,
 )
 from vllm_overlay_patches.parsers.stream_parity.handover import Handover, InlineHandover, ParserClass, changed
@@ -43,10 +43,10 @@ def _stream(
     reasoning_parser: Any = None,
 ) -> AsyncGenerator[Any, None]:
     if not needs_parsing(serving, request):
-        if reads_harmony_once_a_step(serving, request):
+        if reads_harmony_once_a_step(serving):
             result_generator = split_at_markers(result_generator, tokenizer)
         if request.tools:
-            return stream_that_admits_a_cut(proceed, result_generator)
+            return stream_keeping_length_reason(proceed, result_generator)
         return proceed(result_generator=result_generator)
     reply = _StreamedReply(Parsing(serving, request, tokenizer))
     results = reply.parsed(result_generator)
@@ -56,7 +56,7 @@ def _stream(
         return reply.finished(
             proceed(serving=changed(serving, parser_cls=parser_cls), result_generator=results)
         )
-    # Without tools, the route leaves all the parsing to one call, which the handover answers.
+    # With tool_choice "none" the route calls no tool parser, and sends whatever delta the handover gives it.
     handover = InlineHandover(reply.current_delta)
     chunks = proceed(
         serving=changed(serving, tool_parser=None, parser_cls=ParserClass(None, lambda: handover)),
@@ -116,7 +116,7 @@ async def _whole(
     parser: Any = None,
 ) -> Any:
     if not needs_parsing(serving, request):
-        return await (reply_that_admits_a_cut(proceed, result_generator) if request.tools else proceed())
+        return await (reply_keeping_length_reason(proceed, result_generator) if request.tools else proceed())
     parsing, finish_reasons = Parsing(serving, request, tokenizer), list[str]()
     last_result: Any = None
 

@@ -20,10 +20,10 @@ def with_finish_reason(chunk: Any, reason: str) -> Any:
     return chunk
 
 
-async def stream_that_admits_a_cut(
+async def stream_keeping_length_reason(
     proceed: Proceed[AsyncGenerator[Any, None]], results: AsyncIterator[Any]
 ) -> AsyncGenerator[Any, None]:
-    """For a request that vLLM parses by itself."""
+    """Restores the finish reason `length`, for a request that vLLM parses by itself."""
     reasons = deque[str]()
     async with contextlib.aclosing(proceed(result_generator=_noting(results, reasons))) as chunks:
         async for chunk in chunks:
@@ -31,7 +31,7 @@ async def stream_that_admits_a_cut(
             yield with_finish_reason(chunk, "length") if is_last and reasons.popleft() == "length" else chunk
 
 
-async def reply_that_admits_a_cut(proceed: Proceed[Awaitable[Any]], results: AsyncIterator[Any]) -> Any:
+async def reply_keeping_length_reason(proceed: Proceed[Awaitable[Any]], results: AsyncIterator[Any]) -> Any:
     reasons = deque[str]()
     response = await proceed(result_generator=_noting(results, reasons))
     for choice, reason in zip(getattr(response, "choices", ()), reasons, strict=False):

@@ -66,7 +66,8 @@ class ItemWriter:
             yield self._event(api.ResponseTextDoneEvent, "output_text.done", text=text, logprobs=[])
             yield self._event(api.ResponseContentPartDoneEvent, "content_part.done", part=item.content[0])
         else:
-            item.arguments, item.status = text, "completed" if are_complete(text) else "incomplete"
+            item.arguments = text
+            mark_if_partial(item)
             done = api.ResponseFunctionCallArgumentsDoneEvent
             yield self._event(done, "function_call_arguments.done", arguments=text, name=item.name)
         yield self._event(api.ResponseOutputItemDoneEvent, "output_item.done", item=item)
@@ -88,6 +89,11 @@ class ItemWriter:
         place = {"output_index": len(self.items), "item_id": self._open.id, "content_index": 0}
         place = {name: value for name, value in place.items() if name in event_class.model_fields}
         return event_class(type=f"response.{kind}", sequence_number=-1, **place, **fields)
+
+
+def mark_if_partial(item: Any) -> None:
+    if item.type == "function_call" and not are_complete(item.arguments):
+        item.status = "incomplete"
 
 
 def _reasoning_part(text: str) -> Any:

@@ -7,10 +7,9 @@ from typing import Any
 from vllm_overlay import Proceed, Target, attached
 from vllm_overlay_patches.compat.parsers import Parsing, needs_parsing
 from vllm_overlay_patches.parsers.stream_parity.answer import Answer
-from vllm_overlay_patches.parsers.stream_parity.arguments import are_complete
 from vllm_overlay_patches.parsers.stream_parity.complete import complete_answer
 from vllm_overlay_patches.parsers.stream_parity.handover import Handover, changed
-from vllm_overlay_patches.parsers.stream_parity.response_items import ItemWriter
+from vllm_overlay_patches.parsers.stream_parity.response_items import ItemWriter, mark_if_partial
 from vllm_overlay_patches.parsers.stream_parity.stream import ChoiceStream
 
 _SERVING = "OpenAIServingResponses"
@@ -66,7 +65,8 @@ async def _deltas(
             if (result := context.last_output) and result.outputs:
                 stream = stream or ChoiceStream(parsing, parser, result.prompt_token_ids or [])
                 deltas = stream.step(result.outputs[0])
-                attached(context, _Streamed).answer = stream.answer
+                if stream.answer:
+                    attached(context, _Streamed).answer = stream.answer
                 for delta in deltas or [Answer()]:
                     yield delta
 
@@ -99,13 +99,8 @@ async def _with_partial_calls_marked(events: AsyncGenerator[Any, None]) -> Async
     async with contextlib.aclosing(events):
         async for event in events:
             if event.type == "response.output_item.done":
-                _mark_if_partial(event.item)
+                mark_if_partial(event.item)
             yield event
-
-
-def _mark_if_partial(item: Any) -> None:
-    if item.type == "function_call" and not are_complete(item.arguments):
-        item.status = "incomplete"
 
 
 async def _whole(
@@ -142,5 +137,5 @@ async def _whole(
     else:
         response = await proceed(serving=changed(serving, _make_response_output_items=own_items))
     for item in getattr(response, "output", ()):
-        _mark_if_partial(item)
+        mark_if_partial(item)
     return response
