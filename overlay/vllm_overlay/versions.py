@@ -4,7 +4,7 @@ import functools
 import re
 import sys
 
-__version__ = "0.14.0"
+__version__ = "0.15.0"
 
 Release = tuple[int, int, int]
 

@@ -48,8 +48,9 @@ def _checks(shop, options):
     with ThreadPoolExecutor(options.jobs) as pool, shop:
         try:
             yield from served.check(shop, pool, set(options.only))
-            if drills.PART in options.only:  # after the others, since it hangs the device
-                yield from drills.check(shop)
+            for part in drills.PARTS:  # after the others, since they hang the device
+                if part in options.only:
+                    yield from drills.check(shop, part)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
     for part in (part for part in _IN_PROCESS if part in options.only):
@@ -62,7 +63,7 @@ def _parser():
     parser.add_argument("--report", type=Path, default=Path("device-report.md"), help="default: %(default)s")
     parser.add_argument("--logs", type=Path, help="a folder in which to keep the servers' logs")
     parser.add_argument("--attention-backend", default="TRITON_ATTN", help="default: %(default)s")
-    parts = (*served.PARTS, drills.PART, *_IN_PROCESS)
+    parts = (*served.PARTS, *drills.PARTS, *_IN_PROCESS)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="default: all")
     jobs = max(1, min(_MOST_AT_ONCE, len(os.sched_getaffinity(0)) * 2 // 3))
     parser.add_argument("--jobs", type=int, default=jobs, help="servers at once (default: %(default)s)")

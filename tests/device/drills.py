@@ -1,5 +1,6 @@
 """Breaks a server's engine in each way in turn, beside requests that must all get the model's own tokens."""
 
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -10,7 +11,7 @@ from tests.device.report import FAILED, Finding, finding
 from vllm_overlay.check.client import Client
 from vllm_overlay.check.scoring import Answer, Scorer
 
-PART = "restart"
+PARTS = RESTART, STANDBY = "restart", "standby"
 _FAULTS = ("device_error", "out_of_memory", "crash", "kill", "hang")
 _TOLERANCE = 0.3
 """In nats, and twice the generated Llama's noise in bfloat16. A lost or repeated token costs far more."""
@@ -18,20 +19,33 @@ _STREAMS, _TOKENS, _CULPRIT = 3, 12, 1313
 _VARIABLES = {"VLLM_OVERLAY_BLOCKED_SECONDS": "10", "VLLM_OVERLAY_SPINNING_SECONDS": "90"}
 
 
-def check(shop):
-    faults = orders.Orders(shop.models.parent / "orders")
+def check(shop, part):
+    faults, title = orders.Orders(shop.models.parent / f"orders-{part}"), part.capitalize()
     variables = _VARIABLES | {orders.VARIABLE: str(faults.folder), "VLLM_OVERLAY_RESTARTS": "10"}
+    variables["VLLM_OVERLAY_ENABLE"] = "engine-standby" if part == STANDBY else ""
     try:
-        server = shop.serve(PART, "llama", orders.SERVER_OPTIONS, True, variables)
+        server = shop.serve(part, "llama", orders.SERVER_OPTIONS, True, variables)
     except Broken as error:
-        return [Finding("Restart", FAILED, str(error))]
+        return [Finding(title, FAILED, str(error))]
     try:
+        drill = _taken_over if part == STANDBY else _once
         findings = [
-            finding(f"Restart: {each.replace('_', ' ')}", _once, server, faults, each) for each in _FAULTS
+            finding(f"{title}: {each.replace('_', ' ')}", drill, server, faults, each) for each in _FAULTS
         ]
-        return [*findings, finding("Restart: a request that always fails", _always, server, faults)]
+        return [*findings, finding(f"{title}: a request that always fails", _always, server, faults)]
     finally:
         server.stop()
+
+
+def _taken_over(server, faults, fault):
+    server.wait_for_the_standby()
+    standby, said = server.processes("EngineStandby"), re.findall(r"standby is given [^,]*", server.log())
+    passed, evidence = _once(server, faults, fault)
+    has_taken_over = server.processes("EngineCore") == standby
+    memory = f"; the {said[0]}" if said else ""
+    return passed and has_taken_over, evidence + memory + "; the standby did not take over" * (
+        not has_taken_over
+    )
 
 
 def _once(server, faults, fault):

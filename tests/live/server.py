@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -133,16 +134,36 @@ class Server:
 
     def metric(self, name):
         lines = self.http.get("/metrics").text.splitlines()
-        return sum(float(line.rpartition(" ")[2]) for line in lines if line.startswith(f"vllm:{name}{{"))
+        return sum(
+            float(line.rpartition(" ")[2])
+            for line in lines
+            if line.startswith((f"vllm:{name}{{", f"vllm:{name} "))
+        )
 
     def log(self):
         return self._log.read_text(errors="replace")
 
+    def processes(self, title=""):
+        root, found = psutil.Process(self.process.pid), []
+        for process in (root, *root.children(recursive=True)):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                found += [process] * (title in " ".join(process.cmdline()))
+        return found
+
+    def megabytes(self):
+        """Pages that several processes share are counted once."""
+        return sum(each.memory_full_info().pss for each in self.processes()) / 2**20
+
+    def wait_for_the_standby(self):
+        deadline = time.monotonic() + SECONDS_TO_START
+        while not self.metric("overlay_standby_ready"):
+            said = re.search(r"(has no standby|engine-standby is off).*", self.log())
+            if said or time.monotonic() > deadline:
+                raise RuntimeError(said[0] if said else "the standby has not become ready")
+            time.sleep(0.2)
+
     def listening_addresses(self):
-        root = psutil.Process(self.process.pid)
-        sockets = (
-            each for process in (root, *root.children(recursive=True)) for each in process.net_connections()
-        )
+        sockets = (each for process in self.processes() for each in process.net_connections())
         return {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN}
 
     def stop(self):

@@ -10,7 +10,12 @@ from tests.support import PROJECT, RELEASE
 # Its parts, and how many of their checks a CPU can try. `mtp` has no check that the others lack.
 SHARES = [
     pytest.param(["triton", "gdn"], 7, marks=pytest.mark.releases("0.20"), id="kernels"),
-    pytest.param(["restart"], 6, marks=[pytest.mark.releases("0.26"), pytest.mark.in_full_runs], id="drills"),
+    pytest.param(
+        ["restart", "standby"],
+        12,
+        marks=[pytest.mark.releases("0.26"), pytest.mark.in_full_runs],
+        id="drills",
+    ),
     # These take ten minutes, since the CPU interprets their kernels.
     pytest.param(
         ["llama", "ngram", "plans"],

@@ -38,6 +38,8 @@ UNWATCHED = {
     # An engine with another scheduler has no recovery, and says so.
     "engine-recovery": {"Scheduler", "NewRequestData"},
     "engine-restart": {"EngineCoreProc", "CoreEngineProcManager", "AsyncLLM", "StatLoggerManager"},
+    # A standby that they keep from starting says so.
+    "engine-standby": {"EngineCoreProc"},
     # Without these it is as safe, and only refuses later, counts less or imports more.
     "sampler-limits": {"AsyncLLM", "OpenAIServingResponses"},
     "error-replies": {"OpenAIServingResponses", "AnthropicServingMessages"},

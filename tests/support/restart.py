@@ -26,7 +26,7 @@ class Restarting:
         os.environ.update({f"VLLM_OVERLAY_{name.upper()}": str(value) for name, value in variables.items()})
         os.environ["VLLM_OVERLAY_REPORTS"] = str(folder / "reports")
         self.served, self._log = served, folder / "log"
-        _log_as_vllm_does(self._log)
+        log_as_vllm_does(self._log)
         self._may_not_start = mmap.mmap(-1, 1)
         self.on_start = lambda config: None
         start = served.Worker.__init__
@@ -86,7 +86,7 @@ class Restarting:
         return self._log.read_text()
 
 
-def _log_as_vllm_does(file):
+def log_as_vllm_does(file):
     """A handler would not last, since vLLM sets its loggers up again in each process."""
     make = logging.getLogRecordFactory()
 
@@ -98,6 +98,24 @@ def _log_as_vllm_does(file):
         return record
 
     logging.setLogRecordFactory(make_and_write)
+
+
+def switch_the_standby_on():
+    from vllm_overlay import runtime
+    from vllm_overlay_patches.health.standby import in_keeper
+
+    os.environ["VLLM_OVERLAY_ENABLE"] = "engine-standby"
+    runtime.load_as_plugin()
+    in_keeper.SECONDS_BEFORE_WARMING = 0
+
+
+def titled(title):
+    """Returns the descendants of this process that have the title."""
+    found = []
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            found += [process] * (title in " ".join(process.cmdline()))
+    return found
 
 
 def restarts():

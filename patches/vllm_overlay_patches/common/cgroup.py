@@ -1,8 +1,10 @@
-"""Reads the memory limit and the OOM kill count of this process's cgroup, in cgroups v1 or v2."""
+"""Reads the memory limit, its use and the OOM kill count of this process's cgroup, in cgroups v1 or v2."""
 
 import os
 import re
 from pathlib import Path
+
+import psutil
 
 MEMBERSHIP, MOUNT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _NO_LIMIT = 1 << 60
@@ -19,6 +21,13 @@ def limit_in_words() -> str:
 
 def usable_bytes() -> int:
     return min(_limit(), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+
+
+def spare_bytes() -> int:
+    """Returns the memory that can still be allocated. The page cache counts, since it can be reclaimed."""
+    stat = _read("memory.stat", "memory.stat")
+    held = re.findall(r"^(?:anon|shmem|total_rss|total_shmem) (\d+)", stat, re.MULTILINE)
+    return min(_limit() - sum(map(int, held)), int(psutil.virtual_memory().available))
 
 
 def _limit() -> int:

@@ -7,6 +7,7 @@ from vllm_overlay import attached
 from vllm_overlay.modules import locate
 from vllm_overlay_patches.compat import kv
 from vllm_overlay_patches.compat.code import names_used_by, source_matches, source_of
+from vllm_overlay_patches.compat.config import setting
 
 V1_MODULE, V2_MODULE = "vllm.v1.worker.gpu_model_runner", "vllm.v1.worker.gpu.model_runner"
 
@@ -50,6 +51,13 @@ class Batch(Protocol):
     seq_lens: Any
     block_table_tensor: Any
     slot_mapping: Any
+
+
+def models_of(worker: object) -> dict[str, Any]:
+    """Returns the worker's model and, if it has one, its drafter's."""
+    paths = ("model", "drafter.model", "speculator.model")
+    found = {path: setting(worker, f"model_runner.{path}") for path in paths}
+    return {path: model for path, model in found.items() if hasattr(model, "named_parameters")}
 
 
 def uses_v2(config: object, platform: Any) -> bool:

@@ -1,129 +1,35 @@
 """A real server's engine dies under real clients, with real model runners. Every reply must stay the same."""
 
 import base64
-import contextlib
 import io
-import json
-import os
 import random
-import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import psutil
 import pytest
 from PIL import Image
 
-from tests.device import orders
-from tests.live.server import MODEL_NAME, running
-from tests.support import PROJECT, RELEASE
+from tests.live.recovery.clients import (
+    TOKENS,
+    assert_the_same,
+    completion,
+    disturb,
+    engines_of,
+    replies_to,
+    reply_to,
+    wait_until,
+)
+from tests.live.server import MODEL_NAME
 from tests.support.logs import explain
-from vllm_overlay.versions import among
 
 pytestmark = pytest.mark.mainly_on("0.26")
 
-TOKENS = 10
 HELLO = [{"role": "user", "content": "Hello"}]
 CALL = {
     "name": "pick",
     "parameters": {"properties": {"a": {"enum": ["xyz"]}}, "required": ["a"], "type": "object"},
 }
 CALL["parameters"]["additionalProperties"] = False
-KEPT = ("text", "content", "delta", "arguments", "finish_reason", "stop_reason")
-COUNTS = ("prompt_tokens", "completion_tokens", "input_tokens", "output_tokens")
-
-
-@pytest.fixture
-def serve(servers, tiny_models, tmp_path):
-    servers.stop()
-    faults = orders.Orders(tmp_path / "orders")
-
-    @contextlib.contextmanager
-    def start(model, ranks=1, **options):
-        shim = PROJECT / "tests/live/shim"
-        variables = {
-            orders.VARIABLE: str(faults.folder),
-            "PYTHONPATH": os.pathsep.join(
-                filter(None, (str(shim), str(PROJECT), os.environ.get("PYTHONPATH")))
-            ),
-            "VLLM_OVERLAY_RESTARTS": "100",
-        }
-        if among(RELEASE, "0.20"):
-            variables["VLLM_CPU_OMP_THREADS_BIND"] = "|".join([str(max(os.sched_getaffinity(0)))] * ranks)
-        elif "data_parallel_size" in options:  # vLLM wants a NUMA node for each CPU worker
-            variables |= {"VLLM_CPU_SIM_MULTI_NUMA": "1", "VLLM_CPU_OMP_THREADS_BIND": "auto"}
-        options = {"dtype": "float32", "max_num_seqs": 16, **orders.SERVER_OPTIONS, **options}
-        with running(tiny_models / model, options, True, tmp_path, variables=variables) as server:
-            yield server, faults
-
-    return start
-
-
-def reply_to(server, request):
-    """Returns what the client gets, leaving out ids and times. A stream's pieces are joined."""
-    route, body = request
-    response = server.http.post(route, json={"model": MODEL_NAME, **body})
-    assert response.status_code == 200 and '"error":{' not in response.text.replace(" ", ""), response.text
-    lines = [
-        each.removeprefix("data: ")
-        for each in response.text.splitlines()
-        if each.startswith(("data: {", "{"))
-    ]
-    found = {}
-
-    def collect(value, index=0):
-        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
-            index = value.get("index", index) if isinstance(value, dict) else index
-            if key in ("token_logprobs", "embedding") or (key in KEPT and isinstance(each, str)):
-                found.setdefault((index, key), []).extend(each)
-            elif key in COUNTS or (key == "token_ids" and each):
-                found.setdefault((index, key), []).extend(each if key == "token_ids" else [each])
-            elif isinstance(each, dict | list):
-                collect(each, index)
-
-    collect(list(map(json.loads, lines)))
-    assert found
-    return found
-
-
-def replies_to(server, requests):
-    with ThreadPoolExecutor(len(requests)) as pool:
-        return list(pool.map(partial(reply_to, server), requests))
-
-
-def assert_the_same(replies, undisturbed):
-    for reply, expected in zip(replies, undisturbed, strict=True):
-        assert reply.keys() == expected.keys()
-        for key, values in expected.items():
-            assert reply[key] == pytest.approx(values, abs=1e-3), key
-
-
-def disturb(server, faults, requests, *mishaps):
-    """Each mishap is a fault, and the number of steps after which it comes."""
-    undisturbed = replies_to(server, requests)
-    for fault, after_steps in mishaps:
-        before = server.metric("overlay_restarts_total")
-        faults.once(fault, after_steps)
-        assert_the_same(replies_to(server, requests), undisturbed)
-        assert server.metric("overlay_restarts_total") == before + 1
-    return undisturbed
-
-
-def completion(prompt, **options):
-    greedy = {"temperature": 0, "max_tokens": TOKENS, "ignore_eos": True, "return_token_ids": True}
-    return "/v1/completions", {"prompt": prompt, **greedy, **options}
-
-
-def engines_of(server):
-    processes = psutil.Process(server.process.pid).children(recursive=True)
-    return [each for each in processes if "EngineCore" in " ".join(each.cmdline())]
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def on_every_route():

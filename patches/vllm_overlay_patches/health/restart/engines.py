@@ -80,7 +80,7 @@ class Engines:
         engine.notice = notice
         if notice.deaths > earlier.deaths:
             self._note_death(engine)
-        if notice.deaths and notice.is_ready:
+        if notice.deaths and notice.is_ready and notice.stage != earlier.stage:
             engine.rejoining = asyncio.create_task(self._rejoin(engine))
             engine.rejoining.add_done_callback(self._fail_if_it_raised)
         published.update(self.by_identity.values())

@@ -22,6 +22,10 @@ class ForkedEngine:
         self.on_trial = ""
         self.unrestartable: str | None = None
         self.adapters: dict[int, weights.Files | None] = {}
+        self.other_messages: list[object] = []
+        """These are for engine-standby."""
+        self.spared: set[int | None] = set()
+        """The pids of the keeper's children that belong to another engine."""
         self._shared_memory: set[Path] = set()
         self.pipe, theirs = multiprocessing.Pipe()
         # `theirs` stays open here too, so that the pipe is never at its end while the keeper waits on it.
@@ -48,7 +52,8 @@ class ForkedEngine:
         while self.pipe.poll():
             match message := self.pipe.recv():
                 case messages.Ready():
-                    self.ready, self._shared_memory = message, processes.shared_memory_in_use()
+                    self.ready = message
+                    self.note_shared_memory()
                 case messages.Dying(cause):
                     self.cause = self.cause or cause
                 case messages.OnTrial(fingerprint):
@@ -57,11 +62,16 @@ class ForkedEngine:
                     self.unrestartable = reason
                 case messages.Adapter(lora_id, path):
                     self.adapters[lora_id] = weights.Files(path) if path else None
+                case _:
+                    self.other_messages.append(message)
+
+    def note_shared_memory(self) -> None:
+        self._shared_memory |= processes.shared_memory_in_use(processes.descendants(self.spared))
 
     def end(self) -> bool:
         """Returns False if one of its processes cannot be ended."""
-        self._shared_memory |= processes.shared_memory_in_use()
-        are_all_gone = processes.end_all(self.process)
+        self.note_shared_memory()
+        are_all_gone = processes.end_all(self.process, self.spared)
         self.read_messages()
         processes.remove_shared_memory(self._shared_memory)
         self.pipe.close()

@@ -6,5 +6,7 @@ SEND_INPUT = InstanceHookPoint("AsyncMPClient._send_input")
 GET_OUTPUT = InstanceHookPoint("AsyncMPClient.get_output_async")
 CALL_UTILITY = InstanceHookPoint("AsyncMPClient._call_utility_async")
 
-CLIENT_REQUEST = InstanceHookPoint("EngineCoreProc._handle_client_request")
+CLIENT_REQUEST = InstanceHookPoint(
+    "EngineCoreProc._handle_client_request", order=("engine-restart", "engine-standby")
+)
 SEND_DEAD = InstanceHookPoint("EngineCoreProc._send_engine_dead")

@@ -25,9 +25,15 @@ class Notice(NamedTuple):
     measures: tuple[str, ...] = ()
     culprits: Mapping[str, float] = {}
     """Each culprit's fingerprint, and the time until which it is refused."""
+    has_standby: bool = False
+    standby_changes: int = 0
 
     def is_newer_than(self, other: "Notice") -> bool:
-        return (self.deaths, self.is_ready) > (other.deaths, other.is_ready)
+        return (*self.stage, self.standby_changes) > (*other.stage, other.standby_changes)
+
+    @property
+    def stage(self) -> tuple[int, bool]:
+        return self.deaths, self.is_ready
 
     def as_outputs(self, rank: int) -> Any:
         output = EngineCoreOutput(_REQUEST_ID, [], stop_reason=msgspec.json.encode(self).decode())

@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import time
+from collections.abc import Collection, Sequence
 from multiprocessing import resource_tracker
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -29,31 +30,41 @@ def die_with_the_parent() -> None:
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def reap_orphans(engine: BaseProcess) -> None:
+def reap_orphans(engines: Collection[int | None]) -> None:
     for child in psutil.Process().children():
-        if child.pid != engine.pid:  # `multiprocessing` must read that exit status itself
+        if child.pid not in engines:  # `multiprocessing` must read their exit statuses itself
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(child.pid, os.WNOHANG)
 
 
-def end_all(engine: BaseProcess) -> bool:
+def descendants(sparing: Collection[int | None] = ()) -> list[psutil.Process]:
+    """Returns this process's descendants, but for the children with those pids and their own descendants."""
+    found = []
+    for child in psutil.Process().children():
+        if child.pid not in sparing:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                found += [child, *child.children(recursive=True)]
+    return found
+
+
+def end_all(engine: BaseProcess, sparing: Collection[int | None]) -> bool:
     """Returns False if a process remains, as one can that is stuck inside a driver."""
     deadline = time.monotonic() + SECONDS_TO_END
-    while descendants := psutil.Process().children(recursive=True):
+    while remaining := descendants(sparing):
         if time.monotonic() > deadline:
             return False
-        for each in descendants:
+        for each in remaining:
             with contextlib.suppress(psutil.Error):
                 each.kill()
         time.sleep(0.005)
         engine.join(0)
-        reap_orphans(engine)
+        reap_orphans({engine.pid, *sparing})
     return True
 
 
-def shared_memory_in_use() -> set[Path]:
+def shared_memory_in_use(users: Sequence[psutil.Process]) -> set[Path]:
     """Returns the files of the engine's queues, locks and offloaded KV, which outlast a killed process."""
-    theirs = {inode for each in psutil.Process().children(recursive=True) for inode in _mapped_by(each.pid)}
+    theirs = {inode for each in users for inode in _mapped_by(each.pid)}
     theirs -= _mapped_by(os.getpid())
     with contextlib.suppress(OSError), os.scandir(_SHARED_MEMORY) as files:
         return {Path(each) for each in files if each.name.startswith(_PREFIXES) and each.inode() in theirs}

@@ -17,6 +17,12 @@ def update(engines: Collection[EngineState]) -> None:
         degraded.labels(measure).set(any(measure in each.notice.measures for each in engines))
     for cause in causes.ALL:
         _restarts().labels(cause)
+    if any(each.notice.standby_changes for each in engines):
+        standby_ready().set(all(each.notice.has_standby for each in engines))
+
+
+def standby_ready() -> Any:
+    return metrics.gauge("vllm:overlay_standby_ready", "1 while every engine has a standby that is ready.")
 
 
 def count_restart(cause: str) -> None:
