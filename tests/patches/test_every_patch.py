@@ -75,7 +75,7 @@ UNWATCHED = {
     "score-keys": {"ServingScores"},
     "stream-parity": {"OpenAIServingChat", "OpenAIServingResponses", "AnthropicServingMessages"},
     "parser-losses": {"ParserEngine", "MistralTokenizer", "Glm4MoeModelToolParser", "MinimaxM2ToolParser"}
-    | {"DeepSeekV32ToolParser"},
+    | {"DeepSeekV32ToolParser", "StreamingXMLToolCallParser"},
     # The other kinds of media still need it.
     "media-limits": {"HTTPConnection", "ImageMediaIO", "AudioMediaIO", "read_frames", "decode_frames"}
     | {"decode_torchcodec_frames"},

@@ -8,6 +8,7 @@ from typing import Any
 from vllm_overlay.modules import locate
 from vllm_overlay_patches.compat.code import mentions, takes
 from vllm_overlay_patches.compat.composed_parser import ComposedParser
+from vllm_overlay_patches.compat.references import with_typed_properties
 
 
 @functools.cache
@@ -85,11 +86,14 @@ class Parsing:
 
     def __init__(self, serving: Any, request: Any, tokenizer: Any) -> None:
         self.serving, self.tokenizer = serving, tokenizer
-        self.request = request if has_unified_parsers() else _with_chat_tools(request)
+        self.request = _with_references_followed(
+            request if has_unified_parsers() else _with_chat_tools(request)
+        )
+        self._has_other_tools = self.request is not request
         choice = request.tool_choice
         self.named_tool = _name_of(choice)
         self.is_auto = choice in ("auto", None) and _parser_classes(serving)[1] is not None
-        self.tools = properties_by_tool(request.tools if choice != "none" else None)
+        self.tools = properties_by_tool(self.request.tools if choice != "none" else None)
         self.includes_reasoning: bool = getattr(request, "include_reasoning", True)
 
     def sampling_flag(self, name: str) -> bool:
@@ -109,6 +113,10 @@ class Parsing:
         return _unified_class(serving)(
             self.tokenizer, request.tools, chat_template_kwargs=options, model_config=serving.model_config
         )
+
+    def in_place_of(self, routes_parser: Any) -> Any:
+        """A parser that the route has made knows the tools as the client sent them."""
+        return self.new_parser() if routes_parser is not None and self._has_other_tools else routes_parser
 
     def parse(self, parser: Any, prompt: list[int], output: Any) -> tuple[str | None, str | None, Any]:
         """Returns the reasoning, content and calls of a finished `CompletionOutput`."""
@@ -145,6 +153,23 @@ def _with_chat_tools(request: Any) -> Any:
     ).ChatCompletionToolsParam
     tools = [chat_tool(function={"name": each.name, "parameters": each.parameters}) for each in functions]
     return request.model_copy(update={"tools": tools})
+
+
+def _with_references_followed(request: Any) -> Any:
+    """Most parsers look for an argument's type only in its own schema, where Pydantic writes a `$ref`."""
+
+    def followed(tool: Any) -> Any:
+        if function := getattr(tool, "function", None):
+            return (
+                tool if (new := followed(function)) is function else tool.model_copy(update={"function": new})
+            )
+        parameters = getattr(tool, "parameters", None)
+        new = with_typed_properties(parameters) if isinstance(parameters, dict) else parameters
+        return tool if new == parameters else tool.model_copy(update={"parameters": new})
+
+    tools = list(map(followed, request.tools or ()))
+    is_unchanged = all(new is old for new, old in zip(tools, request.tools or (), strict=True))
+    return request if is_unchanged else request.model_copy(update={"tools": tools})
 
 
 def call_openings(parser: Any) -> list[str]:

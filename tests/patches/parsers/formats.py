@@ -37,7 +37,14 @@ def as_minimax_m3(value):
 
 
 def json_type(value):
-    return {str: "string", bool: "boolean", int: "integer", list: "array", dict: "object"}[type(value)]
+    return {
+        type(None): "null",
+        str: "string",
+        bool: "boolean",
+        int: "integer",
+        list: "array",
+        dict: "object",
+    }[type(value)]
 
 
 class Format(NamedTuple):

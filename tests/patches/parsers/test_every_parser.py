@@ -64,3 +64,43 @@ def test_mistrals_own_tokenizer():
             assert (reply.calls, reply.content, reply.finish) == (calls, "", "tool_calls"), reply
             ids = re.findall(r"'id': '([^']*)'", str([each["choices"] for each in chat.chunks]))
             assert [len(each) for each in ids] == [9, 9]  # its chat template accepts no other length
+
+
+def test_arguments_that_pydantic_describes_by_reference():
+    import enum
+
+    import pydantic
+
+    from tests.patches.parsers.formats import TOOL_FORMATS
+    from tests.patches.parsers.servers import new_chat
+    from tests.patches.parsers.survey import parser_pairs
+
+    class Place(pydantic.BaseModel):
+        città: str
+
+    class Trip(pydantic.BaseModel):
+        start: Place
+        stop: Place | None
+        gear: enum.IntEnum("Gear", "low high")
+        gate: enum.Enum("Gate", {"first": "1"}, type=str)
+        then: "Trip | None" = None
+
+    arguments = {
+        "start": {"città": "Zürich"},
+        "stop": {"città": "東京"},
+        "gear": 2,
+        "gate": "1",
+        "then": None,
+    }
+    tools = [{"type": "function", "function": {"name": "plan", "parameters": Trip.model_json_schema()}}]
+    chat, wrong = new_chat(), {}
+    ignore_schemas = {"functiongemma", "muse_glimmer"}
+    for name in (
+        {tool for tool, reasoning in parser_pairs() if tool} - PARSERS_THAT_CHANGE_THE_ANSWER - ignore_schemas
+    ):
+        chat.use(name, None)
+        for steps in (None, 3):
+            reply = chat.ask(TOOL_FORMATS[name].write([("plan", arguments)]), steps, tools=tools)
+            if reply.calls != [("plan", arguments)]:
+                wrong[name, steps] = reply.calls or reply
+    assert not wrong, "\n".join(map(str, wrong.items()))

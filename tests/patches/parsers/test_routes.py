@@ -76,3 +76,18 @@ def test_a_cut_off_answer_says_so_on_every_route():
             )
             if route != "messages":  # there, the SDK makes an object of whatever part of the input it has
                 assert streamed == whole, (route, choice)
+
+
+def test_an_argument_whose_schema_is_a_reference():
+    from tests.patches.parsers import samples
+    from tests.patches.parsers.formats import TOOL_FORMATS
+    from tests.patches.parsers.servers import ask_through_an_sdk, new_chat
+
+    schema = {"type": "object", "properties": {"to": {"$ref": "#/$defs/Place"}}}
+    schema["$defs"] = {"Place": {"type": "object"}}
+    tools = [{"type": "function", "function": {"name": "go", "parameters": schema}}]
+    chat, calls = new_chat().use("qwen3_coder", ""), [("go", {"to": {"city": "Kyōto"}})]
+    sample = samples.Sample(TOOL_FORMATS["qwen3_coder"].write(calls), "Go.", calls, "", "")
+    for route in ROUTES:
+        for steps in (None, [3]):
+            assert ask_through_an_sdk(chat, route, sample, steps, tools).calls == calls, (route, steps)

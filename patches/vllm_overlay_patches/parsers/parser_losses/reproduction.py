@@ -55,6 +55,14 @@ CASES.add(
     fails_on="0.19",
 )
 CASES.add(
+    "Step's null",
+    is_read_as,
+    "step3p5",
+    _QWEN.replace("=text", "=line").format("null"),
+    {"line": None},
+    fails_on="0.19-0.26",
+)
+CASES.add(
     "Qwen's last parameter, left open",
     keeps_a_string,
     "qwen3_coder",

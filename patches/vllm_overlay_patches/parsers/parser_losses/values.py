@@ -32,6 +32,17 @@ def keep_gemma_null(target: Target) -> None:
     target.around("_parse_gemma4_value", _read_null)
 
 
+def keep_xml_null(target: Target) -> None:
+    target.find(path := "StreamingXMLToolCallParser._convert_for_json_streaming")
+    target.after(path, _write_null, watch=False)
+
+
+def _write_null(_: str, __: object, converted_value: object, param_type: str) -> str | None:
+    """The parser writes nothing for it, which is not JSON. For a string it has already opened the quotes."""
+    is_string = param_type in ("string", "str", "text", "varchar", "char", "enum")
+    return "null" if converted_value is None and not is_string else None
+
+
 def _restore_glm_strings(parsed: Any, parser: Any, model_output: str, request: Any) -> None:
     matches = filter(None, map(parser.func_detail_regex.search, parser.func_call_regex.findall(model_output)))
     for call, match in zip(parsed.tool_calls, matches, strict=False):

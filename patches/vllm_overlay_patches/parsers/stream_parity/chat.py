@@ -138,6 +138,7 @@ async def _whole(
         # The route asks the same parser for the number of reasoning tokens, so that one has to do the parse.
         parser_cls = ParserClass(serving.parser_cls, lambda: handing_over(parsing.new_parser()))
         serving = changed(serving, parser_cls=parser_cls)
+        parser = parsing.in_place_of(parser)
         response = await proceed(serving=serving, result_generator=results(), parser=handing_over(parser))
     else:
         inline = InlineHandover(lambda: next_answer(parsing.new_parser()))

@@ -84,6 +84,13 @@ def a_call_inside_the_reasoning() -> None:
     expect(chat, f"{text}</think>", _removing(_PATH, reasoning=text), prompt="<think>", tools=_TOOLS)
 
 
+def an_argument_whose_schema_is_a_reference() -> None:
+    remove = tool("remove", path={"$ref": "#/$defs/Path"})
+    remove["function"]["parameters"]["$defs"] = {"Path": {"type": "object"}}
+    wanted = Reply(calls=[("remove", {"path": {"folder": "old"}})], finish="tool_calls")
+    expect(small_chat("qwen3_coder"), _xml_call('{"folder": "old"}'), wanted, ways=[None], tools=[remove])
+
+
 CASES = Cases(DICTATED_ANSWERS, a_call_token_by_token)
 CASES.add("several tokens in a step", several_tokens_a_step)
 CASES.add("a stop string that holds text back", an_unused_stop_string)
@@ -91,3 +98,4 @@ CASES.add("a streaming parser that leaves out the end of a call", a_parser_that_
 CASES.add("a streaming parser that contradicts the complete parse", a_parser_that_contradicts_itself)
 CASES.add("a call that max_tokens cuts off", a_call_that_is_cut_off)
 CASES.add("a call inside the reasoning", a_call_inside_the_reasoning)
+CASES.add("an argument whose schema is a `$ref`", an_argument_whose_schema_is_a_reference)

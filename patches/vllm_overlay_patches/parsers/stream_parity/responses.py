@@ -43,6 +43,7 @@ def _stream(
     if not hasattr(context, "response_parser"):
         deltas = _deltas(parsing, parsing.new_parser(), context, result_generator)
         return _own_events(serving, parsing, context, deltas, _increment_sequence_number_and_return)
+    context.response_parser = parsing.in_place_of(context.response_parser)
     deltas, current = _deltas(parsing, context.response_parser, context, result_generator), None
 
     async def contexts() -> AsyncIterator[Any]:
@@ -110,13 +111,13 @@ async def _whole(
     if not needs_parsing(serving, request) or type(context).__name__ != "SimpleContext":
         return await proceed()
 
-    parser = getattr(context, "response_parser", None)
+    parsing = Parsing(serving, request, tokenizer)
+    parser = parsing.in_place_of(getattr(context, "response_parser", None))
 
     def answer() -> Answer:
         if streamed := attached(context, _Streamed).answer:
             return streamed
         result = context.final_output
-        parsing = Parsing(serving, request, tokenizer)
         return complete_answer(
             parsing, parser or parsing.new_parser(), result.prompt_token_ids or [], result.outputs[0]
         )
