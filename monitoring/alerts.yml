@@ -37,6 +37,14 @@ groups:
         annotations:
           summary: "An engine of {{ $labels.instance }} kept dying, and now runs with {{ $labels.measure }}."
 
+      # After a takeover, the next standby needs as long as an engine's start.
+      - alert: VllmStandbyMissing
+        expr: vllm:overlay_standby_ready == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has no standby engine, so a crash means a whole restart. Its log says why."
+
       - alert: VllmEngineRecovered
         expr: increase(vllm:overlay_recoveries_total{cause!="nan"}[15m]) > 0
         labels: {severity: warning}
@@ -55,6 +63,18 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "On {{ $labels.instance }}, {{ $labels.patch }} ended a request in an error."
+
+      - alert: VllmRequestsRefused
+        expr: increase(vllm:overlay_requests_total{outcome="refused"}[15m]) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "On {{ $labels.instance }}, {{ $labels.patch }} refused a request."
+
+      - alert: VllmRequestsWouldBeRefused
+        expr: increase(vllm:overlay_requests_total{outcome="observed"}[15m]) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "On {{ $labels.instance }}, {{ $labels.patch }} would have refused a request. The log says why."
 
       - alert: VllmPatchBroken
         expr: vllm:overlay_patch_info{state=~"unrecognised|failed"} == 1

@@ -20,6 +20,10 @@ class StrictModeError(RuntimeError):
     """A patch could not apply, and VLLM_OVERLAY_STRICT forbids starting without it."""
 
 
+class SettingError(ValueError):
+    """VLLM_OVERLAY has a value that is not known, so nobody can tell whether the patches are wanted."""
+
+
 # Other code may raise these without ending the server. Ctrl-C still gets through.
 CONTAINED = (Exception, SystemExit)
 

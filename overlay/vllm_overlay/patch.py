@@ -23,6 +23,7 @@ from vllm_overlay.versions import among, parse_release, spans
 
 DEVICES_OF_A_TYPE = {"cuda": ("CUDA", "ROCm"), "xpu": ("XPU",), "cpu": ("CPU",), "tpu": ("TPU",)}
 """What `When` calls the devices that torch knows by a type."""
+HARMS = ("wrong answer", "crash", "hang", "breach", "error")
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,14 @@ class Patch:
     requires: Sequence[str] = ()
     """The patches without which this one is off, on the releases that they affect."""
     when: When = field(default=When())
+    prevents: Literal["wrong answer", "crash", "hang", "breach", "error", ""] = ""
+    """The worst that the fault does on stock. `status` groups the patches by it."""
+    changes: str = ""
+    """A sentence on what clients notice, if some request that stock serves now gets another reply."""
+    under_observe: Literal["off", "on", "counts"] = "off"
+    """With VLLM_OVERLAY=observe: "on" if it changes no reply, and "counts" if it then only counts."""
+    obstacle: str | None = None
+    """A function of a `VllmConfig`, which says why the patch is off for such an engine, or returns None."""
     reproduction: str | Sequence[Case] | None = None
     preload: str | None = None
     """A function that `verify` calls once, before it forks for the patches that name it."""
@@ -102,6 +111,9 @@ class Patch:
             raise ValueError(f"{self.name}: hooks must be a list of one or more Hook")
         if self.kind not in ("fix", "feature"):
             raise ValueError(f"{self.name}: the kind is 'fix' or 'feature', not {self.kind!r}")
+        for name, allowed in (("prevents", (*HARMS, "")), ("under_observe", ("off", "on", "counts"))):
+            if getattr(self, name) not in allowed:
+                raise ValueError(f"{self.name}: {name} is one of {allowed}, not {getattr(self, name)!r}")
         for release in (self.since, self.fixed_in):
             if release is not None and parse_release(release) is None:
                 raise ValueError(f"{self.name}: {release!r} is not a vLLM release such as '0.26.0'")

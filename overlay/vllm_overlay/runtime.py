@@ -8,7 +8,7 @@ from types import ModuleType
 import vllm_overlay_watcher as watcher
 from vllm_overlay import banner, edits, modules, vllm_envs
 from vllm_overlay.discovery import Catalogue, discover
-from vllm_overlay.errors import CONTAINED, StrictModeError, describe
+from vllm_overlay.errors import CONTAINED, SettingError, StrictModeError, describe
 from vllm_overlay.messages import warn_once
 from vllm_overlay.patch import Patch
 from vllm_overlay.settings import DISABLE, STRICT, Settings, read_settings
@@ -50,7 +50,7 @@ def patch_statuses() -> list[PatchStatus]:
     statuses = []
     for tracker in trackers.values():
         status = tracker.status()
-        if status.state is State.OFF:
+        if status.state is State.OFF and not tracker.is_counting():
             if reason := _why_off(tracker.patch, settings):
                 status = PatchStatus(status.name, State.OFF, reason)
             elif watcher.route and "vllm" not in sys.modules:
@@ -67,9 +67,11 @@ def awaited_modules() -> list[tuple[str, str]]:
 def _refresh() -> None:
     """Follows the settings as they are now, since Ray sets a worker's variables after it imports vLLM."""
     global started
+    settings = read_settings()
+    if settings.error:
+        raise SettingError(settings.error)
     started = True
     with _contained():
-        settings = read_settings()
         for name in (vllm_envs.MODULE, banner.MODULE) if settings.on else (vllm_envs.MODULE,):
             watcher.watched.add(name)
             if module := modules.fully_imported(name):
@@ -82,7 +84,7 @@ def _refresh() -> None:
                 if status.broken:
                     warn_once(f"{status.name} is not applied ({status.state}): {status.reason}")
         for tracker in trackers.values():
-            if reason := settings.why_off(tracker.patch):
+            if reason := why_switched_off(tracker.patch, settings):
                 tracker.switch_off(reason)
             elif not _lacks_a_requirement(tracker, settings):
                 tracker.switch_on()
@@ -93,8 +95,12 @@ def _refresh() -> None:
     _enforce_strict_mode()
 
 
+def why_switched_off(patch: Patch, settings: Settings) -> str | None:
+    return settings.why_off(patch, [each.patch for each in trackers.values()] if settings.only else ())
+
+
 def _why_off(patch: Patch, settings: Settings, dependants: tuple[str, ...] = ()) -> str | None:
-    if reason := settings.why_off(patch):
+    if reason := why_switched_off(patch, settings):
         return reason
     for name in (each for each in patch.requires if each not in dependants):
         if name not in trackers:
@@ -121,7 +127,7 @@ def _lacks_a_requirement(tracker: Tracker, settings: Settings) -> bool:
 def _stop_dependants() -> None:
     settings = read_settings()
     for tracker in trackers.values():
-        if not settings.why_off(tracker.patch):
+        if not why_switched_off(tracker.patch, settings):
             _lacks_a_requirement(tracker, settings)
 
 

@@ -13,6 +13,7 @@ from vllm_overlay.patch import Patch
 MASTER = "VLLM_OVERLAY"
 DISABLE = "VLLM_OVERLAY_DISABLE"
 ENABLE = "VLLM_OVERLAY_ENABLE"
+ONLY = "VLLM_OVERLAY_ONLY"
 STRICT = "VLLM_OVERLAY_STRICT"
 BLOCKED_SECONDS = "VLLM_OVERLAY_BLOCKED_SECONDS"
 SPINNING_SECONDS = "VLLM_OVERLAY_SPINNING_SECONDS"
@@ -25,6 +26,7 @@ VARIABLES = (
     MASTER,
     DISABLE,
     ENABLE,
+    ONLY,
     STRICT,
     BLOCKED_SECONDS,
     SPINNING_SECONDS,
@@ -35,6 +37,7 @@ VARIABLES = (
     GDN_KERNELS,
 )
 
+OBSERVE = "observe"
 _SWITCH_WORDS = {
     **dict.fromkeys(("1", "true", "on", "yes"), True),
     **dict.fromkeys(("0", "false", "off", "no"), False),
@@ -48,25 +51,40 @@ _BETWEEN_LIMITS = r"[,;\s]+(?=[\w-]+ *[=:])"
 
 class Settings(NamedTuple):
     on: bool
+    is_observing: bool
     strict: bool
     disabled: tuple[str, ...]
     enabled: tuple[str, ...]
+    only: tuple[str, ...]
     unreadable: tuple[str, ...]
+    error: str | None
+    """Says that the value of VLLM_OVERLAY is not known. No default is safe for that one."""
 
-    def why_off(self, patch: Patch) -> str | None:
-        """A patch's own name outranks its family's. If both variables name it, the patch is off."""
+    def why_off(self, patch: Patch, others: Collection[Patch] = ()) -> str | None:
+        """A patch's own name outranks its family's. If both variables name it, the patch is off.
+
+        `others` are the installed patches, any of which may require this one.
+        """
         if not self.on:
             return f"{MASTER} is off"
+        if self.is_observing and patch.under_observe == "off":
+            return f"{MASTER} is {OBSERVE}"
         for label in (patch.name, patch.family):
             if label in self.disabled:
                 return f"{DISABLE} names {label}"
-            if label in self.enabled:
+            if label in self.enabled or (label == patch.name and label in self.only):
                 return None
+        if self.only:
+            rest = [each for each in others if each is not patch]
+            if any(patch.name in each.requires and not self.why_off(each, rest) for each in rest):
+                return None
+            if patch.family not in self.only:
+                return f"{ONLY} does not name it"
         return f"opt-in: set {ENABLE}={patch.name}" if patch.opt_in else None
 
     def complaints(self, known_names: Collection[str]) -> Iterator[str]:
         yield from self.unreadable
-        for variable, names in ((DISABLE, self.disabled), (ENABLE, self.enabled)):
+        for variable, names in ((DISABLE, self.disabled), (ENABLE, self.enabled), (ONLY, self.only)):
             for name in names:
                 if name not in known_names:
                     yield f"{variable}: {unknown_name(name, known_names)}"
@@ -74,12 +92,17 @@ class Settings(NamedTuple):
 
 def read_settings(environment: Mapping[str, str] = os.environ) -> Settings:
     unreadable: list[str] = []
+    mode = _tidy(environment.get(MASTER, "")) or "1"
+    is_known = mode == OBSERVE or mode in _SWITCH_WORDS
     return Settings(
-        on=read_switch(MASTER, True, environment, unreadable.append),
+        on=_SWITCH_WORDS.get(mode, is_known),
+        is_observing=mode == OBSERVE,
         strict=read_switch(STRICT, False, environment, unreadable.append),
         disabled=split_names(environment.get(DISABLE, "")),
         enabled=split_names(environment.get(ENABLE, "")),
+        only=split_names(environment.get(ONLY, "")),
         unreadable=tuple(unreadable),
+        error=None if is_known else f"{MASTER}={environment[MASTER]!r} is not known: use 1, 0 or {OBSERVE}",
     )
 
 

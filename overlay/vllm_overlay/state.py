@@ -4,6 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 
+COUNTING = "VLLM_OVERLAY is observe, so it only counts and logs"
+"""The reason why a patch is `off` although its checks run."""
+
 
 class State(str, Enum):
     APPLIED = "applied"

@@ -8,7 +8,7 @@ from vllm_overlay.errors import CONTAINED, NotFound, NotNeeded, StrictModeError,
 from vllm_overlay.messages import warn_once
 from vllm_overlay.patch import Hook, Patch, resolve
 from vllm_overlay.settings import DISABLE, STRICT, read_settings
-from vllm_overlay.state import PatchStatus, State
+from vllm_overlay.state import COUNTING, PatchStatus, State
 from vllm_overlay.target import Target
 from vllm_overlay.versions import vllm_version
 
@@ -30,12 +30,17 @@ class Tracker:
     def status(self) -> PatchStatus:
         if self._stopped:
             return self._stopped
+        if self.is_counting():
+            return PatchStatus(self.patch.name, State.OFF, COUNTING)
         if any(progress.made for progress in self._hooks):
             return PatchStatus(self.patch.name, State.APPLIED, self.patch.summary)
         awaited = [progress.hook.module for progress in self._hooks if progress.needless is None]
         if awaited:
             return PatchStatus(self.patch.name, State.WAITING, f"{awaited[0]} is not imported")
         return PatchStatus(self.patch.name, State.NOT_NEEDED, self._hooks[0].needless or "")
+
+    def is_counting(self) -> bool:
+        return self.patch.under_observe == "counts" and bool(self.made()) and read_settings().is_observing
 
     def awaited_modules(self) -> list[str]:
         return [] if self._stopped else [each.hook.module for each in self._hooks if not each.claimed]

@@ -22,6 +22,8 @@ class PatchFolder:
         self, hooks: Sequence[Hook], issues: Sequence[int] = (), fixture: str = "prepare", **stated: Any
     ) -> Patch:
         """`issues` are numbers in vLLM's tracker, and `fixture` is the function of `fakes` for its cases."""
+        if obstacle := stated.get("obstacle"):
+            stated["obstacle"] = resolve_name(obstacle, self._package)
         return Patch(
             family=self._package.split(".")[1].replace("_", "-"),
             hooks=[replace(hook, fix=resolve_name(str(hook.fix), self._package)) for hook in hooks],

@@ -85,6 +85,7 @@ class Server:
             **options,
         }
         command = [*vllm, "serve", model]
+        self.environment, self.command = environment | (variables or {}), command
         for name, value in options.items():
             command.append("--" + name.replace("_", "-"))
             if value is not True:
@@ -93,7 +94,7 @@ class Server:
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
                 command,
-                env=environment | (variables or {}),
+                env=self.environment,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,

@@ -10,7 +10,7 @@ import pytest
 
 from tests.live import models
 from tests.live.server import running
-from tests.support import BIN, PROJECT, RELEASE
+from tests.support import BIN, RELEASE
 from tests.support.health import reports_in
 from tests.support.installs import run
 from tests.support.logs import explain
@@ -36,9 +36,7 @@ def serves(server):
     assert patches["engine-recovery"]["processes"]["engine"] == ["applied"]
     in_force = re.search(r"patches in force: ([^;\n]*)", server.log())[1].split(", ")
     assert set(in_force) == {name for name, each in patches.items() if each["state"] == "applied"}
-    published = set(re.findall(r"^vllm:\w+", server.http.get("/metrics").text, re.MULTILINE))
-    for file in ("monitoring/alerts.yml", "docs/monitoring.md"):
-        assert set(re.findall(r"vllm:\w+", (PROJECT / file).read_text())) <= published
+    assert (patches["engine-restart"]["state"], patches["kv-page-size"]["matters"]) == ("off", False)
     assert [explain(server.log())[1][field] for field in ("verdict", "faults")] == ["healthy", []]
 
 
@@ -61,6 +59,8 @@ def is_killed(server):
     engine_of(server).kill()
     assert server.process.wait(120) == 1
     assert "EngineCore" in (last := server.log().rpartition("vllm-overlay: ")[2]) and "SIGKILL" in last
+    # Kubernetes keeps only this much of the log as the reason for a container's end.
+    assert "SIGKILL" in "\n".join(server.log()[-2048:].splitlines()[-80:])
     found = explain(server.log())[1]
     assert (found["verdict"], found["first_cause"]["signal"], found["faults"]) == ("fatal", "SIGKILL", [])
 

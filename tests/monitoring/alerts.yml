@@ -15,6 +15,11 @@ tests:
         values: 1x9 0x20 stale
       - {series: 'vllm:overlay_restarts_total{job="vllm", instance="a", cause="crash"}', values: 0x4 1x25 stale}
       - {series: 'vllm:overlay_engine_degraded{job="vllm", instance="a", measure="m"}', values: 1x9 0x20 stale}
+      - {series: 'vllm:overlay_standby_ready{job="vllm", instance="a"}', values: 0x18 1x10 stale}
+      - series: 'vllm:overlay_requests_total{job="vllm", instance="a", patch="p", outcome="refused"}'
+        values: 0x4 1x25 stale
+      - series: 'vllm:overlay_requests_total{job="vllm", instance="a", patch="p", outcome="observed"}'
+        values: 0x4 1x25 stale
       # A search for a culprit turns speculation off for a short while.
       - {series: 'vllm:overlay_engine_degraded{job="vllm", instance="b", measure="m"}', values: 0x4 1x2 0x30}
       - {series: 'up{job="vllm", instance="b"}', values: 1x40}
@@ -23,7 +28,8 @@ tests:
       - {series: 'vllm:overlay_engine_stuck{job="vllm", instance="b"}', values: 0x40}
       - {series: 'vllm:overlay_freezes_total{job="vllm", instance="b", kind="blocked"}', values: 0x40}
       - {series: 'vllm:overlay_recoveries_total{job="vllm", instance="b", cause="worker"}', values: 0x40}
-      - {series: 'vllm:overlay_requests_total{job="vllm", instance="b", patch="p", outcome="refused"}', values: 0+5x40}
+      - {series: 'vllm:overlay_requests_total{job="vllm", instance="b", patch="p", outcome="refused"}', values: 0x40}
+      - {series: 'vllm:overlay_standby_ready{job="vllm", instance="b"}', values: 0x3 1x9 0x5 1x20}
       - {series: 'vllm:overlay_patch_info{job="vllm", instance="b", patch="p", state="off"}', values: 1x40}
       - {series: 'vllm:num_requests_running{job="vllm", instance="stock"}', values: _x25 0x15}
       - {series: 'up{job="another", instance="no vLLM"}', values: 0x40}
@@ -39,6 +45,12 @@ tests:
           - {labels: '{alertname="VllmNanLogits", instance="a"}', value: 1}
           - {labels: '{alertname="VllmRequestsContained", instance="a"}', value: 1}
           - {labels: '{alertname="VllmPatchBroken", instance="a"}', value: 1}
+          - {labels: '{alertname="VllmRequestsRefused", instance="a"}', value: 1}
+          - {labels: '{alertname="VllmRequestsWouldBeRefused", instance="a"}', value: 1}
+      - expr: count by (instance) (ALERTS{alertstate="firing", alertname="VllmStandbyMissing"})
+        eval_time: 17m
+        exp_samples:
+          - {labels: '{instance="a"}', value: 1}
       - expr: ALERTS{alertstate="firing"}
         eval_time: 24m
         exp_samples: []

@@ -38,6 +38,18 @@ def test_a_hybrid_with_drafts_can(tmp_path):
     assert rows["grammar-termination"] == ["yes", "needless"] and rows["gdn-xpu-drafts"][0] != "yes"
 
 
+@pytest.mark.releases("0.26")
+def test_audit_leaves_out_what_needs_other_flags():
+    command = BIN / "vllm-overlay", "audit", "--json", models.smollm_folder(), "--enable-prompt-embeds"
+    advisories = json.loads(run(*command).stdout)["advisories"]
+    matches = {each["needs"]: each["matches"] for each in advisories}
+    assert [matches[each] for each in ("--enable-prompt-embeds", "NixlConnector", "a multimodal model")] == [
+        True,
+        False,
+        False,
+    ]
+
+
 @pytest.mark.releases("0.20")
 @pytest.mark.parametrize(
     ("arguments", "why"), [(["--no-such-flag"], "--no-such-flag"), (["/"], "the model /")]

@@ -69,7 +69,8 @@ def test_the_limit_is_served_and_one_more_is_refused_by_name(monkeypatch, limit,
     status, reply, _ = post(body_of(21))
     error = json.loads(reply)["error"]
     assert (status, error["param"]) == (400, field)
-    assert "21 " in error["message"] and f"the limit is 20 ({LIMITS}={limit}=" in error["message"]
+    assert "21 " in error["message"] and "the limit is 20; send less" in error["message"]
+    assert f"({LIMITS}={limit}=" in error["message"]
 
 
 def test_prompts_and_samples_multiply_and_so_do_their_parameters():

@@ -22,12 +22,35 @@ def test_ways_to_say_on(word):
 
 
 def test_an_unreadable_switch_keeps_its_default_and_says_so():
-    settings = read_settings({"VLLM_OVERLAY": "nope", "VLLM_OVERLAY_STRICT": "2"})
-    assert settings.on and not settings.strict
-    assert [line.split(" ")[0] for line in settings.complaints([])] == [
-        "VLLM_OVERLAY='nope'",
-        "VLLM_OVERLAY_STRICT='2'",
-    ]
+    settings = read_settings({"VLLM_OVERLAY_STRICT": "2"})
+    assert not settings.strict
+    assert [line.split(" ")[0] for line in settings.complaints([])] == ["VLLM_OVERLAY_STRICT='2'"]
+
+
+def test_an_unknown_mode_is_an_error():
+    assert "'obsreve' is not known: use 1, 0 or observe" in read_settings({"VLLM_OVERLAY": "obsreve"}).error
+    assert read_settings({"VLLM_OVERLAY": " Observe"}).error is None
+
+
+@pytest.mark.parametrize(
+    ("variables", "on"),
+    [
+        ({"ONLY": "quiet-till"}, "quiet-till"),
+        ({"ONLY": "shop"}, "quiet-till"),
+        ({"ONLY": "loud-till"}, "loud-till"),
+        ({"ONLY": "van"}, "van wheels loud-till"),
+        ({"ONLY": "van", "DISABLE": "wheels"}, "van"),
+        ({"ONLY": "quiet-till", "ENABLE": "loud-till"}, "quiet-till loud-till"),
+        ({"ONLY": "no-such-patch"}, ""),
+        ({"": "observe"}, "wheels"),
+    ],
+)
+def test_stages_of_a_rollout(variables, on):
+    van = toy_patch(name="van", family="road", requires=["wheels"])
+    wheels = toy_patch(name="wheels", family="road", requires=["loud-till", "van"], under_observe="on")
+    patches = [PATCH, OPT_IN, van, wheels]
+    settings = read_settings({f"VLLM_OVERLAY_{name}".rstrip("_"): each for name, each in variables.items()})
+    assert {each.name for each in patches if not settings.why_off(each, patches)} == set(on.split())
 
 
 @pytest.mark.parametrize(

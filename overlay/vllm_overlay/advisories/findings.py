@@ -1,13 +1,15 @@
 """Decides whether an advisory is closed, open or irrelevant, given which patches are applied."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from vllm_overlay.advisories.record import SEVERITIES, Advisory, Record
 from vllm_overlay.patch import Patch
+from vllm_overlay.state import PatchStatus, State
 from vllm_overlay.versions import among
 
 OPEN, CLOSED, NOT_AFFECTED = STATUSES = "open", "closed", "not affected"
+RUST = "VLLM_USE_RUST_FRONTEND"
 
 Obstacle = Callable[[Patch], str | None]
 """Says why a patch is not applied, or returns None if it is."""
@@ -21,6 +23,21 @@ class Finding:
     patches: Sequence[str] = ()
     """The patches that close it, or that would if they were applied."""
     action: str = ""
+
+
+def unless_applied(statuses: Iterable[PatchStatus]) -> Obstacle:
+    by_name = {each.name: each for each in statuses}
+
+    def obstacle(patch: Patch) -> str | None:
+        if (status := by_name.get(patch.name)) is None:
+            return "it is not installed there"
+        return None if status.state is State.APPLIED else f"it is {status.state}: {status.reason}"
+
+    return obstacle
+
+
+def behind_rust(_: Patch) -> str:
+    return f"{RUST} is set, and that front end passes the Python one's checks by"
 
 
 def assess(record: Record, version: str, patches: Mapping[str, Patch], obstacle: Obstacle) -> list[Finding]:

@@ -3,9 +3,10 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from vllm_overlay.patch import When
 from vllm_overlay.versions import Release, parse_release
 
 FILE = "advisories.json"
@@ -30,6 +31,8 @@ class Advisory:
     summary: str
     exposure: str
     needs: str = ""
+    when: When = field(default=When())
+    """As much of `needs` as a configuration can show."""
     since: str | None = None
     fixed_in: str | None = None
     last_affected: str | None = None
@@ -83,6 +86,7 @@ def parse(text: bytes | str) -> Record:
 
 def _advisory(entry: dict[str, Any]) -> Advisory:
     entry["closures"] = [Closure(**each) for each in entry.get("closures", ())]
+    entry["when"] = When(**entry.get("when", {}))
     return Advisory(**entry)
 
 

@@ -9,26 +9,34 @@ from dataclasses import asdict
 from vllm_overlay import __version__, runtime
 from vllm_overlay.advisories import findings, record, vex
 from vllm_overlay.advisories.findings import OPEN, STATUSES, Finding, Obstacle
+from vllm_overlay.advisories.shipped import whole_record
 from vllm_overlay.cli import output
 from vllm_overlay.cli.importing import settled_statuses
+from vllm_overlay.cli.planned_server import PlannedServer
 from vllm_overlay.cli.refusal import Refusal
-from vllm_overlay.cli.shipped import shipped
 from vllm_overlay.cli.upgrade import Upgrade
 from vllm_overlay.errors import CONTAINED, describe
 from vllm_overlay.patch import Patch
 from vllm_overlay.settings import read_settings
-from vllm_overlay.state import State
+from vllm_overlay.state import COUNTING
 from vllm_overlay.versions import parse_release, vllm_version
 
-_RUST = "VLLM_USE_RUST_FRONTEND"
 _SCOPE = "It may lack later advisories, and has none of other packages. Unpublished faults are not in it."
 
 
-def run(release: str | None, as_json: bool, as_vex: bool, fail_on: str | None) -> int:
+def run(
+    release: str | None, as_json: bool, as_vex: bool, fail_on: str | None, serve: Sequence[str] = ()
+) -> int:
+    """`serve` holds the arguments of a `vllm serve`."""
     try:
         with output.stdout_to_stderr():
-            patches, known = runtime.load_catalogue().patches, _record()
+            patches, known = runtime.load_catalogue().patches, whole_record()
+            if known is None:
+                raise Refusal(f"no package of patches here has a readable {record.FILE}")
             version, obstacle = _this_install() if release is None else _named(release)
+            if serve and not output.vllm_is_installed():
+                raise Refusal(f"vLLM is needed to read a model and flags, such as {serve[0]}")
+            answers = PlannedServer(serve).answers if serve else None
         if not known.covers(version):
             raise Refusal(f"the record of advisories starts with vLLM {known.since}, and this is {version}")
     except Refusal as refusal:
@@ -36,52 +44,51 @@ def run(release: str | None, as_json: bool, as_vex: bool, fail_on: str | None) -
         if as_json:
             output.print_json({"overlay": __version__, "error": str(refusal), "advisories": []})
         return 2
-    found = findings.assess(known, version, patches, _behind_rust(obstacle))
+    found = findings.assess(known, version, patches, findings.behind_rust if _is_behind_rust() else obstacle)
+    matches = {each.id: answers and each.when.is_met(answers.get) for each in known.advisories}
+    relevant = [each for each in found if matches[each.advisory.id] is not False]
     if as_vex:
         output.print_json(vex.document(found, version))
     elif as_json:
         about = {"overlay": __version__, "vllm": version, "installed": release is None}
-        entries = {"summary": _counts(found), "advisories": list(map(_as_json, found))}
+        listed = [
+            _as_json(each) | ({"matches": matches[each.advisory.id]} if serve else {}) for each in found
+        ]
+        entries = {"summary": _counts(found), "advisories": listed}
         output.print_json(about | {"indexed_to": known.indexed_to} | entries)
     else:
-        _print(found, f"{version}{', as measured' * (release is not None)}", known)
+        _print(
+            relevant, f"{version}{', as measured' * (release is not None)}", known, len(found) - len(relevant)
+        )
     least = record.SEVERITIES.index(fail_on) if fail_on else None
     return int(
-        least is not None and any(each.status == OPEN and each.advisory.rank >= least for each in found)
+        least is not None and any(each.status == OPEN and each.advisory.rank >= least for each in relevant)
     )
 
 
-def _record() -> record.Record:
-    if not (records := shipped(record.FILE, record.parse)):
-        raise Refusal(f"no package of patches here has a readable {record.FILE}")
-    advisories = [advisory for each in records for advisory in each.advisories]
-    return record.Record(min(each.indexed_to for each in records), records[0].since, advisories)
-
-
 def _this_install() -> tuple[str, Obstacle]:
-    def obstacle(patch: Patch) -> str | None:
-        status = statuses[patch.name]
-        return None if status.state is State.APPLIED else f"it is {status.state}: {status.reason}"
-
     if not output.vllm_is_installed():
         raise Refusal("vLLM is not installed in this Python environment; name a release with --release")
     try:
         with output.progress() as progress:
-            statuses = {each.name: each for each in settled_statuses(progress)}
+            statuses = settled_statuses(progress)
     except CONTAINED as error:
         raise Refusal(f"vLLM is installed but cannot be imported: {describe(error)}") from error
     if parse_release(vllm_version()) is None:
         raise Refusal(f"vLLM calls itself {vllm_version()}, which is no release; name one with --release")
-    return vllm_version(), obstacle
+    return vllm_version(), findings.unless_applied(statuses)
 
 
 def _named(given: str) -> tuple[str, Obstacle]:
     def obstacle(patch: Patch) -> str | None:
-        if why := read_settings().why_off(patch):
+        if why := runtime.why_switched_off(patch, settings):
             return f"it is off: {why}"
+        if settings.is_observing and patch.under_observe != "on":
+            return f"it is off: {COUNTING}"
         works = measured is not None and measured.verdict(patch.name) == "fixed"
         return None if works else "it has not been shown to work on this release"
 
+    settings = read_settings()
     version, measured = given.strip().lower().removeprefix("v"), None
     if parse_release(version) is None:
         raise Refusal(f"{given!r} is not a vLLM release such as 0.26.0")
@@ -90,10 +97,8 @@ def _named(given: str) -> tuple[str, Obstacle]:
     return version + ".0" * (version.count(".") == 1 and version.replace(".", "").isdigit()), obstacle
 
 
-def _behind_rust(obstacle: Obstacle) -> Obstacle:
-    if os.environ.get(_RUST, "").strip() in ("", "0"):
-        return obstacle
-    return lambda _: f"{_RUST} is set, and that front end passes the Python one's checks by"
+def _is_behind_rust() -> bool:
+    return os.environ.get(findings.RUST, "").strip() not in ("", "0")
 
 
 def _counts(found: Sequence[Finding]) -> dict[str, int]:
@@ -103,15 +108,17 @@ def _counts(found: Sequence[Finding]) -> dict[str, int]:
 
 def _as_json(finding: Finding) -> dict[str, object]:
     published = asdict(finding.advisory)
-    for ours in ("closures", "remains", "why_open", "workaround"):
+    for ours in ("closures", "when", "remains", "why_open", "workaround"):
         del published[ours]
     return published | {name: getattr(finding, name) for name in ("status", "reason", "patches", "action")}
 
 
-def _print(found: Sequence[Finding], version: str, known: record.Record) -> None:
+def _print(found: Sequence[Finding], version: str, known: record.Record, left_out: int) -> None:
     print(output.printable(f"vllm-overlay {__version__} on vLLM {version}"), end="\n\n")
     output.print_table(("Advisory", "Status", "Severity", "CVE", "Detail"), map(_row, found))
     print("\n" + ", ".join(f"{count} {status}" for status, count in _counts(found).items()) + ".")
+    if left_out:
+        print(f"{left_out} more need another model or other flags, and are not listed.")
     print(f"The record was compared with the published list on {known.indexed_to}. {_SCOPE}")
 
 

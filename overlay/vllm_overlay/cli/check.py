@@ -13,7 +13,7 @@ from vllm_overlay.check.examination import AGREES, DEFAULT_CONCURRENCY, DISAGREE
 from vllm_overlay.check.patterns import DEFAULT_REQUESTS
 from vllm_overlay.cli import output
 from vllm_overlay.cli.refusal import Refusal
-from vllm_overlay.cli.shipped import shipped
+from vllm_overlay.shipped import shipped
 
 _NEVER_TESTED = "preemption, KV connectors, images or pooling"
 

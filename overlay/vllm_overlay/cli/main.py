@@ -9,9 +9,10 @@ from typing import TextIO
 
 from vllm_overlay import __version__
 from vllm_overlay.advisories.record import SEVERITIES
-from vllm_overlay.cli import audit, check, explain, output, status, verify
+from vllm_overlay.cli import audit, check, demo, explain, output, status, verify
+from vllm_overlay.settings import read_settings
 
-_ERROR = {"status": 1, "verify": 1, "explain": 2, "audit": 2, "check": 2}
+_ERROR = {"status": 1, "verify": 1, "explain": 2, "audit": 2, "check": 2, "demo": 2}
 
 
 class _HungUp(KeyboardInterrupt):
@@ -21,8 +22,10 @@ class _HungUp(KeyboardInterrupt):
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
     options, for_vllm = parser.parse_known_args(arguments)
-    if for_vllm and options.command != "status":
+    if for_vllm and options.command not in ("status", "audit"):
         parser.error(f"unrecognized arguments: {' '.join(for_vllm)}")
+    if (error := read_settings().error) and options.command not in ("explain", "check"):
+        parser.exit(2, f"vllm-overlay: {output.printable(error)}\n")
     # An exception, unlike the default action, lets `verify` stop its processes and clean up.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as under nohup
@@ -35,15 +38,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _ERROR[options.command]
     try:
         if options.command == "verify":
-            exit_code = verify.run(options.names, as_json=options.json)
+            exit_code = verify.run(options.names, options.json, options.verbose)
         elif options.command == "explain":
             exit_code = explain.run(options.file, as_json=options.json)
+        elif options.command == "demo":
+            exit_code = demo.run()
         elif options.command == "check":
             exit_code = check.run(options)
         elif options.command == "audit":
-            exit_code = audit.run(options.release, options.json, options.vex, options.fail_on)
+            exit_code = audit.run(options.release, options.json, options.vex, options.fail_on, for_vllm)
         else:
-            exit_code = status.run(options.json, options.check, options.url, options.target, for_vllm)
+            exit_code = status.run(options, for_vllm)
         sys.stdout.flush()
     except _HungUp:
         return 128 + signal.SIGHUP
@@ -82,9 +87,11 @@ def _parser() -> argparse.ArgumentParser:
     status_command = commands.add_parser(
         "status",
         help="show the versions and each patch's state",
-        usage="%(prog)s [--json] [--check] [--target RELEASE] [--url URL | [MODEL] [FLAG ...]]",
-        epilog="Given the model and flags of your `vllm serve`, it marks the faults that it can meet.",
+        allow_abbrev=False,  # or it would take some of vLLM's flags for its own
+        usage="%(prog)s [--all] [--json] [--check] [--target RELEASE] [--url URL | [MODEL] [FLAG ...]]",
+        epilog="Given the model and flags of your `vllm serve`, it gives a short report for that server.",
     )
+    status_command.add_argument("--all", action="store_true", help="list every patch, with its state")
     status_command.add_argument("--url", help="report on the server that runs there; this needs no vLLM")
     status_command.add_argument(
         "--target", metavar="RELEASE", help="say what that release of vLLM would change"
@@ -96,13 +103,20 @@ def _parser() -> argparse.ArgumentParser:
     )
     verify_command = commands.add_parser("verify", help="run each fault's reproduction, stock and patched")
     verify_command.add_argument("names", nargs="*", metavar="NAME", help="patches or families (default: all)")
+    verify_command.add_argument("--verbose", action="store_true", help="also say what was faked or not tried")
+    commands.add_parser("demo", help="kill an engine under a live stream, on stock and with the overlay")
     explain_command = commands.add_parser(
         "explain", help="find the first cause and the known faults in a log"
     )
     explain_command.add_argument(
         "file", nargs="?", metavar="FILE", help="a log or a report, or - for stdin (the default)"
     )
-    audit_command = commands.add_parser("audit", help="list vLLM's published advisories as closed or open")
+    audit_command = commands.add_parser(
+        "audit",
+        help="list vLLM's published advisories as closed or open",
+        allow_abbrev=False,
+        epilog="Given the model and flags of your `vllm serve`, it leaves out those that need others.",
+    )
     audit_command.add_argument(
         "--release", help="report on that release of vLLM, which need not be installed"
     )

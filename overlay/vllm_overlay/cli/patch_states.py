@@ -9,7 +9,10 @@ from vllm_overlay.cli.upgrade import Upgrade
 from vllm_overlay.patch import Patch
 from vllm_overlay.state import PatchStatus
 
-_DECLARED = ("family", "summary", "symptoms", "upstream", "since", "fixed_in", "opt_in", "kind", "requires")
+_DECLARED = (
+    *("family", "summary", "symptoms", "upstream", "since", "fixed_in"),
+    *("opt_in", "kind", "requires", "prevents", "changes"),
+)
 _ANSWERS = {True: "yes", False: "no", None: "maybe"}
 _CHANGES = {
     upgrade.NEEDLESS: "It makes these patches needless",

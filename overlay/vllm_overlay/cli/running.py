@@ -28,6 +28,9 @@ class Server:
     counts: dict[str, int]
     """The value of each series, keyed by its name and labels."""
     is_stuck: bool
+    lacks_its_standby: bool
+    answers: dict[str, bool]
+    """Whether its configuration matches each entry of a `when`. Versions before 0.15.0 do not tell."""
 
 
 def read(given: str) -> Server:
@@ -57,12 +60,16 @@ def _parsed(url: str, page: str) -> Server:
     if not re.search(r"^(# TYPE |vllm[:_])", page, re.MULTILINE):
         raise ValueError(f"{url} has no Prometheus metrics")
     versions: dict[str, str] = {}
-    statuses, counts, is_stuck = [], {}, False
+    statuses, counts, answers, is_stuck, lacks_its_standby = [], {}, {}, False, False
     processes: dict[str, dict[str, list[str]]] = {}
     for name, written, value in _SAMPLE.findall(page):
         labels = {label: json.loads(text, strict=False) for label, text in _LABEL.findall(written)}
         if name.endswith("_total"):
             counts[f"vllm:overlay_{name}{written}"] = int(float(value))
+        elif name == "configuration":
+            answers[labels.get("has", "")] = bool(float(value))
+        elif name == "standby_ready":
+            lacks_its_standby = not float(value)
         elif not float(value):
             continue
         elif name == "info":
@@ -76,4 +83,6 @@ def _parsed(url: str, page: str) -> Server:
             statuses.append(PatchStatus(patch, State(state), reason))
             processes.setdefault(patch, {}).setdefault(process, []).append(state)
     overlay, vllm = versions.get("overlay"), versions.get("vllm")
-    return Server(url, overlay, vllm, overall(statuses), processes, counts, is_stuck)
+    return Server(
+        url, overlay, vllm, overall(statuses), processes, counts, is_stuck, lacks_its_standby, answers
+    )

@@ -3,8 +3,8 @@
 import json
 
 from vllm_overlay.cli.refusal import Refusal
-from vllm_overlay.cli.shipped import shipped
 from vllm_overlay.patch import Patch
+from vllm_overlay.shipped import shipped
 from vllm_overlay.state import PatchStatus, State
 from vllm_overlay.versions import is_modified, parse_release
 

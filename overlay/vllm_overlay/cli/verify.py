@@ -1,7 +1,7 @@
 """`vllm-overlay verify`: chooses the patches, shows progress and prints the verdicts."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from vllm_overlay import __version__, runtime
@@ -11,7 +11,7 @@ from vllm_overlay.proof.runner import Verification, verify
 from vllm_overlay.settings import split_names, unknown_name
 
 
-def run(names: Sequence[str], as_json: bool) -> int:
+def run(names: Sequence[str], as_json: bool, is_verbose: bool = False) -> int:
     with output.stdout_to_stderr():
         catalogue = runtime.load_catalogue()
     wanted = set(split_names(",".join(names))) or catalogue.names()
@@ -41,30 +41,35 @@ def run(names: Sequence[str], as_json: bool) -> int:
             {"overlay": __version__, "vllm": result.vllm, "patches": proofs, "summary": _summary(result)}
         )
     else:
-        _print_text(result)
+        _print_text(result, is_verbose)
     return 0 if all(proof.passed for proof in result.proofs) else 1
 
 
-def _print_text(result: Verification) -> None:
+def _print_text(result: Verification, is_verbose: bool) -> None:
     print(f"vllm-overlay {__version__} on vLLM {result.vllm or '(not imported)'}\n")
     output.print_table(
         ("Patch", "Result", "Evidence"),
         [(proof.name, proof.verdict.value, proof.reason) for proof in result.proofs],
     )
+    notes = [note for proof in result.proofs for note in _notes(proof, is_verbose)]
+    if not is_verbose and any(proof.stand_ins or proof.not_tried for proof in result.proofs):
+        notes.append("--verbose says which fakes played the device and the model, and what was not tried.")
+    if notes:
+        print("", *notes, sep="\n")
     summary = _summary(result)
     counts = ", ".join(f"{count} {verdict}" for verdict, count in summary["verdicts"].items())
     print(f"\nPatches: {counts}. Cases: {summary['cases']}, of which {summary['not_tried']} not tried.")
-    notes = []
-    for proof in result.proofs:
+
+
+def _notes(proof: Proof, is_verbose: bool) -> Iterator[str]:
+    if is_verbose:
         for why in dict.fromkeys(proof.not_tried.values()):
             cases = "; ".join(case for case, reason in proof.not_tried.items() if reason == why)
-            notes.append(f"Not tried for {proof.name} ({cases}): {why}.")
+            yield f"Not tried for {proof.name} ({cases}): {why}."
         if proof.stand_ins:
-            notes.append(f"Faked for {proof.name}: {'; '.join(proof.stand_ins)}.")
-        if proof.switched_on_for_the_run:
-            notes.append(f"{proof.name} is opt-in, and was switched on for this run only.")
-    if notes:
-        print("", *notes, sep="\n")
+            yield f"Faked for {proof.name}: {'; '.join(proof.stand_ins)}."
+    if proof.switched_on_for_the_run:
+        yield f"{proof.name} is opt-in, and was switched on for this run only."
 
 
 def _summary(result: Verification) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from vllm_overlay.patch import DEVICES_OF_A_TYPE
 
@@ -25,7 +26,7 @@ class Setup:
         value = self._value_of(name.replace("-", "_"))
         if value in (None, "auto"):
             return None
-        return value == wanted if wanted else value not in _UNSET
+        return fnmatchcase(value or "", wanted) if wanted else value not in _UNSET
 
     def _value_of(self, path: str) -> str | None:
         names = r"=\w+\([^()]*?\b".join(map(re.escape, path.split(".")))

@@ -4,8 +4,6 @@ import os
 import re
 from pathlib import Path
 
-import psutil
-
 MEMBERSHIP, MOUNT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _NO_LIMIT = 1 << 60
 
@@ -27,7 +25,8 @@ def spare_bytes() -> int:
     """Returns the memory that can still be allocated. The page cache counts, since it can be reclaimed."""
     stat = _read("memory.stat", "memory.stat")
     held = re.findall(r"^(?:anon|shmem|total_rss|total_shmem) (\d+)", stat, re.MULTILINE)
-    return min(_limit() - sum(map(int, held)), int(psutil.virtual_memory().available))
+    available = re.findall(r"^MemAvailable: +(\d+) kB", _text_of(Path("/proc/meminfo")), re.MULTILINE)
+    return min([_limit() - sum(map(int, held)), *(int(each) << 10 for each in available)])
 
 
 def _limit() -> int:

@@ -6,22 +6,9 @@ from typing import Any
 from vllm_overlay import attached
 from vllm_overlay_patches.compat.scheduler import Scheduler
 
-REFUSED, CONTAINED = "refused", "contained"
+REFUSED, CONTAINED, OBSERVED = "refused", "contained", "observed"
 CAUSES = SCHEDULER, WORKER, STALL, NAN = "scheduler", "worker", "stall", "nan"
 """These outcomes count a recovery of the engine, and not a request that has ended."""
-SERIES = {
-    REFUSED: (
-        *("request-checks", "sampler-limits", "request-containment", "engine-recovery"),
-        *("queue-deadlock", "streaming-turns", "image-sizes", "grammar-isolation", "request-limits"),
-        *("template-trust", "media-options", "no-media-options", "no-media-features", "media-limits"),
-        *("media-features", "kv-transfer-params", "nan-logits", "engine-restart"),
-    ),
-    CONTAINED: (
-        *("request-containment", "kv-abort-race", "engine-recovery", "grammar-constraints"),
-        *("engine-restart", "stream-parity"),
-    ),
-}
-"""The patches that count each outcome. Each series starts at zero, so that `rate()` sees its first event."""
 
 counter: Any = None
 """The Prometheus counter, if this process serves /metrics. vLLM keeps one registry for all its engines."""

@@ -45,4 +45,5 @@ in_force = functools.cache(read)
 
 def too_large(limit: str, amount: float, most: float) -> str:
     """Returns the rest of a sentence whose subject is the field."""
-    return f"is too large: {amount:.0f} {UNITS[limit]}, and the limit is {most} ({LIMITS}={limit}=...)"
+    remedy = f"send less, or ask the operator to raise it ({LIMITS}={limit}=...)"
+    return f"is too large: {amount:.0f} {UNITS[limit]}, and the limit is {most}; {remedy}"

@@ -12,7 +12,7 @@ _ALTERNATIVES = ("anyOf", "oneOf")
 
 
 def with_typed_properties(parameters: dict[str, Any]) -> dict[str, Any]:
-    root = _Follower(parameters).follow(parameters)  # a recursive model is itself a reference
+    root: dict[str, Any] = _Follower(parameters).follow(parameters)  # a recursive model is itself a reference
     if not isinstance(properties := root.get("properties"), dict):
         return parameters
     return root | {

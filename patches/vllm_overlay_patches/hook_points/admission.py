@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from vllm_overlay import Proceed, Target, warning_instead
-from vllm_overlay_patches.common import counters
+from vllm_overlay_patches.common import refusals
 from vllm_overlay_patches.compat import media
 from vllm_overlay_patches.compat.front_end import AdmittedRequest, InputProcessor
 from vllm_overlay_patches.compat.scheduler import Scheduler
@@ -55,26 +55,31 @@ def refuse(patch: str, problems: Iterable[Problem], scheduler: Scheduler | None 
         with warning_instead(f"{patch} could not check a request"):
             raise
         return
-    if problem:
-        counters.count(patch, counters.REFUSED, scheduler)
-        raise refusal(*problem)
+    if problem and refusals.note(patch, " ".join(problem), scheduler):
+        raise uncounted_error(*problem)
 
 
-def refusal(parameter: str, complaint: str) -> Exception:
+def uncounted_error(parameter: str, complaint: str) -> Exception:
+    """Use `refuse`, unless the error may never reach a client and is counted where it does."""
     kind = importlib.import_module("vllm.exceptions").VLLMValidationError
     error: Exception = kind(f"{parameter} {complaint}.", parameter=parameter)
     setattr(error, _OURS, True)
     return error
 
 
-def unfit_for_a_backend(complaint: str) -> Exception:
-    """The backend `auto` then tries the next backend. In vLLM 0.27 it does so only for a ValueError."""
-    error = refusal("structured_outputs", complaint)
-    if not isinstance(error, ValueError):
+def rule_out_the_backend(patch: str, params: Any, complaint: str) -> None:
+    """The backend `auto` then tries the next backend, so only with another is the request refused."""
+    if getattr(params.structured_outputs, "_backend", None) in ("auto", "guidance"):
+        if refusals.are_only_observed():
+            return
+    elif not refusals.note(patch, f"structured_outputs {complaint}"):
+        return
+    error = uncounted_error("structured_outputs", complaint)
+    if not isinstance(error, ValueError):  # vLLM 0.27 goes on to the next backend only for that
         kind: type = type(error)
         error = also_a_value_error(kind)(*error.args, parameter="structured_outputs")
         setattr(error, _OURS, True)
-    return error
+    raise error
 
 
 @functools.cache

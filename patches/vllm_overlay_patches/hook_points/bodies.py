@@ -7,13 +7,14 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
+from itertools import islice
 from typing import Any
 
 from vllm_overlay import Target
-from vllm_overlay_patches.common import counters
+from vllm_overlay_patches.common import refusals
 from vllm_overlay_patches.hook_points import web
 
-_NOTED = "vllm_overlay.fields"
+_NOTED, _NAMES = "vllm_overlay.fields", "vllm_overlay.names"
 _CHECKED_FIELDS = (
     "chat_template_kwargs",
     "mm_processor_kwargs",
@@ -21,6 +22,7 @@ _CHECKED_FIELDS = (
     "features",
     "kv_transfer_params",
 )
+_MOST_NAMES = 200
 SEVERAL_PROMPTS = "several prompts"
 """This key is among the fields if a completion request has more than one prompt."""
 Check = Callable[[dict[str, Any], Any], Iterable[tuple[str, str]]]
@@ -64,22 +66,29 @@ def note(scope: web.Scope, document: object) -> None:
     """Keeps only the fields that checks read, so that a running request has no second copy of its prompt."""
     fields = document if isinstance(document, dict) else {}
     scope[_NOTED] = {name: fields[name] for name in _CHECKED_FIELDS if fields.get(name)}
+    scope[_NAMES] = [name for name, value in islice(fields.items(), _MOST_NAMES) if value]
     prompts = fields.get("prompt")
     if isinstance(prompts, list) and len(prompts) > 1 and not isinstance(prompts[0], int):
         scope[_NOTED][SEVERAL_PROMPTS] = True
 
 
-async def refuse(
+def names_of_fields(scope: web.Scope) -> list[str]:
+    """It is empty if no patch has read the body."""
+    names: list[str] = scope.get(_NAMES, [])
+    return names
+
+
+def refuse(
     patch: str,
     scope: web.Scope,
     send: web.Send,
     problem: tuple[str, str],
     status: int = HTTPStatus.BAD_REQUEST,
-) -> None:
-    counters.count(patch, counters.REFUSED)
-    await web.send_json(
-        send, int(status), web.error_body(scope, int(status), "{} {}.".format(*problem), problem[0])
-    )
+) -> Awaitable[None] | None:
+    """Returns the reply to await, or None if refusals are only observed."""
+    if not refusals.note(patch, message := "{} {}.".format(*problem)):
+        return None
+    return web.send_json(send, int(status), web.error_body(scope, int(status), message, problem[0]))
 
 
 def check(problems_in: Check) -> Callable[[Target], None]:
@@ -99,8 +108,9 @@ class _Checked:
         if _NOTED not in scope and is_expected(scope):
             return self._after_reading(scope, receive, send)
         if fields := scope.get(_NOTED):
-            for problem in self._problems_in(fields, scope["app"].state):
-                return refuse(self._patch, scope, send, problem)
+            problem = next(iter(self._problems_in(fields, scope["app"].state)), None)
+            if problem and (refusal := refuse(self._patch, scope, send, problem)):
+                return refusal
         return self._app(scope, receive, send)
 
     async def _after_reading(self, scope: web.Scope, receive: web.Receive, send: web.Send) -> None:

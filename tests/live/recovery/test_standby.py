@@ -4,6 +4,7 @@ import psutil
 import pytest
 
 from tests.live.recovery.clients import assert_the_same, completion, engines_of, replies_to
+from tests.monitoring.queries import unknown_to
 
 REQUESTS = [
     completion("Count", logprobs=1, stream=True),
@@ -32,6 +33,7 @@ def test_five_takeovers_in_a_row(serve):
         megabytes, processes = zip(
             *(take_over(server, faults, each, undisturbed) for each in kinds), strict=True
         )
+        assert not unknown_to(server.http.get("/metrics").text)
         assert server.metric("overlay_restarts_total") == len(kinds)
         assert max(megabytes[2:]) - megabytes[1] < GROWTH_IN_MEGABYTES and len(set(processes)) == 1
         server.wait_for_the_standby()

@@ -12,6 +12,7 @@ from functools import partial
 import pytest
 
 from tests.support.health import engine_process, executor, in_a_loop, reports_in, sample, start_engine, until
+from tests.support.switches import settings
 
 pytestmark = [pytest.mark.with_fakes, pytest.mark.releases("0.19, 0.26-"), pytest.mark.mainly_on("newest")]
 
@@ -218,3 +219,20 @@ def test_a_long_prefill_keeps_its_allowance_while_the_next_step_is_scheduled(ste
         step = mock.MagicMock(total_num_scheduled_tokens=size, num_scheduled_tokens={"a": size})
         history.record(step)
     assert history.tokens_in_flight() == tokens
+
+
+@in_a_loop
+async def test_when_only_observing_a_stuck_engine_is_counted_and_nothing_else(tmp_path):
+    served, _ = start_engine(reports=tmp_path)
+    seed = served.inject(partial(wait_for, tmp_path / "go on"))
+    with settings(VLLM_OVERLAY="observe"):
+        async with served.serving() as front_end:
+            calm, blocked = (
+                await served.generate(front_end),
+                asyncio.ensure_future(served.generate(front_end, seed)),
+            )
+            await until(lambda: sample("engine_stuck"))
+            later = asyncio.ensure_future(served.generate(front_end))
+            assert await served.is_healthy(front_end)
+            (tmp_path / "go on").touch()
+            assert await blocked == await later == calm and sample("freezes_total", kind="blocked") == 1

@@ -120,3 +120,30 @@ def test_a_connector_is_not_told_of_a_refused_request_whose_parameters_are_malfo
     for params, notices in (({"do_remote_prefill": True}, 0), (_WHOLE, 1)):
         asyncio.run(AsyncLLM.notify_kv_transfer_request_rejected(front_end, "a", params))
         assert front_end.engine_core.add_request_async.call_count == notices
+
+
+@pytest.mark.with_fakes
+def test_a_body_that_is_only_observed_reaches_vllm_whole():
+    with settings(VLLM_OVERLAY_LIMITS="body_bytes=100"):
+        (refused,) = replies((CHAT, {"user": "x" * 100_000}))
+        with settings(VLLM_OVERLAY="observe"):
+            (observed,) = replies((CHAT, {"user": "x" * 100_000}))
+    assert (refused.status_code, observed.status_code) == (413, 200)
+
+
+@pytest.mark.with_fakes
+def test_a_refusal_names_the_field_that_the_client_sent():
+    from vllm_overlay_patches.fakes import web
+
+    async def ask(http):
+        text = {"format": {"type": "json_schema", "name": "x", "schema": {"type": "string"}}}
+        found.append(await web.post(http, "/v1/responses", input="Hello", text=text))
+        schema = {"type": "json_schema", "json_schema": text["format"]}
+        found.append(await web.post(http, CHAT, messages=[web.GREETING], response_format=schema))
+
+    found = []
+    with settings(VLLM_OVERLAY_GRAMMAR_SECONDS="0.000001"):
+        web.session(ask)
+    for (status, reply), field in zip(found, ("text", "response_format"), strict=True):
+        assert (status, reply["error"]["param"]) == (400, field), reply
+        assert reply["error"]["message"].startswith(f"{field} takes too long to compile")

@@ -3,6 +3,7 @@ from vllm_overlay_patches import Hook, PatchFolder
 PATCH = PatchFolder(__name__).declare(
     name="error-replies",
     summary="a request that the engine ends in an error gets an error on every route, not an empty success",
+    prevents="wrong answer",
     hooks=[
         Hook("vllm.v1.engine.output_processor", ".fix:raise_errors"),
         Hook(

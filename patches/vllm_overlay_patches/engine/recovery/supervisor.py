@@ -23,20 +23,16 @@ from vllm_overlay_patches.engine.recovery.replay_queue import ReplayQueue
 
 def supervise(engine: Engine) -> None:
     ask_workers = engine.model_executor.collective_rpc
-    features = list(coverage.unsupported_features(engine))
-    obstacle = next((each for each in features if each not in coverage.ONLY_WITH_A_NEW_ENGINE), None)
-    obstacle = obstacle or next(filter(None, ask_workers(ranks.unsupported_runner)), None)
-    if not obstacle:
+    features = coverage.unsupported_features(engine)
+    if not coverage.obstacle_to_replay(features):
+        features += filter(None, ask_workers(ranks.unsupported_runner))
+    if not (obstacle := coverage.obstacle_to_replay(features)):
         ask_workers(ranks.accept_replays)
         ask_workers(ranks.watch)
     attached(engine, handover.Ability).obstacle = obstacle
-    if unsupported := obstacle or next(iter(features), None):
-        log.logger.info(
-            "vllm-overlay: %s is off for this engine: it has not been validated with %s",
-            log.PATCH,
-            unsupported,
-        )
-        exemptions.of(engine)[log.PATCH] = f"it has not been validated with {unsupported}"
+    if reason := coverage.reason_for(features):
+        log.logger.info("vllm-overlay: %s is off for this engine: %s", log.PATCH, reason)
+        exemptions.of(engine)[log.PATCH] = reason
         return
     engine.scheduler._overlay_supervisor = Supervisor(engine)
     hook_points.STEP.attach(engine)

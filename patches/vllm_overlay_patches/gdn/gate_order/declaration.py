@@ -13,6 +13,7 @@ PATCH = PatchFolder(__name__).declare(
     since="0.18.0",
     fixed_in="0.28.0",
     when=When(models="Gated DeltaNet", flags="--speculative-config"),
+    prevents="wrong answer",
     hooks=[
         Hook(f"vllm.model_executor.{module}", ".fix:gather_gates", optional=True, found_in=releases)
         for module, releases in _HOMES_OF_THE_LAYER.items()

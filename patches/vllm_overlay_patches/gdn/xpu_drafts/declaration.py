@@ -13,6 +13,7 @@ PATCH = PatchFolder(__name__).declare(
     since="0.20.0",
     fixed_in="0.31.0",
     when=When(models="Gated DeltaNet", flags="--speculative-config", devices="XPU"),
+    prevents="crash",
     hooks=(
         Hook("vllm._xpu_ops", ".fix:serve_drafts", optional=True, found_in="0.20-0.30"),
         Hook("vllm.model_executor.models.qwen3_next", _LLM_SCALER, optional=True, traced=True, found_in=""),

@@ -12,6 +12,7 @@ PATCH = PatchFolder(__name__).declare(
     fixed_in="0.31.0",
     opt_in=True,
     when=When(models="Gated DeltaNet", flags="--speculative-config", devices="XPU"),
+    prevents="crash",
     hooks=(Hook("vllm._xpu_ops", ".fix:take_over_drafts", optional=True),),
     fixture="prepare_gdn",
 )

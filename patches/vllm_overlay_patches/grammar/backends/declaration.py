@@ -10,5 +10,6 @@ PATCH = PatchFolder(__name__).declare(
     ),
     issues=[43920],
     fixed_in="0.35.0",
+    prevents="wrong answer",
     hooks=[Hook("vllm.v1.structured_output", ".fix:serve_each_backend")],
 )

@@ -7,5 +7,6 @@ PATCH = PatchFolder(__name__).declare(
     issues=[44297, 48200, 47025],
     fixed_in="0.30.0",
     when=When(flags="--speculative-config"),
+    prevents="wrong answer",
     hooks=[Hook("vllm.v1.core.sched.scheduler", ".fix:constrain_drafts")],
 )

@@ -6,5 +6,6 @@ PATCH = PatchFolder(__name__).declare(
     issues=[49227],
     fixed_in="0.28.0",
     when=When(models="one with several end-of-sequence tokens"),
+    prevents="wrong answer",
     hooks=[Hook("vllm.v1.structured_output", ".fix:teach_matcher_every_stop")],
 )

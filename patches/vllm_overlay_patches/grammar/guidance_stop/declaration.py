@@ -6,5 +6,6 @@ PATCH = PatchFolder(__name__).declare(
     symptoms=("Unexpected: grammar rejected tokens",),
     fixed_in="0.34.0",
     when=When(flags="--speculative-config"),
+    prevents="error",
     hooks=[Hook("vllm.v1.structured_output", ".fix:end_at_the_stop")],
 )

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from cachetools import LRUCache
 
 from vllm_overlay import Proceed, Target, attached
-from vllm_overlay_patches.common import counters
+from vllm_overlay_patches.common import refusals
 from vllm_overlay_patches.compat import grammars
-from vllm_overlay_patches.grammar.isolation import helpers
+from vllm_overlay_patches.grammar.isolation import helpers, program
 from vllm_overlay_patches.grammar.isolation.jobs import Job
 from vllm_overlay_patches.grammar.isolation.threads import GrammarThreads
 from vllm_overlay_patches.hook_points import admission
@@ -98,7 +98,7 @@ def _judge(job: Job, processor: Any, params: Any) -> _Verdict:
     try:
         job.run(partial(validate, processor.structured_outputs_config, processor.tokenizer))
     except Exception as error:
-        return _Verdict({}, job.failure or error, is_ours=job.failure is not None)
+        return _Verdict({}, job.failure or error, is_ours=bool(job.failure) or program.TOO_LONG in str(error))
     after = vars(params.structured_outputs).items()
     return _Verdict({name: value for name, value in after if value is not given.get(name)})
 
@@ -107,7 +107,7 @@ def _unless_judged(proceed: Proceed[None], params: Any) -> None:
     if (verdict := getattr(params.structured_outputs, _VERDICT, None)) is None:
         return proceed()
     if verdict.is_ours:
-        counters.count("grammar-isolation", counters.REFUSED)
+        refusals.note("grammar-isolation", str(verdict.error))
     if verdict.error:
         raise verdict.error.with_traceback(None)
     return None

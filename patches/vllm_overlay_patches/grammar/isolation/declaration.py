@@ -7,6 +7,7 @@ PATCH = PatchFolder(__name__).declare(
     summary="a grammar that crashes its library, or takes minutes to compile, affects only its own request",
     issues=[53130],
     since="0.18.0",
+    prevents="crash",
     hooks=[
         Hook("vllm.v1.engine.async_llm", ".checking:check_off_the_loop"),
         Hook("vllm.v1.engine.core", ".compiling:note_the_engines_process"),

@@ -41,10 +41,11 @@ class Job:
         if self._is_over or self._is_unwanted():
             self.fail("is no longer wanted")
         if time.monotonic() - self._began > self._seconds:
-            self.fail(f"takes too long to compile: the limit is {self._seconds:g} s ({GRAMMAR_SECONDS})")
+            limit = f"the limit is {self._seconds:g} s ({GRAMMAR_SECONDS})"
+            self.fail(f"takes too long to compile: {limit}; simplify it")
 
     def fail(self, complaint: str) -> NoReturn:
-        self.failure = admission.refusal("structured_outputs", complaint)
+        self.failure = admission.uncounted_error("structured_outputs", complaint)
         raise self.failure from None
 
     def quickly(self, size: int, method: str, *arguments: object) -> Any:
@@ -58,7 +59,7 @@ class Job:
                 helper = helpers.new()
                 return helper.ask(method, *arguments, look=self.look, is_slow=True), helper
             except helpers.Died:
-                self.fail("crashes the grammar library, or needs more memory than it may have")
+                self.fail("crashes the grammar library, or needs more memory than it may have; simplify it")
 
 
 class Lane:

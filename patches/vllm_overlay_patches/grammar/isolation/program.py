@@ -23,6 +23,7 @@ from pathlib import Path
 from typing import Any
 
 MOST_BYTES, LONGEST_TEXT = 8 << 30, 1_000_000
+TOO_LONG = "the schema grows to"
 _STACK_BYTES = 7 << 20  # a little under a thread's, so that what passes here passes in the server
 _TRIALS_CACHE_BYTES = 4 << 20  # it takes many times what it counts
 NICENESS = 10
@@ -53,7 +54,9 @@ class Helper:
         args, kwargs = pickle.loads(arguments)
         result = function(*args, **kwargs)
         if isinstance(result, str) and len(result) > LONGEST_TEXT:  # vLLM would go on to parse it, in Python
-            raise ValueError(f"the schema grows to {len(result)} characters, and the limit is {LONGEST_TEXT}")
+            raise ValueError(
+                f"{TOO_LONG} {len(result)} characters, and the limit is {LONGEST_TEXT}; simplify it"
+            )
         return result if wants_result else None
 
     def try_compiling(self, sample: bytes, method: str, arguments: bytes, allowed: float) -> float:

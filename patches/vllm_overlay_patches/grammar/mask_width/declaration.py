@@ -6,5 +6,6 @@ PATCH = PatchFolder(__name__).declare(
     issues=[50924],
     since="0.18.0",
     fixed_in="0.35.0",
+    prevents="crash",
     hooks=[Hook("vllm.v1.structured_output", ".fix:trim_masks")],
 )

@@ -7,5 +7,6 @@ PATCH = PatchFolder(__name__).declare(
     issues=[57723],
     fixed_in="0.31.0",
     when=When(flags="--structured-outputs-config.backend=outlines"),
+    prevents="wrong answer",
     hooks=[Hook("vllm.v1.structured_output.backend_outlines", ".fix:end_on_the_stop_token", optional=True)],
 )

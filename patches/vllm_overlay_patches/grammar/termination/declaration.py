@@ -9,6 +9,7 @@ PATCH = PatchFolder(__name__).declare(
     ),
     upstream=("https://github.com/vllm-project/vllm/pull/52805",),
     fixed_in="0.34.0",
+    prevents="crash",
     hooks=(
         Hook("vllm.v1.structured_output.backend_xgrammar", ".fix:guard_matcher"),
         Hook("vllm.v1.structured_output", ".fix:handle_requests_that_outlive_the_stop"),

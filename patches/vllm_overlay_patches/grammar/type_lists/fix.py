@@ -35,7 +35,8 @@ def _prefer_guidance(is_unsupported: Callable[[object], bool], _: None, params: 
         for kind in part["type"]
     )
     if any(map(is_unsupported, singles)) and _guidance_takes(params, schema):
-        raise admission.unfit_for_a_backend("has a constraint that xgrammar would not enforce")
+        complaint = "has a constraint that xgrammar would not enforce"
+        admission.rule_out_the_backend("grammar-type-lists", params, complaint)
 
 
 def _guidance_takes(params: Params, schema: object) -> bool:

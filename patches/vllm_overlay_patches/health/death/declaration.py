@@ -5,6 +5,7 @@ _SUPERVISOR = ".supervisor:fail_supervisors"
 PATCH = PatchFolder(__name__).declare(
     name="engine-death",
     summary="when EngineCore or a worker dies, the log names the cause, and a server that ends exits with 1",
+    under_observe="on",
     hooks=[
         Hook("vllm.v1.engine.core", ".fix:give_last_words"),
         Hook("vllm.v1.engine.utils", ".fix:look_after_engines"),

@@ -1,12 +1,16 @@
 """Decides whether a server's engine can be restarted at all."""
 
+import importlib
 from typing import Any
 
+from vllm_overlay.settings import RESTARTS, read_count
 from vllm_overlay.versions import among, vllm_version
 from vllm_overlay_patches.common import forks
 from vllm_overlay_patches.compat.config import offloads_to_its_own_memory, setting
 
 RELEASES = "0.19-0.36"
+RESTARTS_IN_AN_HOUR = 6
+ONLY_PYTHONS_SERVER = "only vLLM's Python API server can replay requests"
 _SHARED_WITH_OTHERS = {
     "ec_transfer_config": "an encoder cache connector or its peers would keep the dead engine's state",
     "kv_events_config.enable_kv_cache_events": "subscribers to KV cache events would keep its lost blocks",
@@ -22,6 +26,8 @@ def obstacle_in(config: Any) -> str | None:
     parallel, multimodal = config.parallel_config, config.model_config.multimodal_config
     if not among(vllm_version(), RELEASES):
         return f"it has not been validated with vLLM {vllm_version()}"
+    if read_count(RESTARTS, RESTARTS_IN_AN_HOUR) == 0:
+        return f"{RESTARTS} is 0"
     if parallel.distributed_executor_backend not in ("uni", "mp") or parallel.data_parallel_backend != "mp":
         return "its workers belong to Ray, an external launcher or a plugin's executor"
     is_data_parallel = parallel.data_parallel_size > 1 or parallel.data_parallel_rank > 0
@@ -37,6 +43,14 @@ def obstacle_in(config: Any) -> str | None:
     if config.kv_transfer_config and not offloads_to_its_own_memory(config):
         return "a KV connector or its peers would keep the dead engine's state"
     return next((reason for path, reason in _SHARED_WITH_OTHERS.items() if setting(config, path)), None)
+
+
+def obstacle_for_a_server(config: Any) -> str | None:
+    return ONLY_PYTHONS_SERVER if is_front_end_in_rust() else obstacle_in(config)
+
+
+def is_front_end_in_rust() -> bool:
+    return bool(getattr(importlib.import_module("vllm.envs"), "VLLM_USE_RUST_FRONTEND", False))
 
 
 def obstacle_to_forking() -> str | None:

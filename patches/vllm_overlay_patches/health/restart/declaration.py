@@ -3,6 +3,7 @@ from vllm_overlay_patches import Hook, PatchFolder
 PATCH = PatchFolder(__name__).declare(
     name="engine-restart",
     summary="when EngineCore dies or is stuck, a new one is started and every request is replayed",
+    obstacle=".coverage:obstacle_for_a_server",
     hooks=[
         Hook("vllm.v1.engine.async_llm", ".fix:replay_in_api_servers"),
         Hook("vllm.v1.engine.core", ".fix:keep_engines"),

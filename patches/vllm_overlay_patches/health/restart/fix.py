@@ -50,8 +50,7 @@ def _start_api_server(proceed: Proceed[Any]) -> Any:
 
 
 def _start_several_api_servers(proceed: Proceed[None]) -> None:
-    is_in_rust = getattr(importlib.import_module("vllm.envs"), "VLLM_USE_RUST_FRONTEND", False)
-    noting(_clients_can_replay, not is_in_rust, proceed)
+    noting(_clients_can_replay, not coverage.is_front_end_in_rust(), proceed)
 
 
 def _launch(proceed: Proceed[None], _: object, vllm_config: Any) -> None:

@@ -11,7 +11,7 @@ from vllm_overlay import Proceed, Target
 from vllm_overlay_patches.common import exemptions
 from vllm_overlay_patches.health import log
 from vllm_overlay_patches.health.death import children
-from vllm_overlay_patches.health.restart import causes, hook_points, messages, utilities
+from vllm_overlay_patches.health.restart import causes, coverage, hook_points, messages, utilities
 from vllm_overlay_patches.hook_points.processes import HANDSHAKE
 
 PATCH = "engine-restart"
@@ -73,7 +73,7 @@ def _with_known_addresses(addresses: Any, vllm_config: Any) -> Iterator[Any]:
 
 def _report_ready(_: None, engine: Any) -> None:
     if link is None:
-        exemptions.of(engine)[PATCH] = _why_no_keeper or "only vLLM's Python API server can replay requests"
+        exemptions.of(engine)[PATCH] = _why_no_keeper or coverage.ONLY_PYTHONS_SERVER
         if _why_no_keeper:
             log.logger.info("vllm-overlay: %s is off for this engine: %s", PATCH, _why_no_keeper)
         return

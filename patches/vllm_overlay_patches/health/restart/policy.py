@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from vllm_overlay.settings import RESTARTS, read_count
 from vllm_overlay_patches.health.restart import causes, safer
+from vllm_overlay_patches.health.restart.coverage import RESTARTS_IN_AN_HOUR
 
-RESTARTS_IN_AN_HOUR = 6
 SECONDS_IN_AN_HOUR = 3600
 REPEAT_SECONDS = 600
 """A death repeats the last one if it has the same cause, and the engine has served for less than this."""

@@ -4,7 +4,9 @@ import importlib
 from typing import Any
 
 from vllm_overlay_patches.compat.config import setting
+from vllm_overlay_patches.health.restart import coverage as restart
 
+WITHOUT_RESTART = "it needs engine-restart, which is off for this engine"
 _NOT_COVERED = {
     "kv_transfer_config": "a KV connector registers the cache's memory, or keeps memory of its own",
     "model_config.enable_sleep_mode": "sleep mode manages the GPU's memory itself",
@@ -27,3 +29,7 @@ def obstacle_in(config: Any) -> str | None:
     if config.load_config.load_format == "ipc_cache":
         return "the weights belong to vLLM's preload daemon"
     return next((reason for path, reason in _NOT_COVERED.items() if setting(config, path)), None)
+
+
+def obstacle_for_a_server(config: Any) -> str | None:
+    return WITHOUT_RESTART if restart.obstacle_for_a_server(config) else obstacle_in(config)

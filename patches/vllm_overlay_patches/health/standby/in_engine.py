@@ -15,7 +15,7 @@ from vllm_overlay_patches.health import log, shared_files
 from vllm_overlay_patches.health.death import children
 from vllm_overlay_patches.health.restart import in_engine as restart
 from vllm_overlay_patches.health.restart import utilities
-from vllm_overlay_patches.health.standby import descriptors, in_worker, messages
+from vllm_overlay_patches.health.standby import coverage, descriptors, in_worker, messages
 
 PATCH = "engine-standby"
 _LONGEST_REASON = 300
@@ -32,7 +32,7 @@ class _Part:
 
 # Like engine-restart's link, these are set in the forked process before its one engine is constructed.
 _part: _Part | None = None
-_obstacle = "it needs engine-restart, which is off for this engine"
+_obstacle = coverage.WITHOUT_RESTART
 
 
 def take_role(role: messages.Role, outbox: socket.socket) -> None:

@@ -6,6 +6,8 @@ PATCH = PatchFolder(__name__).declare(
     name="stuck-engine",
     summary="an engine that makes no progress has its stacks logged, and is restarted or fails `/health`",
     issues=[39863, 56816],
+    prevents="hang",
+    under_observe="counts",
     hooks=[
         Hook("vllm.v1.engine.async_llm", ".fix:watch_engines"),
         Hook("vllm.v1.engine.core", ".fix:give_pulses"),

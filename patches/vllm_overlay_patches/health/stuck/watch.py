@@ -6,7 +6,7 @@ from typing import Any
 
 from vllm_overlay import describe, warn_once
 from vllm_overlay.settings import BLOCKED_SECONDS, SPINNING_SECONDS, read_seconds
-from vllm_overlay_patches.common import incidents
+from vllm_overlay_patches.common import incidents, refusals
 from vllm_overlay_patches.common.failures import RequestFailed
 from vllm_overlay_patches.compat.front_end import OutputProcessor
 from vllm_overlay_patches.health import log, metrics, questions
@@ -26,6 +26,7 @@ class Watch:
         )
         self._tick = min(_LONGEST_TICK, min(self._limits) / _TICKS_IN_A_LIMIT)
         self._client, self._outputs = client, outputs
+        self._only_reports = refusals.are_only_observed()
         self._engines: dict[bytes, _Engine] = {}
         self._is_needed, self._has_new_request = asyncio.Event(), False
         self._is_needed.set()
@@ -56,13 +57,14 @@ class Watch:
     def note_request(self) -> None:
         self._has_new_request = True
         self._is_needed.set()
-        if self._engines and all(each.standstill.verdict for each in self._engines.values()):
+        is_stuck = self._engines and all(each.standstill.verdict for each in self._engines.values())
+        if is_stuck and refusals.note("stuck-engine", self.complaint()):
             raise RequestFailed(self.complaint())
 
     def is_healthy(self) -> bool:
         if getattr(self._client, "client_count", 1) > 1:  # the requests may all be another API server's
             self._is_needed.set()
-        return not self._stuck()
+        return self._only_reports or not self._stuck()
 
     def complaint(self) -> str:
         seconds = max(self._engines[each].standstill.seconds for each in self._stuck())
@@ -85,7 +87,7 @@ class Watch:
             await asyncio.wait([each.ask() for each in self._engines.values()], timeout=self._tick / 2)
         await asyncio.gather(*(each.judge(seconds, is_awaited) for each in self._engines.values()))
         self._publish()
-        if stuck := self._stuck():
+        if (stuck := self._stuck()) and not self._only_reports:
             self._let_go(stuck)
         if self._outputs.request_states or any(each.is_in_doubt() for each in self._engines.values()):
             self._is_needed.set()
@@ -171,7 +173,8 @@ class _Engine:
         asyncio.get_running_loop().run_in_executor(None, incidents.report, incident)  # a disk can hang too
         if not (self._restarts and await self._restarts.replace()):
             standstill.verdict = verdict
-            log.logger.error("vllm-overlay: /health fails until %s moves", self._label)
+            if not refusals.are_only_observed():
+                log.logger.error("vllm-overlay: /health fails until %s moves", self._label)
 
     async def _evidence(self) -> tuple[dict[str, str], bytes]:
         if pid := self._local_pid():

@@ -18,6 +18,7 @@ PATCH = PatchFolder(__name__).declare(
     # Without them, a model that only this patch can start may write wrong text.
     requires=("kv-draft-blocks", "kv-prefix-state"),
     when=When(models=("hybrid", "sliding-window")),
+    prevents="crash",
     hooks=[
         Hook("vllm.v1.core.kv_cache_utils", "..replanning:wrap_planner", found_in="-0.32"),
         Hook("vllm.v1.core.kv_cache_planning", "..replanning:wrap_planner", optional=True, found_in="0.33-"),

@@ -7,6 +7,7 @@ PATCH = PatchFolder(__name__).declare(
     since="0.18.0",
     fixed_in="0.35.0",
     when=When(models="hybrid", flags="--enable-prefix-caching"),
+    prevents="wrong answer",
     hooks=[
         Hook("vllm.v1.core.sched.scheduler", ".fix:split_on_state_blocks"),
         Hook("vllm.v1.core.kv_cache_coordinator", ".hits:shorten_every_group"),

@@ -8,6 +8,7 @@ PATCH = PatchFolder(__name__).declare(
     since="0.15.0",
     fixed_in="0.23.0",
     when=When(models="hybrid", flags="--speculative-config"),
+    prevents="crash",
     hooks=[Hook("vllm.v1.core.single_type_kv_cache_manager", ".fix:keep_surplus_blocks")],
     fixture="prepare_fake_gpu",
 )

@@ -6,5 +6,6 @@ PATCH = PatchFolder(__name__).declare(
     symptoms=("MessagePack data is malformed: trailing characters",),
     upstream=("https://github.com/vllm-project/vllm/pull/50053",),
     fixed_in="0.27.0",
+    prevents="wrong answer",
     hooks=[Hook("vllm.v1.engine.core", ".fix:keep_what_is_being_sent")],
 )

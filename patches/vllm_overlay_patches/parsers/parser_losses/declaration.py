@@ -14,6 +14,7 @@ PATCH = PatchFolder(__name__).declare(
     requires=["stream-parity", "error-replies"],
     when=When(flags=["--tool-call-parser"]),
     fixture="prepare_routes",
+    prevents="wrong answer",
     hooks=[
         _hook("tool_parsers.glm4_moe_tool_parser", ".values:keep_glm_spaces", "0.19-0.20"),
         _hook("tool_parsers.minimax_m2_tool_parser", ".values:keep_minimax_strings", "0.19-0.23"),

@@ -8,6 +8,8 @@ PATCH = PatchFolder(__name__).declare(
     requires=["error-replies"],
     when=When(flags=["--tool-call-parser", "--reasoning-parser"]),
     fixture="prepare_routes",
+    prevents="wrong answer",
+    changes="A streamed tool call arrives later, and a cut-off one ends with `length`.",
     hooks=[
         Hook("vllm.entrypoints.openai.chat_completion.serving", ".chat:parse_chat_completions"),
         Hook("vllm.entrypoints.openai.responses.serving", ".responses:parse_responses"),

@@ -9,6 +9,8 @@ PATCH = PatchFolder(__name__).declare(
         "surrogates not allowed",
         "KeyError: 'triggers'",
     ),
+    prevents="crash",
+    under_observe="counts",
     hooks=[
         Hook("vllm.v1.engine.input_processor", ".fix:check_at_admission"),
         Hook("vllm.v1.engine.async_llm", ".fix:note_the_engine_is_remote"),

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from vllm_overlay import Proceed, Target, describe, warn_once
+from vllm_overlay_patches.common import refusals
 from vllm_overlay_patches.compat.front_end import AdmittedRequest, InputProcessor, Params
 from vllm_overlay_patches.compat.probes import front_end as probes
 from vllm_overlay_patches.hook_points import admission
@@ -34,6 +35,7 @@ def note_the_engine_is_remote(target: Target) -> None:
 
 def default_null_max_tokens(target: Target) -> None:
     """OpenAI's API allows null. These releases generate the whole answer, and then assert that it is not."""
+    refusals.skip_if_only_observed()
     probes.asserts_on_null_max_tokens.require(target)
     default = target.get("CompletionRequest.model_fields")["max_tokens"].default
 
@@ -64,7 +66,9 @@ def _check_the_prompt(processor: InputProcessor, prompt: object) -> None:
     if not isinstance(prompt, dict):
         return
     if isinstance(tokens := prompt.get("prompt_token_ids"), list) and tokens[-1:] == [None]:
-        admission.refuse(_PATCH, [("padding", "needs a padding token, and this tokenizer has none")])
+        admission.refuse(
+            _PATCH, [("padding", "needs a padding token, and this tokenizer has none; leave it out")]
+        )
     if prompt.get("mm_placeholders"):
         admission.refuse(_PATCH, rules.in_placeholders(prompt, processor.vllm_config))
 

@@ -7,7 +7,6 @@ import json
 from typing import Any
 
 from vllm_overlay import Target
-from vllm_overlay_patches.common import counters
 from vllm_overlay_patches.compat.front_end import Params
 from vllm_overlay_patches.hook_points import admission
 from vllm_overlay_patches.hook_points.grammar import XGRAMMAR_CHECK
@@ -19,12 +18,9 @@ def keep_from_xgrammar(target: Target) -> None:
 
 
 def _refuse_null_patterns(params: Params, /) -> None:
-    constraint = params.structured_outputs
-    if _has_null_pattern(constraint) and _xgrammar_cuts_short():
-        if getattr(constraint, "_backend", None) != "auto":  # which turns to guidance on this error
-            counters.count("request-checks", counters.REFUSED)
-        complaint = "has a pattern with a null character, which this xgrammar cannot read"
-        raise admission.unfit_for_a_backend(complaint)
+    if _has_null_pattern(params.structured_outputs) and _xgrammar_cuts_short():
+        complaint = "has a pattern with a null character, which this xgrammar cannot read; remove it"
+        admission.rule_out_the_backend("request-checks", params, complaint)
 
 
 def _has_null_pattern(constraint: object) -> bool:

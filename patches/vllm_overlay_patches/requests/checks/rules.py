@@ -28,7 +28,7 @@ def in_bad_words(params: Params, tokenizer: Any) -> Iterator[Problem]:
         if unsendable(word) or not (
             word.strip() or tokenizer.encode(word.lstrip(), add_special_tokens=False)
         ):
-            yield "bad_words", f"holds {word!a:.40}, which is blank or not valid Unicode"
+            yield "bad_words", f"holds {word!a:.40}, which is blank or not valid Unicode; remove it"
 
 
 def in_values(request: AdmittedRequest, config: Config, tokenizer: Any = None) -> Iterator[Problem]:
@@ -74,7 +74,8 @@ def _in_prompt(request: AdmittedRequest, config: Config, size: int, tokenizer: A
     if _has_penalties(request) and (largest := max(prompt)) >= size + _spare_columns(config, size):
         yield (
             "prompt",
-            f"holds the token id {largest}, and a penalty counts only the model's ids, 0 to {size - 1}",
+            f"holds the token id {largest}, and a penalty counts only the model's ids, 0 to {size - 1}; "
+            "remove that token or the penalty",
         )
     for place in (feature.mm_position for feature in request.mm_features or ()):
         looked_up[place.offset : place.offset + place.length] = [False] * place.length
@@ -112,15 +113,15 @@ def _embedding_rows(request: AdmittedRequest, config: Config, size: int, tokeniz
 def in_lengths(request: AdmittedRequest, config: Config) -> Iterator[Problem]:
     params, length, most = request.sampling_params, prompt_length(request), config.model_config.max_model_len
     if length + (params is not None) > most:  # some releases do not ask this of an encoder-decoder model
-        yield "prompt", f"has {length} tokens, and the model's length is {most}"
+        yield "prompt", f"has {length} tokens, and the model's length is {most}; shorten it"
     if params is not None and params.min_tokens > most - length and front_end.waits_beyond_the_context():
-        yield "min_tokens", f"is {params.min_tokens}, and only {most - length} tokens fit after the prompt"
+        yield "min_tokens", f"is {params.min_tokens}, and must be at most the {most - length} that still fit"
 
 
 def _outside(name: str, tokens: Iterable[int], size: int) -> Iterator[Problem]:
     for token in tokens:
         if not 0 <= token < size:
-            yield name, f"holds the token id {token}, and the model's ids are 0 to {size - 1}"
+            yield name, f"holds the token id {token}, and the model's ids are 0 to {size - 1}; remove it"
 
 
 def in_placeholders(prompt: dict[str, Any], config: Config) -> Iterator[Problem]:
@@ -165,9 +166,9 @@ def unsendable(value: object) -> str | None:
     try:
         msgspec.msgpack.encode(value)
     except OverflowError:
-        return "holds an integer of more than 64 bits"
+        return "holds an integer of more than 64 bits; send a smaller one"
     except UnicodeEncodeError:
-        return "holds half of a surrogate pair, which is not valid Unicode"
+        return "holds half of a surrogate pair, which is not valid Unicode; remove it"
     except TypeError:
         pass
     return None

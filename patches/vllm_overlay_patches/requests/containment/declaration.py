@@ -11,6 +11,7 @@ PATCH = PatchFolder(__name__).declare(
         "Unexpected: grammar rejected tokens",
     ),
     issues=[47312, 48567],
+    prevents="crash",
     hooks=[
         Hook("vllm.v1.core.sched.scheduler", ".scheduling:end_failed_requests"),
         Hook("vllm.v1.structured_output", ".grammars:guard_grammars"),

@@ -4,8 +4,8 @@ import importlib
 import re
 from collections import Counter
 
-from vllm_overlay import Proceed, Target, attached
-from vllm_overlay_patches.common import counters
+from vllm_overlay import Proceed, State, Target, attached, patch_statuses
+from vllm_overlay_patches.common import counters, refusals
 from vllm_overlay_patches.compat.front_end import Output, OutputProcessor
 from vllm_overlay_patches.compat.scheduler import ByClient, Scheduler, put_output
 from vllm_overlay_patches.hook_points.outputs import PROCESS_OUTPUTS
@@ -37,9 +37,11 @@ def _register(_: None) -> None:
     counters.recoveries = counter(RECOVERIES, "Faults after which vllm-overlay replayed requests.", ["cause"])
     for cause in counters.CAUSES:
         counters.recoveries.labels(cause)
-    for outcome, patches in counters.SERIES.items():
-        for patch in patches:
-            counters.counter.labels(patch, outcome)
+    # Each patch's series start at zero, so that `increase()` sees its first event.
+    outcomes = [counters.OBSERVED] if refusals.are_only_observed() else [counters.REFUSED, counters.CONTAINED]
+    for status in patch_statuses():
+        for outcome in outcomes if status.state is not State.NOT_NEEDED else ():
+            counters.counter.labels(status.name, outcome)
 
 
 def _send(by_client: ByClient, scheduler: Scheduler) -> None:

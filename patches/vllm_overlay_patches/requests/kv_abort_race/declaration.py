@@ -6,5 +6,6 @@ PATCH = PatchFolder(__name__).declare(
     symptoms=("assert req_id in self.requests",),
     issues=[46240, 43226],
     when=When(flags="--kv-transfer-config"),
+    prevents="crash",
     hooks=[Hook("vllm.v1.core.sched.scheduler", ".fix:wait_for_both_transfers")],
 )

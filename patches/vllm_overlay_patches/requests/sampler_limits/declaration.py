@@ -13,6 +13,8 @@ PATCH = PatchFolder(__name__).declare(
         "out of bounds for int32",
     ),
     issues=[55164, 57018],
+    prevents="crash",
+    under_observe="counts",
     hooks=(
         Hook("vllm.v1.engine.input_processor", ".fix:refuse_at_admission"),
         Hook("vllm.v1.engine.async_llm", ".fix:refuse_before_streaming"),

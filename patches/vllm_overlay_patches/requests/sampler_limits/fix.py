@@ -1,6 +1,10 @@
 """Checks the sampler's limits at each way into the engine."""
 
+from collections.abc import Iterable
+from typing import Any
+
 from vllm_overlay import Target
+from vllm_overlay_patches.common import refusals
 from vllm_overlay_patches.compat import media
 from vllm_overlay_patches.compat.front_end import AdmittedRequest, InputProcessor, Params
 from vllm_overlay_patches.compat.sampler_limits import require_readable_limits
@@ -36,7 +40,7 @@ def refuse_in_engine_core(target: Target) -> None:
 
 
 def _before_tokenizing(_: object, processor: InputProcessor, params: Params) -> None:
-    admission.refuse(_PATCH, measuring.foreseen(processor, None, params, tokenize=False))
+    _refuse_unless_observed(measuring.foreseen(processor, None, params, tokenize=False))
 
 
 def _ahead(
@@ -45,11 +49,16 @@ def _ahead(
     processor = getattr(getattr(caller, "engine_client", caller), "input_processor", None)
     prompt = engine_input if prompt is None else prompt
     try:
-        admission.refuse(_PATCH, measuring.foreseen(processor, prompt, sampling_params, tokenize=True))
+        _refuse_unless_observed(measuring.foreseen(processor, prompt, sampling_params, tokenize=True))
     except Exception as error:
         admission.take_back(error, processor, media.in_prompt(prompt))
         raise
 
 
 def _in_engine_core(_: object, core: EngineCore, request: AdmittedRequest) -> None:
-    admission.refuse(_PATCH, measuring.final(request, core), getattr(core, "scheduler", None))
+    _refuse_unless_observed(measuring.final(request, core), getattr(core, "scheduler", None))
+
+
+def _refuse_unless_observed(problems: Iterable[admission.Problem], scheduler: Any = None) -> None:
+    """A request that is only observed passes every check, and admission alone counts it."""
+    admission.refuse(_PATCH, (each for each in problems if not refusals.are_only_observed()), scheduler)

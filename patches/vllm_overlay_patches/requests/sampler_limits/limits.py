@@ -13,7 +13,7 @@ def excesses(
     """This is exact once vLLM has added its EOS ids and tokenized the bad words, and a lower bound before."""
     for parameter, amount, counted, limit in _measures(limits, params, prompt_length, words_to_tokenize):
         if limit is not None and amount > limit:
-            yield parameter, f"is too large: {amount} {counted}, and the limit is {limit}"
+            yield parameter, f"is too large: {amount} {counted}, and the limit is {limit}; send less"
     is_stored = limits.stores_unused_seeds or params.sampling_type.name != "GREEDY"
     if params.seed is not None and limits.seeds is not None and is_stored:
         lowest, highest = limits.seeds[0], limits.seeds[-1] - (params.n - 1)  # completion i gets seed + i

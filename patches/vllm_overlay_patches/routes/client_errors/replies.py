@@ -9,7 +9,7 @@ from typing import Any
 from starlette.requests import Request
 
 from vllm_overlay_patches.hook_points import web
-from vllm_overlay_patches.routes.client_errors import blame
+from vllm_overlay_patches.routes.client_errors import blame, fields
 
 _log = logging.getLogger("vllm.overlay")
 
@@ -49,12 +49,15 @@ class _Reply:
         if message["type"] == "http.response.start":
             self.has_begun, kind = True, dict(message.get("headers", ())).get(b"content-type", b"")
             self.is_an_open_stream = kind.startswith(b"text/event-stream")
-            if kind == b"application/json" and self._needs_another_body(message["status"]):
+            status = message["status"]
+            if kind == b"application/json" and (status == 400 or self._needs_another_body(status)):
                 self._held = message
                 return
         elif self._held:
             start, self._held = self._held, None
-            if error := _error_in(message):
+            original = _error_in(message)
+            error = original and fields.renamed(self.scope, original)
+            if error and (error is not original or self._needs_another_body(start["status"])):
                 status = 400 if start["status"] == HTTPStatus.NOT_IMPLEMENTED else start["status"]
                 body = web.error_body(self.scope, status, error["message"], error.get("param"))
                 return await web.send_json(self._send, status, body)
@@ -88,7 +91,7 @@ async def _answered(reply: _Reply, error: Exception) -> bool:
         return not is_the_servers
     if is_the_servers:
         _log.error("A stream from %s has failed", reply.scope["path"], exc_info=error)
-    details = json.loads(response.body)["error"]
+    details = fields.renamed(reply.scope, json.loads(response.body)["error"])
     event = _error_event(reply, response.status_code if is_the_servers else 400, details)
     await reply.send({"type": "http.response.body", "body": event.encode()})
     return True

@@ -6,6 +6,7 @@ PATCH = PatchFolder(__name__).declare(
     name="error-sizes",
     summary="an error's message is short, however long the request that it quotes",
     since="0.19.0",
+    prevents="hang",
     hooks=[
         Hook(_SERVE, ".fix:shorten_validation_errors"),
         Hook("vllm.entrypoints.utils", _FIX, optional=True, found_in="0.19-0.22"),

@@ -21,7 +21,8 @@ def _read(proceed: Proceed[list[Any]], input_messages: list[Any]) -> list[Any]:
         if not (isinstance(message, dict) and "role" in message):
             place = next((f"input[{at}]" for at, item in enumerate(items) if item is message), "input")
             kind = _field(message, "type") or "item_reference"  # the one kind whose type may be left out
-            raise admission.refusal(place, f"is an item of type {kind!r:.80}, which this vLLM cannot take")
+            complaint = f"is an item of type {kind!r:.80}, which this vLLM cannot take; leave it out"
+            admission.refuse("history-items", [(place, complaint)])
     return messages
 
 

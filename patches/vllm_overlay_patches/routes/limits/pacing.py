@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable
 
 from vllm_overlay import Proceed, Target, attached
+from vllm_overlay_patches.common import refusals
 from vllm_overlay_patches.hook_points import admission
 
 AT_ONCE = 64
@@ -20,6 +21,7 @@ class _Pace:
 
 
 def take_turns(target: Target) -> None:
+    refusals.skip_if_only_observed()
     admission.ARRIVAL.around(target, _paced)
 
 

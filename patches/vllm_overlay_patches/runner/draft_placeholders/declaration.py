@@ -6,5 +6,6 @@ PATCH = PatchFolder(__name__).declare(
     issues=[46899],
     fixed_in="0.25.0",
     when=When(flags="--speculative-config"),
+    prevents="crash",
     hooks=[Hook("vllm.v1.worker.gpu_model_runner", ".fix:clamp_placeholders", optional=True)],
 )

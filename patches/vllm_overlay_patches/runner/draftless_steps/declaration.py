@@ -5,8 +5,9 @@ PATCH = PatchFolder(__name__).declare(
     summary="a Mamba2 step without draft tokens resumes from the last accepted token",
     since="0.19.0",
     fixed_in="0.32.0",
-    when=When(models="hybrid", flags="--speculative-config"),
     requires=["graph-dispatch"],
+    when=When(models="one with Mamba layers other than Gated DeltaNet", flags="--speculative-config"),
+    prevents="wrong answer",
     hooks=[Hook("vllm.v1.worker.gpu_model_runner", ".fix:always_pass_accepted_counts", optional=True)],
     fixture="prepare_fake_gpu",
 )

@@ -6,6 +6,7 @@ PATCH = PatchFolder(__name__).declare(
     issues=[57720],
     upstream=["https://github.com/vllm-project/vllm/pull/56524"],
     when=When(models="one with Mamba layers"),
+    prevents="wrong answer",
     hooks=[
         Hook("vllm.v1.worker.gpu_model_runner", ".fix:clear_in_v1_runner", optional=True),
         Hook("vllm.v1.worker.gpu.model_runner", ".fix:clear_in_v2_runner", optional=True, found_in="0.21-"),

@@ -8,6 +8,7 @@ PATCH = PatchFolder(__name__).declare(
     since="0.19.0",
     fixed_in="0.34.0",
     when=When(models="one with Mamba layers"),
+    prevents="wrong answer",
     hooks=[
         Hook("vllm.v1.worker.gpu_model_runner", ".v1_runner:tell_prefills_from_decodes", optional=True),
         Hook(

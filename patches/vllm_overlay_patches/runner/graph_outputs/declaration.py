@@ -5,6 +5,7 @@ PATCH = PatchFolder(__name__).declare(
     summary="prompt logprobs and token embeddings are not read from memory that another CUDA graph reused",
     issues=[53488],
     fixed_in="0.34.0",
+    prevents="wrong answer",
     hooks=[
         Hook("vllm.v1.worker.gpu_model_runner", ".fix:keep_for_prompt_logprobs", optional=True),
         Hook(

@@ -1,4 +1,4 @@
-from vllm_overlay_patches import Hook, PatchFolder
+from vllm_overlay_patches import Hook, PatchFolder, When
 
 PATCH = PatchFolder(__name__).declare(
     name="turboquant-scratch",
@@ -7,5 +7,7 @@ PATCH = PatchFolder(__name__).declare(
     since="0.21.0",
     fixed_in="0.24.0",
     symptoms=["Workspace is locked but allocation from 'turboquant_attn.py"],
+    when=When(flags="--kv-cache-dtype=turboquant*"),
+    prevents="crash",
     hooks=[Hook("vllm.v1.attention.backends.turboquant_attn", ".fix:lend_scratch", optional=True)],
 )

@@ -6,5 +6,6 @@ PATCH = PatchFolder(__name__).declare(
     when=When(flags=("--kv-offloading-size", "--kv-transfer-config")),
     since="0.23.0",
     fixed_in="0.36.0",
+    prevents="wrong answer",
     hooks=[Hook("vllm.v1.worker.gpu.model_runner", ".fix:save_before_clearing", optional=True)],
 )

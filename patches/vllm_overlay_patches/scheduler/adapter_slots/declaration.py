@@ -7,5 +7,6 @@ PATCH = PatchFolder(__name__).declare(
     symptoms=["assert len(scheduled_loras) <= self.lora_config.max_loras"],
     since="0.19.0",
     fixed_in="0.33.0",
+    prevents="crash",
     hooks=[Hook("vllm.v1.core.sched.scheduler", ".fix:keep_to_the_slots")],
 )

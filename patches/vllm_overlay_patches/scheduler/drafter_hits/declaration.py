@@ -7,6 +7,7 @@ PATCH = PatchFolder(__name__).declare(
     fixed_in="0.26.0",
     when=When(models=("sliding-window", "hybrid"), flags="--speculative-config"),
     symptoms=["aligned_length is not compatible with eagle"],
+    prevents="wrong answer",
     hooks=[
         Hook("vllm.v1.core.kv_cache_coordinator", ".fix:lend_mamba_groups_no_block", found_in="0.20-0.25"),
         Hook("vllm.v1.core.single_type_kv_cache_manager", ".windows:shorten_window_hits", found_in="0.19"),

@@ -7,6 +7,7 @@ PATCH = PatchFolder(__name__).declare(
     requires=("kv-prefix-state", "drafter-images"),
     since="0.19.0",
     fixed_in="0.33.0",
+    prevents="hang",
     hooks=[
         Hook("vllm.v1.core.sched.scheduler", ".fix:never_nothing"),
         Hook("vllm.v1.core.sched.scheduler", ".pooling:reach_the_last_token"),

@@ -7,5 +7,6 @@ PATCH = PatchFolder(__name__).declare(
     when=When(flags="--kv-transfer-config"),
     symptoms=["in _update_requests_with_invalid_blocks", "reported block-level load failures"],
     since="0.19.0",
+    prevents="wrong answer",
     hooks=[Hook("vllm.v1.core.sched.scheduler", ".fix:recover_from_failed_loads")],
 )

@@ -6,5 +6,6 @@ PATCH = PatchFolder(__name__).declare(
     since="0.26.0",
     fixed_in="0.35.0",
     when=When(flags="--kv-events-config"),
+    prevents="crash",
     hooks=[Hook("vllm.v1.core.kv_cache_manager", ".fix:report_whole_blocks")],
 )

@@ -7,5 +7,6 @@ PATCH = PatchFolder(__name__).declare(
     when=When(models=("sliding-window", "hybrid"), flags="--kv-transfer-config"),
     since="0.19.0",
     fixed_in="0.24.0",
+    prevents="wrong answer",
     hooks=[Hook("vllm.v1.core.kv_cache_coordinator", ".fix:hold_hits_first")],
 )

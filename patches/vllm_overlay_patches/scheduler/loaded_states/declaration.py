@@ -7,5 +7,6 @@ PATCH = PatchFolder(__name__).declare(
     symptoms=["free blocks from the pool"],
     since="0.23.0",
     fixed_in="0.36.0",
+    prevents="crash",
     hooks=[Hook("vllm.v1.core.sched.scheduler", ".fix:count_loaded_states")],
 )

@@ -9,6 +9,7 @@ PATCH = PatchFolder(__name__).declare(
     symptoms=["assert len(offload_keys) == len(offload_block_ids)", "assert self._jobs[any_jid].is_store"],
     since="0.20.0",
     fixed_in="0.34.0",
+    prevents="wrong answer",
     hooks=[
         Hook(_CONNECTOR, ".fix:track_offloaded_blocks", optional=True),
         Hook(_CONNECTOR, ".jobs:load_after_saving", optional=True, found_in="0.21-0.23"),

@@ -6,5 +6,6 @@ PATCH = PatchFolder(__name__).declare(
     since="0.25.0",
     fixed_in="0.29.0",
     when=When(flags="--speculative-config"),
+    prevents="wrong answer",
     hooks=[Hook("vllm.v1.core.sched.scheduler", ".fix:unpad_what_is_clipped")],
 )

@@ -7,6 +7,7 @@ PATCH = PatchFolder(__name__).declare(
     requires=["uneven-hits"],
     since="0.26.0",
     fixed_in="0.32.0",
+    prevents="wrong answer",
     hooks=[
         Hook("vllm.v1.core.single_type_kv_cache_manager", ".fix:cache_tails_once"),
         Hook(

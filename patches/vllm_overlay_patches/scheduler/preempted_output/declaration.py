@@ -6,5 +6,6 @@ PATCH = PatchFolder(__name__).declare(
     issues=[46066],
     since="0.19.0",
     fixed_in="0.27.0",
+    prevents="wrong answer",
     hooks=[Hook("vllm.v1.core.sched.scheduler", ".fix:read_output_once")],
 )

@@ -6,5 +6,6 @@ PATCH = PatchFolder(__name__).declare(
     issues=[50692, 42489],
     requires="stream-endings",
     since="0.19.0",
+    prevents="wrong answer",
     hooks=[Hook("vllm.v1.core.sched.scheduler", ".fix:join_turns")],
 )

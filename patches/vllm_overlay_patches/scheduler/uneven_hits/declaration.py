@@ -7,5 +7,6 @@ PATCH = PatchFolder(__name__).declare(
     since="0.24.0",
     fixed_in="0.28.0",
     when=When(models="hybrid", flags="--kv-transfer-config"),
+    prevents="wrong answer",
     hooks=[Hook("vllm.v1.core.sched.scheduler", ".fix:even_out_hits")],
 )

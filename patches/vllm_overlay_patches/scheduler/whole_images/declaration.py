@@ -6,5 +6,6 @@ PATCH = PatchFolder(__name__).declare(
     requires="drafter-images",
     when=When(flags="--disable-chunked-mm-input"),
     since="0.19.0",
+    prevents="wrong answer",
     hooks=[Hook("vllm.v1.core.sched.scheduler", ".fix:keep_images_whole")],
 )

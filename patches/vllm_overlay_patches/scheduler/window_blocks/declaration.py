@@ -7,5 +7,6 @@ PATCH = PatchFolder(__name__).declare(
     symptoms=["free blocks from the pool"],
     since="0.20.0",
     fixed_in="0.20.2",
+    prevents="crash",
     hooks=[Hook("vllm.v1.core.kv_cache_manager", ".fix:cap_admission_alone")],
 )

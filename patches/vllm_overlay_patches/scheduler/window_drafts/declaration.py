@@ -6,5 +6,6 @@ PATCH = PatchFolder(__name__).declare(
     when=When(models="sliding-window", flags="--speculative-config"),
     since="0.19.0",
     fixed_in="0.26.0",
+    prevents="wrong answer",
     hooks=[Hook("vllm.v1.core.sched.async_scheduler", ".fix:hold_windows_back")],
 )

@@ -7,6 +7,7 @@ PATCH = PatchFolder(__name__).declare(
     summary="an error message reveals neither a memory address nor where the server is installed",
     since="0.19.0",
     fixed_in="0.31.0",
+    prevents="breach",
     hooks=[
         Hook(f"{_ROUTES}.openai.engine.protocol", ".fix:clean_errors", optional=True, found_in="0.19-0.28"),
         Hook(f"{_ROUTES}.serve.engine.protocol", ".fix:clean_errors", optional=True, found_in="0.29-0.30"),

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Iterator
 from typing import Any
 
 from vllm_overlay import Proceed, Target
+from vllm_overlay_patches.common import refusals
 from vllm_overlay_patches.compat.front_end import AdmittedRequest, InputProcessor
 from vllm_overlay_patches.hook_points import admission, bodies
 
@@ -27,6 +28,7 @@ def check_at_admission(request: AdmittedRequest, processor: InputProcessor) -> I
 
 def withhold_from_notices(target: Target) -> None:
     """vLLM hands a refused request's parameters to the connector too, so that it frees the remote blocks."""
+    refusals.skip_if_only_observed()
     target.find(_NOTIFY)  # older releases send no such notice
     target.around(_NOTIFY, _unless_malformed, watch=False)
 

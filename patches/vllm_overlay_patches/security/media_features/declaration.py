@@ -1,4 +1,4 @@
-from vllm_overlay_patches import Hook, PatchFolder
+from vllm_overlay_patches import Hook, PatchFolder, When
 
 _FIX = ".fix:check_features"
 
@@ -7,6 +7,9 @@ PATCH = PatchFolder(__name__).declare(
     summary="on /inference/v1/generate, a client's tensors cannot take another's place in the cache",
     since="0.20.0",
     fixed_in="0.30.0",
+    when=When(models="multimodal"),
+    prevents="wrong answer",
+    under_observe="counts",
     hooks=[
         Hook("vllm.entrypoints.serve.disagg.serving", _FIX, optional=True),
         Hook("vllm.entrypoints.scale_out.token_in_token_out.serving", _FIX, optional=True),

@@ -7,6 +7,7 @@ from typing import Any
 from cachetools import LRUCache
 
 from vllm_overlay import Target, attached
+from vllm_overlay_patches.common import refusals
 from vllm_overlay_patches.compat.probes import front_end as probes
 from vllm_overlay_patches.hook_points import admission
 
@@ -32,7 +33,8 @@ def _check_and_rename(serving: Any, request: Any) -> None:
     if features := request.features:
         admission.refuse(PATCH, _problems(features, len(request.token_ids)))
         # An encoder cache connector finds another node's embeddings by the client's own hash.
-        if getattr(serving.engine_client.vllm_config, "ec_transfer_config", None) is None:
+        has_a_connector = getattr(serving.engine_client.vllm_config, "ec_transfer_config", None) is not None
+        if not (has_a_connector or refusals.are_only_observed()):
             admission.refuse(PATCH, _rename(features, attached(serving, _CacheKeys).by_name))
 
 

@@ -25,7 +25,9 @@ def check_audio(target: Target) -> None:
 def _check_the_size(_: object, data: bytes) -> None:
     """vLLM holds only transcriptions to this setting. Its default would refuse chats that stock serves."""
     if (megabytes := int(os.environ.get(_FILE_LIMIT) or 0)) and len(data) > megabytes << 20:
-        raise budget.Refused(f"The audio has {len(data)} bytes, and {_FILE_LIMIT} is {megabytes}.")
+        budget.refuse(
+            f"The audio has {len(data)} bytes, and {_FILE_LIMIT} is {megabytes}; send a shorter clip."
+        )
 
 
 def _charge(spent: budget.Budget, samples: int, channels: int, rate: int) -> None:

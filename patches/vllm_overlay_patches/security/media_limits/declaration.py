@@ -1,4 +1,4 @@
-from vllm_overlay_patches import Hook, PatchFolder
+from vllm_overlay_patches import Hook, PatchFolder, When
 
 _MEDIA, _DECODERS = "vllm.multimodal.media", "vllm.multimodal.video_decoders"
 
@@ -7,6 +7,10 @@ PATCH = PatchFolder(__name__).declare(
     summary="a request's images, audio and video have limits before they are fetched or decoded",
     since="0.19.0",
     fixed_in="0.33.0",
+    when=When(models="multimodal"),
+    prevents="crash",
+    changes="Media past a size limit, and EPS images, get HTTP 400.",
+    under_observe="counts",
     hooks=[
         Hook("vllm.entrypoints.serve", ".scopes:budget_each_request"),
         Hook(

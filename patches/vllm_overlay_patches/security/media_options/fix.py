@@ -13,7 +13,7 @@ _OF_THE_LOADER |= {"processor_cls", "processor_class", "processor_name", "_commi
 _OF_THE_DECODER = {"hw_decoders", "pool_size", "device"}
 _ON_THE_GPU = ("pynvvideocodec", "deepstream")
 _COUNTS = {"num_frames", "max_frames", "min_frames", "fps", "max_fps"}
-_FOR_THE_OPERATOR = "is for the operator to set, and cannot come with a request"
+_FOR_THE_OPERATOR = "is for the operator to set, and cannot come with a request; leave it out"
 
 
 @bodies.check

@@ -5,5 +5,6 @@ PATCH = PatchFolder(__name__).declare(
     summary="a cache_salt that equals a LoRA adapter's name does not share that adapter's cached blocks",
     fixed_in="0.31.0",
     when=When(flags="--enable-lora"),
+    prevents="wrong answer",
     hooks=[Hook("vllm.v1.engine.input_processor", ".fix:mark_salts")],
 )

@@ -9,4 +9,5 @@ def refuse_templates(fields: dict[str, Any], state: Any) -> Iterator[tuple[str, 
     options = fields.get("chat_template_kwargs")
     has_template = isinstance(options, dict) and options.get("chat_template") is not None
     if has_template and not state.args.trust_request_chat_template:
-        yield "chat_template_kwargs", "holds a chat template, and --trust-request-chat-template is not set"
+        complaint = "holds a chat template, and --trust-request-chat-template is not set; leave it out"
+        yield "chat_template_kwargs", complaint

@@ -7,5 +7,6 @@ PATCH = PatchFolder(__name__).declare(
     since="0.20.0",
     fixed_in="0.21.0",
     when=When(devices=("CPU",)),
+    prevents="crash",
     hooks=[Hook("vllm.utils.ompmultiprocessing", ".fix:start_unbound", optional=True)],
 )

@@ -11,6 +11,7 @@ PATCH = PatchFolder(__name__).declare(
         "import token_choice_with_bias",
         "import Llama4MoE",
     ),
+    prevents="crash",
     hooks=(
         Hook("vllm.v1.spec_decode", ".fix:defer_imports_below", optional=True, found_in="-0.33"),
         Hook("vllm.v1.worker.gpu", ".fix:defer_imports_below", optional=True, found_in="0.32-0.34"),

@@ -21,6 +21,7 @@ PATCH = PatchFolder(__name__).declare(
     ),
     issues=[49859],
     since="0.20.0",
+    prevents="crash",
     hooks=(
         Hook(_QUANTIZATION, ".quantization:import_only_the_method_asked_for"),
         Hook("vllm.config.model", ".quantization:note_whose_checkpoint_is_examined"),

@@ -6,6 +6,7 @@ PATCH = PatchFolder(__name__).declare(
     symptoms=["cannot import name 'PixtralRotaryEmbedding'"],
     fixed_in="0.31.0",
     when=When(models="one with images"),
+    prevents="crash",
     hooks=[Hook("transformers.models.pixtral.modeling_pixtral", ".fix:hold_the_places", optional=True)],
     fixture="prepare_cuda",
 )

@@ -11,6 +11,7 @@ PATCH = PatchFolder(__name__).declare(
         "Unknown key: 'cubin'",
     ),
     when=When(devices=("CUDA", "ROCm", "XPU")),
+    prevents="crash",
     hooks=(
         Hook("triton.runtime.cache", ".fix:rebuild_damaged_entries", optional=True, found_in="-"),
         Hook("triton.compiler.compiler", ".fix:check_hits_once_loaded", optional=True, found_in="-"),

@@ -13,6 +13,7 @@ PATCH = PatchFolder(__name__).declare(
     ),
     upstream=("https://github.com/datalab-to/surya/issues/543",),
     when=When(devices=("CUDA", "ROCm")),
+    prevents="crash",
     hooks=(
         Hook("triton._C.libtriton", ".fix:generate_code_elsewhere", optional=True, found_in="-"),
         Hook("vllm.model_executor.models.qwen3_vl", _POSITIONS, optional=True, found_in="0.20-"),

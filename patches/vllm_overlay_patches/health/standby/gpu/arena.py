@@ -53,7 +53,10 @@ class Arena:
             "data": (self._address + offset, False),
             "version": 2,
         }
-        return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device="cuda")
+        tensor = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device="cuda")
+        if tensor.data_ptr() != self._address + offset:  # torch copies what it takes for another device's
+            raise RuntimeError("torch has copied the shared memory")
+        return tensor
 
     def holds(self, storage: torch.UntypedStorage) -> bool:
         return bool(0 <= storage.data_ptr() - self._address < self.size)

@@ -1,7 +1,5 @@
 """The worker of a standby. It reads the serving engine's weights, and warms up on a scratch KV cache."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -23,8 +21,10 @@ class Borrower:
     def init_device(self, proceed: Proceed[None]) -> None:
         # vLLM refuses to start unless its share of the GPU is free, and the standby's share is its reserve.
         reserve, total = self._memory.reserve, self._memory.total_bytes
-        with self._setting("gpu_memory_utilization", (reserve.for_torch + reserve.outside_torch) / total):
-            proceed()
+        config, operators_share = self._worker.cache_config, self._worker.cache_config.gpu_memory_utilization
+        config.gpu_memory_utilization = (reserve.for_torch + reserve.outside_torch) / total
+        proceed()
+        config.gpu_memory_utilization = operators_share
         # If the reserve is too small, it is the standby that runs out of memory.
         torch.cuda.set_per_process_memory_fraction(reserve.for_torch / total)
         self._weights, self._cache = Arena(), Arena()
@@ -43,8 +43,8 @@ class Borrower:
 
     def measure(self, proceed: Proceed[int]) -> int:
         """With this setting, vLLM does the profile run that compiles the model, but measures nothing."""
-        with self._setting("kv_cache_memory_bytes", self._memory.cache_budget):
-            proceed()
+        self._worker.cache_config.kv_cache_memory_bytes = self._memory.cache_budget
+        proceed()
         torch.cuda.empty_cache()
         return self._memory.cache_budget
 
@@ -70,13 +70,3 @@ class Borrower:
 
     def allow_writes(self) -> None:
         self._weights.set_access(is_writable=True)
-
-    @contextlib.contextmanager
-    def _setting(self, name: str, value: object) -> Iterator[None]:
-        config = self._worker.cache_config
-        earlier = getattr(config, name)
-        setattr(config, name, value)
-        try:
-            yield
-        finally:
-            setattr(config, name, earlier)
