@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.live import models
-from tests.live.server import running
+from tests.live.server import Server, running
 from tests.support import BIN, RELEASE
 from tests.support.health import reports_in
 from tests.support.installs import run
@@ -88,3 +88,16 @@ def test_an_operator_is_told_of_each(servers, tmp_path):
     death, freeze = reports_in(tmp_path / "reports")
     assert (death["kind"], freeze["kind"]) == ("death", "freeze") and death["steps"]
     assert "--hf-token" in death["flags"] and KEY not in json.dumps([death, freeze])
+
+
+@pytest.mark.parametrize("executor", ["uni", pytest.param("mp", marks=pytest.mark.in_full_runs)])
+def test_the_log_of_a_failed_start_ends_with_its_cause(servers, smollm_folder, tmp_path, executor):
+    servers.stop()
+    options = {"load_format": "pt", "distributed_executor_backend": executor}  # it has no such weights
+    server = Server(smollm_folder, options, True, tmp_path)
+    try:
+        assert server.process.wait(300) == 1
+    finally:
+        server.stop()
+    assert "Cannot find any model weights" in server.log()[-2048:]
+    assert "Cannot find any model weights" in explain(server.log())[1]["first_cause"]["text"]

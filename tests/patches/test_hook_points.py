@@ -91,7 +91,8 @@ def test_only_a_probe_says_that_a_patch_is_not_needed():
 
     root = Path(vllm_overlay_patches.__file__).parent
     raising = [str(each.relative_to(root)) for each in root.rglob("*.py") if "NotNeeded(" in each.read_text()]
-    assert raising == ["compat/probes/__init__.py"]
+    # The other leaves out a hook under VLLM_OVERLAY=observe, where no patch counts as applied.
+    assert sorted(raising) == ["common/refusals.py", "compat/probes/__init__.py"]
 
 
 def test_the_protocols_name_what_this_release_has():

@@ -1,9 +1,13 @@
 """Makes a server whose engine has died log the cause last, and exit with a non-zero status."""
 
+import atexit
 import inspect
+import sys
 import traceback
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
+from multiprocessing.process import BaseProcess
 from typing import Any, NoReturn
+from weakref import WeakSet
 
 from vllm_overlay import Proceed, Target, describe
 from vllm_overlay_patches.common import incidents
@@ -11,6 +15,7 @@ from vllm_overlay_patches.health import log
 from vllm_overlay_patches.health.death import children
 
 STATUS = 1
+_engines: WeakSet[BaseProcess] = WeakSet()
 
 
 def fail_servers(target: Target) -> None:
@@ -23,6 +28,19 @@ def fail_servers(target: Target) -> None:
 
 def fail_headless_servers(target: Target) -> None:
     target.after("run_headless", _fail_if_one_died)  # asked to stop, it raises SystemExit instead
+
+
+def repeat_the_cause_at_exit(engines: Sequence[BaseProcess]) -> None:
+    """vLLM's last traceback only says to look above, and Kubernetes keeps just the log's last 2 kB."""
+    _engines.update(engines)
+    atexit.unregister(_repeat_the_cause)
+    atexit.register(_repeat_the_cause)
+
+
+def _repeat_the_cause() -> None:
+    error = getattr(sys, "last_value", None)  # which is set once an uncaught exception has been printed
+    if isinstance(error, Exception) and children.notice_deaths(list(_engines)) and children.latest:
+        log.logger.error("vllm-overlay: the server has stopped, because %s", children.latest.words)
 
 
 def _note_request_to_stop(front_end: Any) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from vllm_overlay import Proceed, Target, describe, warning_instead
 from vllm_overlay_patches.common import incidents
 from vllm_overlay_patches.health import log, shared_files, stacks
-from vllm_overlay_patches.health.death import children, native
+from vllm_overlay_patches.health.death import children, exit_status, native
 from vllm_overlay_patches.hook_points.processes import ENGINE_PROCESS, NEW_ENGINES, NEW_WORKER, WORKER_LOOP
 
 _LONGEST_MESSAGE = 500
@@ -23,25 +23,36 @@ def give_last_words(target: Target) -> None:
 
 
 def look_after_engines(target: Target) -> None:
-    NEW_ENGINES.after(target, lambda _, manager: children.adopt(*manager.processes))
+    NEW_ENGINES.after(target, _adopt_engines)
     target.at("vllm.v1.utils").before("shutdown", lambda procs, /: children.notice_deaths(procs))
 
 
 def look_after_workers(target: Target) -> None:
     NEW_WORKER.after(target, lambda handle: children.adopt(handle.proc))
     target.before("WorkerProc.worker_main", native.show_stacks, watch=False)
+    # The engine would only say that some worker has failed to start.
+    target.around("WorkerProc.__init__", _explaining_a_failure)
     WORKER_LOOP.around(target, _run_workers_loop)
     ending = "MultiprocExecutor._ensure_worker_termination"
     target.before(ending, lambda procs, /: children.notice_deaths(procs), watch=False)
 
 
-def _run_engine(proceed: Proceed[None]) -> None:
-    native.show_stacks()
+def _adopt_engines(_: None, manager: Any) -> None:
+    children.adopt(*manager.processes)
+    exit_status.repeat_the_cause_at_exit(manager.processes)
+
+
+def _explaining_a_failure(proceed: Proceed[None]) -> None:
     try:
         proceed()
     except Exception as error:
         _tell(error, None)
         raise
+
+
+def _run_engine(proceed: Proceed[None]) -> None:
+    native.show_stacks()
+    _explaining_a_failure(proceed)
 
 
 def _run_loop(proceed: Proceed[None], engine: Any) -> None:
