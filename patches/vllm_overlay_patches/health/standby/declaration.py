@@ -12,5 +12,5 @@ PATCH = PatchFolder(__name__).declare(
     since="0.19.0",
     opt_in=True,
     kind="feature",
-    requires=["engine-restart", "engine-death", "engine-recovery", "error-replies"],
+    requires=["engine-death", "engine-restart", "engine-recovery", "error-replies"],
 )
