@@ -70,6 +70,8 @@ def prepare():
 
 @contextlib.asynccontextmanager
 async def serving(kind, **options):
+    """`kind` is one of the fake GPU's models, or else the folder of a checkpoint."""
+    folder = models.folder(kind) if isinstance(kind, str) else str(kind)
     if "speculative_config" in options:
         models.import_architecture("Qwen3_5MTP")
     sizes = [3, 6] if "speculative_config" in options else [1, 2]
@@ -82,7 +84,7 @@ async def serving(kind, **options):
     sockets = f"/proc/{os.getpid()}/fd/{os.open(tempfile.gettempdir(), os.O_RDONLY)}"
     os.environ.update(VLLM_WORKER_MULTIPROC_METHOD="fork", VLLM_RPC_BASE_PATH=sockets)
     gc.collect = lambda *_: 0  # vLLM's passes at start-up take seconds
-    arguments = AsyncEngineArgs(model=models.folder(kind), skip_tokenizer_init=True, **options)
+    arguments = AsyncEngineArgs(model=folder, skip_tokenizer_init=True, **options)
     front_end = AsyncLLM.from_vllm_config(arguments.create_engine_config())
     try:
         await front_end.get_supported_tasks()

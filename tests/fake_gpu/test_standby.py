@@ -1,6 +1,8 @@
 """Two engines share their weights and KV cache, over a fake of the driver's virtual memory calls."""
 
+import itertools
 import mmap
+import multiprocessing
 import os
 
 import pytest
@@ -109,6 +111,43 @@ async def test_quantised_weights_are_loaded_a_layer_at_a_time(tmp_path):
         pinned = [f"model.layers.{each}.self_attn.o_proj.weight" for each in (0, 1)]
         assert await server.ask(front_end, "private_weights") == [pinned]
         assert 0 < most_layers[0] <= len(pinned) + 1
+
+
+@pytest.mark.parametrize("quantization", [pytest.param(None, marks=pytest.mark.mainly_on("newest")), "fp8"])
+@in_a_loop
+async def test_a_real_checkpoint_is_loaded_without_a_second_copy(tmp_path, quantization):
+    server, log = prepared(tmp_path)
+    import torch
+    from vllm import _custom_ops
+
+    from tests.live.models import smollm_folder
+    from vllm_overlay_patches.fakes.fake_gpu import models
+    from vllm_overlay_patches.health.standby.gpu import shared_weights, storages
+
+    def scaled_fp8_quant(weight, scale=None, **_):
+        scale = weight.abs().max().float().reshape(1) / 448 if scale is None else scale
+        return (weight / scale).to(torch.float8_e4m3fn), scale
+
+    models.import_architecture("LlamaForCausalLM")
+    _custom_ops.scaled_fp8_quant, storages.SMALLEST_SHARED = scaled_fp8_quant, 1 << 18
+    exchange, most = shared_weights.SharedWeights.exchange, multiprocessing.RawValue("q", 0)
+    calls = itertools.count()
+
+    def measure_and_exchange(shared, storage, tensors):
+        if next(calls) % 20 == 0:
+            held = [each for each in storages.users() if each.resizable() and each.device.type == "cpu"]
+            most.value = max(most.value, sum(each.nbytes() for each in held))
+        exchange(shared, storage, tensors)
+
+    shared_weights.SharedWeights.exchange = measure_and_exchange
+    options = {"load_format": "auto", "enforce_eager": True, "num_gpu_blocks_override": 16}
+    async with server.serving(smollm_folder(), quantization=quantization, **options) as front_end:
+        await until_ready(log)
+        kill_the_engine()
+        await until(lambda: "is ready again" in log())
+        assert await server.ask(front_end, "private_weights") == [[]]
+    # The model has 269 MB, or 163 MB in fp8. Its embedding alone has 57 MB.
+    assert 0 < most.value < 80e6
 
 
 @in_a_loop

@@ -12,6 +12,7 @@ from vllm_overlay_patches.health.standby import coverage, messages
 from vllm_overlay_patches.hook_points import InstanceHookPoint
 
 ROLE = "standby-role"
+_LAYERWISE = "vllm.model_executor.model_loader.reload.layerwise"
 _INIT_DEVICE = InstanceHookPoint("Worker.init_device")
 _LOAD_MODEL = InstanceHookPoint("Worker.load_model")
 _MEASURE = InstanceHookPoint("Worker.determine_available_memory")
@@ -33,6 +34,8 @@ def wrap_the_worker(target: Target) -> None:
     loader = target.at("vllm.model_executor.model_loader.utils")
     loader.around("initialize_model", _construct_model)
     loader.around("device_loading_context", _process_weights)
+    # Online quantisation finishes each layer while the checkpoint is still being read.
+    target.at(_LAYERWISE).after("_layerwise_process", _share_the_layer)
 
 
 def _take_role(_: None, worker: Any) -> None:
@@ -61,6 +64,11 @@ def _construct_model(proceed: Proceed[Any]) -> Any:
 
 def _process_weights(proceed: Proceed[Any], module: Any) -> Any:
     return deferral.processing(module, proceed()) if (deferral := loading.get()) else proceed()
+
+
+def _share_the_layer(_: None, layer: Any) -> None:
+    if deferral := loading.get():
+        deferral.share(layer)
 
 
 # An engine calls the following functions in its workers.

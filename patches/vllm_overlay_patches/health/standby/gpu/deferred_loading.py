@@ -27,6 +27,7 @@ from vllm_overlay_patches.health.standby.gpu.storages import Storage
 _aten = torch.ops.aten
 _ALLOCATIONS = (_aten.empty.memory_format, _aten.zeros.default)
 _WRITES = (_aten.copy_.default, _aten.fill_.Scalar, _aten.fill_.Tensor, _aten.zero_.default)
+_INITIALISATIONS = (_aten.uniform_.default, _aten.normal_.default)
 _LEAST_HOST_MEMORY = 1 << 30
 
 
@@ -67,6 +68,9 @@ class DeferredLoading(TorchDispatchMode):
                 self._fill(storage)
         with vllms_context as entered:
             yield entered
+        self.share(layer)
+
+    def share(self, layer: torch.nn.Module) -> None:
         tensors = [*layer.parameters(), *layer.buffers(), *vars(layer).values()]
         for storage in storages.large(layer.parameters(), self._device):
             self._shared.exchange(storage, tensors)
@@ -86,6 +90,8 @@ class DeferredLoading(TorchDispatchMode):
         kwargs = kwargs or {}
         operands = tree_leaves((args, kwargs))
         deferred = self._deferred_among(operands)
+        if deferred and self._constructing and op in _INITIALISATIONS:
+            return args[0]  # the checkpoint overwrites these random values
         if deferred and op in _WRITES and self._can_record(args):
             self._record(op, args[0], args[1:])
             return args[0]
@@ -109,9 +115,6 @@ class DeferredLoading(TorchDispatchMode):
                 self._unwritten.remove(storage)
                 self._deferred[storage] = _Deferred(storage.nbytes())
                 storage.resize_(0)
-            elif not self._constructing and parameter is not None:
-                # Online quantisation finishes each layer while the checkpoint is still being read.
-                self._shared.exchange(storage, [parameter])
 
     def _deferred_among(self, values: list[Any]) -> list[Storage]:
         return [each for each in _storages_of(values) if each in self._deferred]
