@@ -94,7 +94,9 @@ class Configuration:
         if value == "auto" and "*" not in wanted:
             return None
         return (
-            fnmatchcase(str(value), wanted) if wanted else value is True or value not in (None, False, 1, [])
+            fnmatchcase(str(value), wanted)
+            if wanted
+            else value is True or value not in (None, False, 1, "", [])
         )
 
 

@@ -38,6 +38,14 @@ def test_a_hybrid_with_drafts_can(tmp_path):
     assert rows["grammar-termination"] == ["yes", "needless"] and rows["gdn-xpu-drafts"][0] != "yes"
 
 
+@pytest.mark.mainly_on("newest")
+def test_the_short_report_needs_no_device():
+    shown = status(models.smollm_folder(), "-dp", "2").stdout
+    assert "engine-recovery is off: it has not been validated with data parallelism" in shown
+    assert "engine-restart is on" in shown and len(shown.splitlines()) < 40
+    assert "request-checks" in shown and "stream-parity" not in shown
+
+
 @pytest.mark.releases("0.26")
 def test_audit_leaves_out_what_needs_other_flags():
     command = BIN / "vllm-overlay", "audit", "--json", models.smollm_folder(), "--enable-prompt-embeds"

@@ -21,10 +21,10 @@ _LONGEST_MESSAGE = 500
 class PlannedServer:
     def __init__(self, arguments: Sequence[str]) -> None:
         """Every question is asked now, while vLLM's own output is kept out of the report."""
-        devices, platforms = devices_here(), vars(importlib.import_module("vllm.platforms"))
-        if not importlib.import_module("vllm.platforms").current_platform.device_type:
-            # Without a platform, vLLM cannot even make its parser.
-            platforms["current_platform"] = importlib.import_module("vllm.platforms.cpu").CpuPlatform()
+        devices, platform = devices_here(), importlib.import_module("vllm.platforms").current_platform
+        # With no device, vLLM cannot even make its parser. Its modules already hold this object.
+        if not platform.device_type:
+            type(platform).device_type = "cpu"
         self._flags, model = _parsed(arguments), None
         if self._flags.model:
             try:
