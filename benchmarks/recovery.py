@@ -16,7 +16,7 @@ from tests.live.server import MODEL_NAME, running
 from tests.live.shim import saboteur
 
 FAULTS = 5
-IDLE_SECONDS = 10
+IDLE_SECONDS, PAIRS = 10, 12
 
 
 def gaps(server, seed=None, kill=False) -> list[float]:
@@ -33,32 +33,36 @@ def longest_wait(server, seed=None, kill=False) -> float:
     return max(gaps(server, seed, kill))
 
 
-def seconds_a_token(server) -> float:
-    return statistics.mean(each for _ in range(FAULTS) for each in gaps(server))
+def speed_beside(server, standby) -> float:
+    """The standby is in turn idle and suspended, since the machine's speed drifts."""
+    ratios = []
+    for _ in range(PAIRS):
+        standby.suspend()
+        alone = sum(gaps(server))
+        standby.resume()
+        ratios.append(alone / sum(gaps(server)))
+    return statistics.median(ratios)
 
 
 def measure_the_standby(server) -> tuple[float, dict[str, float]]:
     """Returns the pause of a takeover, and what the standby costs."""
     server.wait_for_the_standby()
-    beside_it, megabytes, (standby,) = (
-        seconds_a_token(server),
-        server.megabytes(),
-        server.processes("Standby"),
-    )
-    before = sum(standby.cpu_times())
+    (standby,), megabytes = server.processes("Standby"), server.megabytes()
+    beside_it, before = speed_beside(server, standby), sum(standby.cpu_times())
     time.sleep(IDLE_SECONDS)
     idle = (sum(standby.cpu_times()) - before) / IDLE_SECONDS
     pause, warming = longest_wait(server, kill=True), []
     while not server.metric("overlay_standby_ready"):
         is_warming, answer = server.processes("Standby"), gaps(server)
         warming += answer if is_warming else []
+    afterwards = [each for _ in range(FAULTS) for each in gaps(server)]
     server.processes("Standby")[0].kill()
     gaps(server)
-    alone = seconds_a_token(server)
     return pause, {
         "share of a core that an idle standby uses": idle,
-        "speed beside an idle standby, over that without one": alone / beside_it,
-        "speed while a standby warms up, over that without one": alone / statistics.mean(warming),
+        "speed beside an idle standby, over that beside a suspended one": beside_it,
+        "speed while a standby warms up, over that afterwards": statistics.mean(afterwards)
+        / statistics.mean(warming),
         "memory with a standby, over that without one": megabytes / server.megabytes(),
     }
 

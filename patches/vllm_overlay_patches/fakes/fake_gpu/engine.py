@@ -16,6 +16,7 @@ from vllm.v1.engine.llm_engine import LLMEngine
 
 from vllm_overlay import Fault
 from vllm_overlay.modules import locate
+from vllm_overlay.versions import among, vllm_version
 from vllm_overlay_patches.compat import runners
 from vllm_overlay_patches.compat.code import source_of
 from vllm_overlay_patches.fakes import require
@@ -77,6 +78,7 @@ class Engine:
     ) -> None:
         """`runner` is "V1" or "V2", and by default vLLM's choice. A drafter proposes two tokens."""
         require(locate("vllm.v1.worker.gpu.model_states"), "worker that the fake GPU can run")
+        require(kind != "gdn" or not among(vllm_version(), "0.34"), "Qwen3.5 that runs without FlashInfer")
         if runner:
             require(locate(runners.V1_MODULE if runner == "V1" else runners.V2_MODULE), f"{runner} runner")
             require(runner == "V1" or _v2_runs(kind), "V2 runner for hybrids")

@@ -26,4 +26,4 @@ def _a_hit(kind: str, block_size: int | None) -> None:
 
 CASES = Cases(FAKE_GPU, control=partial(_a_hit, "mamba2", 32))
 CASES.add("blocks of a chunk and a half", _a_hit, "mamba2", 48)
-CASES.add("a model without attention, with its default blocks", _a_hit, "pure mamba2", None)
+CASES.add("a model without attention, with its default blocks", _a_hit, "pure mamba2", None, fails_on="-0.30")

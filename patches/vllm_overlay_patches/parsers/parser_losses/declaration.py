@@ -21,7 +21,7 @@ PATCH = PatchFolder(__name__).declare(
         _hook("tool_parsers.deepseekv32_tool_parser", ".values:keep_deepseek_types", "0.19"),
         _hook("tool_parsers.gemma4_tool_parser", ".values:keep_gemma_null", "0.19"),
         _hook("tool_parsers.qwen3xml_tool_parser", ".values:keep_xml_null", "0.19-0.20"),
-        _hook("tool_parsers.step3p5_tool_parser", ".values:keep_xml_null", "0.19-0.26"),
+        _hook("tool_parsers.step3p5_tool_parser", ".values:keep_xml_null", "0.19-0.31"),
         _hook("tokenizers.mistral", ".tekken:keep_split_characters", "0.19-0.34"),
         _hook("parser.qwen3", ".engine:keep_qwen_spaces", "0.24-0.25"),
         _hook("parser.minimax_m2", ".engine:keep_minimax_spaces", "0.24-0.25"),

@@ -60,7 +60,7 @@ CASES.add(
     "step3p5",
     _QWEN.replace("=text", "=line").format("null"),
     {"line": None},
-    fails_on="0.19-0.26",
+    fails_on="0.19-0.31",
 )
 CASES.add(
     "Qwen's last parameter, left open",

@@ -4,7 +4,7 @@ PATCH = PatchFolder(__name__).declare(
     name="dummy-runs",
     summary="an idle data-parallel rank's dummy run does not overwrite the KV cache of earlier requests",
     upstream=["https://github.com/vllm-project/vllm/pull/49757"],
-    since="0.18.0",
+    since="0.19.0",
     fixed_in="0.27.0",
     when=When(flags="--data-parallel-size"),
     prevents="wrong answer",

@@ -22,5 +22,5 @@ def _a_dummy_batch(runner: str, requests: int = 2) -> None:
 
 
 CASES = Cases(FAKE_GPU, control=partial(_a_dummy_batch, "", requests=0))
-CASES.add("after a request has moved up a row", _a_dummy_batch, "V1")
+CASES.add("after a request has moved up a row", _a_dummy_batch, "V1", fails_on="0.18-0.26")
 CASES.add("after any step of the V2 runner", _a_dummy_batch, "V2", fails_on="0.25-0.26")

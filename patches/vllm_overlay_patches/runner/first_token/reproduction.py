@@ -22,7 +22,13 @@ def _a_prompt_beside_speculation() -> None:
     engine.require_right(engine.add(text(1), tokens=2))
 
 
-CASES = Cases(FAKE_GPU, control=partial(_a_prompt_after_others, "gdn", 2))
-CASES.add("a one-token prompt for a Gated DeltaNet", _a_prompt_after_others, "gdn", fails_on="-0.30")
+CASES = Cases(FAKE_GPU, control=partial(_a_prompt_after_others, "linear attention", 2))
+CASES.add(
+    "a one-token prompt for a Gated DeltaNet",
+    _a_prompt_after_others,
+    "gdn",
+    fails_on="-0.30",
+    control=partial(_a_prompt_after_others, "gdn", 2),
+)
 CASES.add("the same for linear attention", _a_prompt_after_others, "linear attention")
 CASES.add("the same for Mamba2, padded with drafts", _a_prompt_beside_speculation, fails_on="0.25-")

@@ -5,7 +5,7 @@ PATCH = PatchFolder(__name__).declare(
     summary="with Mamba layers, a prefill chunk of a decode's length does not replay the decode CUDA graph",
     issues=[53051, 49918, 57720],
     upstream=["https://github.com/vllm-project/vllm/pull/55178"],
-    since="0.18.0",
+    since="0.19.0",
     fixed_in="0.34.0",
     when=When(models="one with Mamba layers"),
     prevents="wrong answer",

@@ -22,8 +22,15 @@ def _a_decode_padded_with_a_vacated_row() -> None:
 
 
 CASES = Cases(FAKE_GPU, control=partial(_a_prompt_of, 4, runner=""))
-CASES.add("a prompt of three tokens, with two drafts a step", _a_prompt_of, 3, "gdn", drafter="ngram")
-CASES.add("a prompt of one token", _a_prompt_of, 1, fails_on="0.19-0.33")
+CASES.add(
+    "a prompt of three tokens, with two drafts a step",
+    _a_prompt_of,
+    3,
+    "gdn",
+    drafter="ngram",
+    fails_on="0.18-0.33",
+)
+CASES.add("a prompt of one token", _a_prompt_of, 1)
 CASES.add("the same on the V2 runner", _a_prompt_of, 1, runner="V2", fails_on="0.25-0.27")
 CASES.add("a last prefill chunk of one token", _a_prompt_of, 17, fails_on="0.19-0.21")
 CASES.add("a padding row that a prefill has left", _a_decode_padded_with_a_vacated_row, fails_on="0.19-0.21")

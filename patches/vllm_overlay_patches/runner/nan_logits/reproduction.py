@@ -31,5 +31,7 @@ def _nan_every_time() -> None:
 
 
 CASES = Cases(FAKE_GPU, control=lambda: _nan_in_the_kv_cache(0.0))
-CASES.add("NaN in the KV cache, under a request and in the prefix cache", _nan_in_the_kv_cache)
-CASES.add("a request whose logits are always NaN, beside a healthy one", _nan_every_time)
+CASES.add(
+    "NaN in the KV cache, under a request and in the prefix cache", _nan_in_the_kv_cache, fails_on="0.18-"
+)
+CASES.add("a request whose logits are always NaN, beside a healthy one", _nan_every_time, fails_on="0.18-")
