@@ -67,6 +67,7 @@ def test_a_closed_advisory_has_cases_that_show_it(proofs):
 
 def test_what_is_no_cure_is_not_called_fixed(proofs):
     features = ("request-counts", "rank-agreement", "crash-reports", "patch-states", "head-start")
+    features += ("engine-standby",)
     expected = {"triton-crash": "clearer error", **dict.fromkeys(features, "works")}
     expected |= {"gdn-xpu-drafts": "clearer error"} if among(RELEASE, "0.23-0.30") else {}
     others = ("fixed", "not affected", "not tried")
