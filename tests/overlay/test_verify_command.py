@@ -184,14 +184,15 @@ def test_a_case_that_contradicts_its_releases_is_named(verdicts):
 
 
 def test_the_table_progress_and_notes(toys):
-    result = verify("Repaired,optional", "sandboxed", "untried", **toys)
+    result = verify("Repaired,optional", "sandboxed", "untried", "--verbose", **toys)
     assert result.returncode == 0
     assert [line.split()[:2] for line in result.stdout.splitlines()[3:6]] == [
         ["repaired", "fixed"],
         ["optional", "fixed"],
         ["sandboxed", "not"],
     ]
-    assert "2 fixed, 1 not affected, 1 not tried. Cases: 4, of which 1 not tried." in result.stdout
+    assert result.stdout.endswith("2 fixed, 1 not affected, 1 not tried. Cases: 4, of which 1 not tried.\n")
+    assert "cardboard" not in verify("repaired", **toys).stdout
     assert "Not tried for untried (the case): there is no till." in result.stdout
     assert "Faked for repaired: a cardboard GPU." in result.stdout and "optional is opt-in" in result.stdout
     assert "repaired, stock: the case" in result.stderr and "repaired, patched: the case" in result.stderr

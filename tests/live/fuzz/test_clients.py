@@ -196,7 +196,7 @@ def test_a_forced_tool_that_cannot_be_used_is_the_clients_error(claude, stream):
 
 def test_a_limit_is_named_in_each_format(gpt, claude):
     with pytest.raises(
-        openai.BadRequestError, match=r"n is too large: 20000 .* 16384 .*VLLM_OVERLAY_LIMITS"
+        openai.BadRequestError, match=r"n is too large: 20000 .* 16384; .*VLLM_OVERLAY_LIMITS"
     ) as chat:
         gpt.chat.completions.create(messages=HELLO, n=20_000, **GREEDY)
     assert chat.value.param == "n"
