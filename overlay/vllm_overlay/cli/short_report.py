@@ -9,11 +9,11 @@ from vllm_overlay.advisories import findings
 from vllm_overlay.advisories.record import Advisory
 from vllm_overlay.advisories.shipped import whole_record
 from vllm_overlay.cli import output, upgrade
-from vllm_overlay.patch import HARMS, Patch
+from vllm_overlay.patch import Patch
 from vllm_overlay.state import PatchStatus, State
 from vllm_overlay.versions import parse_release
 
-_LISTED = dict(zip(HARMS, ("Wrong answers", "Crashes", "Hangs"), strict=False))
+_LISTED = {"wrong answer": "Wrong answers", "crash": "Crashes", "hang": "Hangs"}
 _WIDTH = 120
 
 

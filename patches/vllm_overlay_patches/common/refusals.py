@@ -1,6 +1,7 @@
 """Every refusal of a request passes through here, so that it is counted and obeys `VLLM_OVERLAY=observe`."""
 
 import logging
+import math
 import time
 
 from vllm_overlay import NotNeeded
@@ -30,9 +31,8 @@ def note(patch: str, reason: str, scheduler: Scheduler | None = None) -> bool:
         counters.count(patch, counters.REFUSED, scheduler)
         return True
     counters.count(patch, counters.OBSERVED, scheduler)
-    if (now := time.monotonic()) >= _warned_at.get(
-        patch, -_SECONDS_BETWEEN_WARNINGS
-    ) + _SECONDS_BETWEEN_WARNINGS:
+    now = time.monotonic()
+    if now - _warned_at.get(patch, -math.inf) >= _SECONDS_BETWEEN_WARNINGS:
         _warned_at[patch] = now
         _logger.warning("vllm-overlay: %s would have refused a request: %a", patch, reason[:_LONGEST_WARNING])
     return False

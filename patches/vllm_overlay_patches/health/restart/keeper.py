@@ -45,7 +45,7 @@ class _Declined(Exception):
 class Keeper:
     def __init__(self, run_engine: Callable[[], None], config: Any, rank: int) -> None:
         self._run_engine, self.config, self.rank = run_engine, config, rank
-        self.policy = Policy(has_speculation=config.speculative_config is not None)
+        self._policy = Policy(has_speculation=config.speculative_config is not None)
         self._models, self._adapters = weights.of_the_models(config), dict[int, weights.Files | None]()
         self._notice = notices.Notice(keeper_pid=os.getpid())
         self._first: messages.Ready | None = None
@@ -93,7 +93,7 @@ class Keeper:
     def _become_the_engine(self, prepare: Callable[[], None], keeper: Connection) -> None:
         if first := self._first:
             weights.pin_revisions(self.config)
-            safer.apply(self.policy.measures, self.config, first.num_gpu_blocks)
+            safer.apply(self._policy.measures, self.config, first.num_gpu_blocks)
             # The API servers go on admitting prompts of the length that the first engine found room for.
             if (model := self.config.model_config).original_max_model_len == -1:
                 model.original_max_model_len = model.max_model_len = first.max_model_len
@@ -136,13 +136,13 @@ class Keeper:
     def _consider_replacing(self, stuck: ForkedEngine) -> None:
         """A stuck engine that cannot be replaced is left alive, since it may yet move again."""
         # Finding a culprit gives restarts back, so it is always within the budget.
-        if obstacle := self.obstacle(stuck) or (not stuck.on_trial and self.policy.obstacle()):
+        if obstacle := self.obstacle(stuck) or (not stuck.on_trial and self._policy.obstacle()):
             log.logger.error("vllm-overlay: the stuck engine is left as it is, because %s", obstacle)
         else:
             stuck.cause = causes.STUCK
 
     def _note_ready(self, engine: ForkedEngine, ready: messages.Ready) -> None:
-        self.policy.note_ready()
+        self._policy.note_ready()
         seconds = time.monotonic() - engine.began
         if self._first is None:
             self._first = ready
@@ -171,7 +171,7 @@ class Keeper:
         if obstacle := self.obstacle(engine):
             raise _Declined(obstacle)
         self._adapters |= engine.adapters
-        policy = self.policy
+        policy = self._policy
         has_found_the_culprit = policy.note_death(cause, engine.on_trial)
         self._notice = self._notice._replace(
             deaths=self._notice.deaths + 1,
