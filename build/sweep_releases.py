@@ -1,12 +1,13 @@
 """Which releases the sweep covers."""
 
 import re
+import runpy
 import subprocess
 from collections.abc import Iterable
 
-from environments import tool
+from environments import PROJECT, tool
 
-FIRST_SUPPORTED = "0.19.0"
+FIRST_SUPPORTED: str = runpy.run_path(str(PROJECT / "overlay/vllm_overlay/versions.py"))["OLDEST_SUPPORTED"]
 OLDER = ("0.14.1", "0.18.1")  # what Intel's images, and others, are built on
 
 

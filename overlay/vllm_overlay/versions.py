@@ -6,6 +6,8 @@ import sys
 
 __version__ = "0.15.0"
 
+OLDEST_SUPPORTED = "0.19.0"
+
 Release = tuple[int, int, int]
 
 
@@ -17,6 +19,11 @@ def parse_release(version: str) -> Release | None:
     major, minor, micro = (int(part or 0) for part in match.groups())
     # A checkout without tags calls itself 0.0.0 or 0.1.devN.
     return (major, minor, micro) if (major, minor) > (0, 1) else None
+
+
+def is_older_than_supported(version: str) -> bool:
+    release, oldest = parse_release(version), parse_release(OLDEST_SUPPORTED)
+    return bool(release and oldest and release < oldest)
 
 
 def is_modified(version: str) -> bool:

@@ -67,6 +67,15 @@ def test_a_patch_that_fails_in_one_process_is_not_called_applied(status):
     assert patch["processes"] == {"engine": ["applied"], "worker": ["failed"]}
 
 
+@pytest.mark.parametrize(("vllm", "is_supported"), [("0.18.1", False), ("0.19.0", True)])
+def test_only_a_supported_release_is_called_patched(status, vllm, is_supported):
+    answers = 'vllm:overlay_configuration{has="hybrid"} 1.0\n'
+    with serving(page(vllm, sampler_limits="engine:applied") + answers) as address:
+        shown = status("--url", address).stdout
+    assert ("Each of these is patched" in shown) == is_supported
+    assert ("THIS LIST IS NOT COMPLETE" in shown) != is_supported
+
+
 @pytest.mark.parametrize(
     ("text", "said"),
     [(page(stuck=1, toy="engine:applied"), "is stuck"), ("vllm:num_requests_running 0\n", "no overlay")],

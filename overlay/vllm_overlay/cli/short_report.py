@@ -11,7 +11,7 @@ from vllm_overlay.advisories.shipped import whole_record
 from vllm_overlay.cli import output, upgrade
 from vllm_overlay.patch import Patch
 from vllm_overlay.state import PatchStatus, State
-from vllm_overlay.versions import parse_release
+from vllm_overlay.versions import OLDEST_SUPPORTED, is_older_than_supported, parse_release
 
 _LISTED = {"wrong answer": "Wrong answers", "crash": "Crashes", "hang": "Hangs"}
 _WIDTH = 120
@@ -83,7 +83,12 @@ class ShortReport:
             by_reason.setdefault(f"{status.state}: {reason}", []).append(status.name)
         for reason, names in by_reason.items():
             yield f"  NOT PATCHED ({reason}): {', '.join(sorted(names))}"
-        if not by_reason:
+        if is_older_than_supported(self._vllm):
+            yield (
+                f"  THIS LIST IS NOT COMPLETE: many patches need vLLM {OLDEST_SUPPORTED} or later,"
+                " and this older release may have their faults."
+            )
+        elif not by_reason:
             yield "  Each of these is patched."
 
     def _about_advisories(self) -> str:
