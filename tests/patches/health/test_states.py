@@ -39,3 +39,19 @@ async def test_a_patch_that_is_off_in_a_worker_alone_is_not_called_in_force():
     reason = "VLLM_OVERLAY_DISABLE names sampler-limits"
     assert sample("patch_info", **patch, process="worker", state="off", reason=reason) == 1
     assert re.search(r"not in force: .*sampler-limits \(off\)", log.getvalue())
+
+
+@in_a_loop
+async def test_the_many_patches_that_one_setting_switches_off_are_only_counted():
+    import os
+
+    from vllm_overlay import runtime
+
+    served, log = start_engine()
+    os.environ["VLLM_OVERLAY_ONLY"] = "patch-states"
+    runtime.load_as_plugin()
+    async with served.serving() as front_end:
+        await served.generate(front_end)
+        await until(lambda: "patches in force: " in log.getvalue())
+    counted = r"not in force: \d+ patches \(off: VLLM_OVERLAY_ONLY does not name it\)$"
+    assert re.search(counted, log.getvalue(), re.MULTILINE)

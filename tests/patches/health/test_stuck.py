@@ -52,7 +52,7 @@ async def test_health_fails_while_a_step_is_blocked_and_returns_with_it(kind, tm
         for error in await asyncio.gather(*clients, return_exceptions=True):
             assert "the engine is stuck" in str(error)
         assert not await served.is_healthy(front_end) and sample("engine_stuck") == 1
-        with pytest.raises(Exception, match="the engine is stuck"):
+        with pytest.raises(Exception, match=r"the engine is stuck.*try again"):
             await served.generate(front_end)
         assert " in wait_for" in log.getvalue() and " in run_busy_loop" in log.getvalue()
         assert (" in worker_busy_loop" in log.getvalue()) == (kind == "mp")

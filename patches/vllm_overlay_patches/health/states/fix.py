@@ -12,6 +12,8 @@ from vllm_overlay_patches.hook_points.processes import OUTPUT_HANDLER
 
 SECONDS_BETWEEN_UPDATES = 60
 """A patch's state can change later, when a request first imports its module."""
+_MOST_NAMED = 10
+"""More patches than this that are off for one reason are only counted, so that a broken one stands out."""
 _FAILED = "the patches' states cannot be published"
 
 
@@ -73,10 +75,15 @@ def _log_for_a_program(_: None, program: Any) -> None:
 def _log(shown: list[ProcessState]) -> None:
     statuses, patches = process_states.merged(shown), runtime.load_catalogue().patches
     applied = ", ".join(each.name for each in statuses if each.state is State.APPLIED)
-    missing = ", ".join(
-        f"{each.name} ({each.state})"
-        for each in statuses
-        if each.broken or (each.state is State.OFF and not getattr(patches.get(each.name), "opt_in", False))
-    )
-    rest = f"; not in force: {missing}" if missing else ""
+    missing = [f"{each.name} ({each.state})" for each in statuses if each.broken]
+    off_by_reason: dict[str, list[str]] = {}
+    for each in statuses:
+        if each.state is State.OFF and not getattr(patches.get(each.name), "opt_in", False):
+            off_by_reason.setdefault(each.reason, []).append(each.name)
+    for reason, names in off_by_reason.items():
+        if len(names) > _MOST_NAMED:
+            missing.append(f"{len(names)} patches (off: {reason})")
+        else:
+            missing += [f"{name} (off)" for name in names]
+    rest = f"; not in force: {', '.join(missing)}" if missing else ""
     log.logger.info("vllm-overlay %s, patches in force: %s%s", __version__, applied or "none", rest)

@@ -59,7 +59,7 @@ class Watch:
         self._is_needed.set()
         is_stuck = self._engines and all(each.standstill.verdict for each in self._engines.values())
         if is_stuck and refusals.note("stuck-engine", self.complaint()):
-            raise RequestFailed(self.complaint())
+            raise self._failure()
 
     def is_healthy(self) -> bool:
         if getattr(self._client, "client_count", 1) > 1:  # the requests may all be another API server's
@@ -69,6 +69,9 @@ class Watch:
     def complaint(self) -> str:
         seconds = max(self._engines[each].standstill.seconds for each in self._stuck())
         return f"vllm-overlay: the engine is stuck, and has made no progress for {seconds:.0f} s"
+
+    def _failure(self) -> RequestFailed:
+        return RequestFailed(f"{self.complaint()}; try again later, or on another server")
 
     async def _meet(self, name: bytes) -> None:
         """Learns where a restarted engine is, while it can still say."""
@@ -100,7 +103,7 @@ class Watch:
         engine_of = getattr(self._client, "reqs_in_flight", {})
         for name, state in self._outputs.request_states.items():
             if state.queue is not None and engine_of.get(name, stuck[0]) in stuck:
-                state.queue.put(RequestFailed(self.complaint()))
+                state.queue.put(self._failure())
 
     def _publish(self) -> None:
         meaning = "1 while an engine makes no progress, and /health fails."
