@@ -60,7 +60,7 @@ class Configuration:
         if entry.startswith("--"):
             return self._has_flag(entry)
         if entry.startswith("VLLM_"):
-            return os.environ.get(entry, "").strip() not in ("", "0")
+            return is_switched_on(entry)
         if any(entry in each for each in DEVICES_OF_A_TYPE.values()):
             return entry in self._devices if self._devices else None
         if "*" in entry:
@@ -98,6 +98,10 @@ class Configuration:
             if wanted
             else value is True or value not in (None, False, 1, "", [])
         )
+
+
+def is_switched_on(variable: str) -> bool:
+    return os.environ.get(variable, "").strip() not in ("", "0")
 
 
 def devices_here() -> Sequence[str]:

@@ -106,6 +106,11 @@ def read_settings(environment: Mapping[str, str] = os.environ) -> Settings:
     )
 
 
+def is_observing() -> bool:
+    """Reads just this one setting, since patches ask for every request."""
+    return _tidy(os.environ.get(MASTER, "")) == OBSERVE
+
+
 def read_switch(
     variable: str,
     default: bool,

@@ -5,6 +5,7 @@ import hashlib
 import importlib.metadata
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -59,6 +60,11 @@ def test_pip_leaves_an_installed_vendor_build_as_it_is(tmp_path, version):
     (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: vllm\nVersion: {version}\n")
     plan = environment.pip("install", "--no-index", "--dry-run", "--quiet", "--report", "-", WHEEL)
     assert [each["metadata"]["name"] for each in json.loads(plan.stdout)["install"]] == ["vllm-overlay"]
+
+
+def test_the_wheel_fits_in_a_configmap():
+    """docs/containers.md has that route to a pod, and Kubernetes allows 1 MiB."""
+    assert Path(WHEEL).stat().st_size < 1 << 20
 
 
 def test_it_brings_vllm_and_nothing_else():

@@ -1,5 +1,7 @@
 """With VLLM_OVERLAY=observe, a request that a patch would refuse fares as on stock, and is counted."""
 
+import io
+import logging
 import mmap
 import os
 
@@ -38,3 +40,15 @@ def test_it_only_counts(name, is_full_run):
             assert failure, f"stock fails {case.name}, and it passes here"
     assert outcomes[:] == b"\0\1"
     assert not [each.name for each in patch_statuses() if each.state == "applied"]
+
+
+def test_the_log_says_what_would_have_been_refused_but_is_not_flooded():
+    from vllm_overlay_patches.common import refusals
+
+    os.environ["VLLM_OVERLAY"] = "observe"
+    log = io.StringIO()
+    logging.getLogger("vllm.overlay").addHandler(logging.StreamHandler(log))
+    assert not any(refusals.note("request-limits", f"tools has {count}\nentries") for count in (9000, 9001))
+    assert log.getvalue() == (
+        "vllm-overlay: request-limits would have refused a request: 'tools has 9000\\nentries'\n"
+    )

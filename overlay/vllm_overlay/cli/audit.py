@@ -1,7 +1,6 @@
 """`vllm-overlay audit`: where each published advisory stands, on this install or on a named release."""
 
 import contextlib
-import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -15,6 +14,7 @@ from vllm_overlay.cli.importing import settled_statuses
 from vllm_overlay.cli.planned_server import PlannedServer
 from vllm_overlay.cli.refusal import Refusal
 from vllm_overlay.cli.upgrade import Upgrade
+from vllm_overlay.configuration import is_switched_on
 from vllm_overlay.errors import CONTAINED, describe
 from vllm_overlay.patch import Patch
 from vllm_overlay.settings import read_settings
@@ -44,7 +44,9 @@ def run(
         if as_json:
             output.print_json({"overlay": __version__, "error": str(refusal), "advisories": []})
         return 2
-    found = findings.assess(known, version, patches, findings.behind_rust if _is_behind_rust() else obstacle)
+    if is_switched_on(findings.RUST):
+        obstacle = findings.behind_rust
+    found = findings.assess(known, version, patches, obstacle)
     matches = {each.id: answers and each.when.is_met(answers.get) for each in known.advisories}
     relevant = [each for each in found if matches[each.advisory.id] is not False]
     if as_vex:
@@ -95,10 +97,6 @@ def _named(given: str) -> tuple[str, Obstacle]:
     with contextlib.suppress(Refusal):
         measured = Upgrade(version)
     return version + ".0" * (version.count(".") == 1 and version.replace(".", "").isdigit()), obstacle
-
-
-def _is_behind_rust() -> bool:
-    return os.environ.get(findings.RUST, "").strip() not in ("", "0")
 
 
 def _counts(found: Sequence[Finding]) -> dict[str, int]:

@@ -5,7 +5,7 @@ import math
 import time
 
 from vllm_overlay import NotNeeded
-from vllm_overlay.settings import read_settings
+from vllm_overlay.settings import is_observing
 from vllm_overlay_patches.common import counters
 from vllm_overlay_patches.compat.scheduler import Scheduler
 
@@ -16,7 +16,7 @@ _warned_at: dict[str, float] = {}
 
 
 def are_only_observed() -> bool:
-    return read_settings().is_observing
+    return is_observing()
 
 
 def skip_if_only_observed() -> None:

@@ -88,3 +88,7 @@ def waits_beyond_the_context() -> bool:
         max_tokens=2,
     )
     return not importlib.import_module("vllm.v1.core.sched.utils").check_stop(full, full.num_tokens)
+
+
+def is_front_end_in_rust() -> bool:
+    return bool(getattr(importlib.import_module("vllm.envs"), "VLLM_USE_RUST_FRONTEND", False))

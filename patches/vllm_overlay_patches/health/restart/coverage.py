@@ -1,12 +1,12 @@
 """Decides whether a server's engine can be restarted at all."""
 
-import importlib
 from typing import Any
 
 from vllm_overlay.settings import RESTARTS, read_count
 from vllm_overlay.versions import among, vllm_version
 from vllm_overlay_patches.common import forks
 from vllm_overlay_patches.compat.config import offloads_to_its_own_memory, setting
+from vllm_overlay_patches.compat.front_end import is_front_end_in_rust
 
 RELEASES = "0.19-0.36"
 RESTARTS_IN_AN_HOUR = 6
@@ -47,10 +47,6 @@ def obstacle_in(config: Any) -> str | None:
 
 def obstacle_for_a_server(config: Any) -> str | None:
     return ONLY_PYTHONS_SERVER if is_front_end_in_rust() else obstacle_in(config)
-
-
-def is_front_end_in_rust() -> bool:
-    return bool(getattr(importlib.import_module("vllm.envs"), "VLLM_USE_RUST_FRONTEND", False))
 
 
 def obstacle_to_forking() -> str | None:

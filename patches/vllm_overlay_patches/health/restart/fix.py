@@ -10,6 +10,7 @@ from typing import Any
 
 from vllm_overlay import Proceed, Target, describe, noting, warning_instead
 from vllm_overlay.callbacks import arguments_of
+from vllm_overlay_patches.compat.front_end import is_front_end_in_rust
 from vllm_overlay_patches.health.restart import coverage, hook_points, in_engine
 from vllm_overlay_patches.hook_points.processes import ENGINE_PROCESS, NEW_ENGINES
 
@@ -50,7 +51,7 @@ def _start_api_server(proceed: Proceed[Any]) -> Any:
 
 
 def _start_several_api_servers(proceed: Proceed[None]) -> None:
-    noting(_clients_can_replay, not coverage.is_front_end_in_rust(), proceed)
+    noting(_clients_can_replay, not is_front_end_in_rust(), proceed)
 
 
 def _launch(proceed: Proceed[None], _: object, vllm_config: Any) -> None:

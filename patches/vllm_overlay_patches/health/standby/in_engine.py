@@ -72,7 +72,7 @@ def handle(proceed: Proceed[None], engine: Any, request_type: Any, request: Any)
             _tell_the_keeper(messages.Serving())
     if not (utilities.is_harmless(method) or method in utilities.PAUSING or _part.has_writable_weights):
         reason = exemptions.of(engine)[PATCH] = f"a call of {method} may change its weights"
-        _tell_the_keeper(messages.NoStandby(reason))
+        _tell_the_keeper(messages.Declined(reason))
         _part.has_writable_weights = True
         engine.model_executor.collective_rpc(in_worker.allow_writes)
     proceed()
@@ -88,14 +88,14 @@ def _construct(proceed: Proceed[None], role: messages.Role) -> None:
 def _leave_to_standbys(engine: Any, outbox: socket.socket) -> None:
     try:
         ranks = engine.model_executor.collective_rpc(in_worker.describe_rank)
-        if refusals := [each for each in ranks if isinstance(each, messages.NoStandby)]:
+        if refusals := [each for each in ranks if isinstance(each, messages.Declined)]:
             raise in_worker.Unfit(refusals[0].reason)
         descriptors.send(outbox, received := [each.detach() for rank in ranks for each in rank.descriptors])
         descriptors.close(received)
         _tell_the_keeper(messages.Loaded(ranks))
     except Exception as error:
         reason = exemptions.of(engine)[PATCH] = _in_words(error)
-        _tell_the_keeper(messages.NoStandby(reason))
+        _tell_the_keeper(messages.Declined(reason))
 
 
 def _stand_by(proceed: Proceed[None], engine: Any, ranks: list[messages.Rank]) -> None:
@@ -127,7 +127,7 @@ def _stand_by(proceed: Proceed[None], engine: Any, ranks: list[messages.Rank]) -
 def _fail(error: Exception) -> NoReturn:
     """vLLM would report that the server's engine has failed to start. The keeper ends the workers."""
     log.logger.debug("vllm-overlay: the standby has failed", exc_info=error)
-    _tell_the_keeper(messages.NoStandby(_in_words(error, "the standby failed with ")))
+    _tell_the_keeper(messages.Declined(_in_words(error, "the standby failed with ")))
     os._exit(1)
 
 

@@ -79,7 +79,7 @@ class Standby(standbys.NoStandby):
                     self._ranks = descriptors.dealt_to(ranks, descriptors.receive(self._inbox))
                 case messages.Serving() if self._ranks:
                     self.deadline = time.monotonic() + SECONDS_BEFORE_WARMING
-                case messages.NoStandby(reason):
+                case messages.Declined(reason):
                     return reason
         return None
 
@@ -114,7 +114,7 @@ class Standby(standbys.NoStandby):
         exit_code = standby.process.exitcode
         standby.read_messages()
         for message in standby.other_messages:
-            if isinstance(message, messages.NoStandby):
+            if isinstance(message, messages.Declined):
                 return message.reason
         return None if exit_code is None else f"the standby {children.how_it_ended(exit_code)}"
 

@@ -74,13 +74,13 @@ def _share_the_layer(_: None, layer: Any) -> None:
 # An engine calls the following functions in its workers.
 
 
-def describe_rank(worker: Any) -> messages.Rank | messages.NoStandby:
+def describe_rank(worker: Any) -> messages.Rank | messages.Declined:
     """This must not raise, since that would leave the other workers' replies unread in a serving engine."""
     try:
         rank = messages.Rank(_module("fingerprints").of_worker(worker))
         return worker._overlay_gpu.offer(rank) if coverage.is_on_nvidia() else rank
     except Exception as error:
-        return messages.NoStandby(str(error) if isinstance(error, Unfit) else describe(error))
+        return messages.Declined(str(error) if isinstance(error, Unfit) else describe(error))
 
 
 def finish_warming_up(worker: Any) -> messages.Fingerprints:

@@ -58,5 +58,7 @@ class WarmedUp:
     """From a standby, which now waits for the notice with which it takes over."""
 
 
-class NoStandby(NamedTuple):
+class Declined(NamedTuple):
+    """From an engine or a worker, which says why there can be no standby."""
+
     reason: str

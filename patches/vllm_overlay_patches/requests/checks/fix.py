@@ -6,7 +6,12 @@ from typing import Any
 
 from vllm_overlay import Proceed, Target, describe, warn_once
 from vllm_overlay_patches.common import refusals
-from vllm_overlay_patches.compat.front_end import AdmittedRequest, InputProcessor, Params
+from vllm_overlay_patches.compat.front_end import (
+    AdmittedRequest,
+    InputProcessor,
+    Params,
+    is_front_end_in_rust,
+)
 from vllm_overlay_patches.compat.probes import front_end as probes
 from vllm_overlay_patches.hook_points import admission
 from vllm_overlay_patches.requests.checks import rules
@@ -20,7 +25,7 @@ def check_at_admission(target: Target) -> None:
     admission.PARAMS.after(target, _check_bad_words)
     admission.REQUEST.before(target, _check_the_prompt)
     admission.check(_problems)(target)
-    if getattr(importlib.import_module("vllm.envs"), "VLLM_USE_RUST_FRONTEND", False):
+    if is_front_end_in_rust():
         warn_once("vLLM's Rust front end does not go through request-checks, so its requests are not checked")
 
 
