@@ -32,9 +32,14 @@ def is_modified(version: str) -> bool:
 
 
 def among(version: str, releases: str) -> bool:
-    """`releases` lists minor releases and inclusive ranges of them: "-0.19, 0.23, 0.26-0.28, 0.35-"."""
+    """`releases` lists releases and inclusive ranges: "-0.19.0, 0.23, 0.26-0.28, 0.35-".
+
+    A minor release stands for all of its patch releases.
+    """
     release = parse_release(version)
-    return release is not None and any(first <= release[:2] <= last for first, last in spans(releases))
+    return release is not None and any(
+        first <= release and release[: len(last)] <= last for first, last in spans(releases)
+    )
 
 
 @functools.cache
@@ -42,8 +47,8 @@ def spans(releases: str) -> list[tuple[tuple[int, ...], tuple[int, ...]]]:
     """Parses a list of releases and ranges, and raises ValueError for anything else."""
     found = []
     for span in filter(None, releases.replace(" ", "").split(",")):
-        if not re.fullmatch(r"(\d+\.\d+)?(-(\d+\.\d+)?)?", span):
-            raise ValueError(f"{span!r} is not a minor release or a range, such as '0.26' or '0.26-0.28'")
+        if not re.fullmatch(r"(\d+(\.\d+){1,2})?(-(\d+(\.\d+){1,2})?)?", span):
+            raise ValueError(f"{span!r} is not a release or a range, such as '0.26' or '0.26-0.28'")
         first, dash, last = span.partition("-")
         ends = (first or "0", (last or str(sys.maxsize)) if dash else first)
         low, high = (tuple(map(int, end.split("."))) for end in ends)

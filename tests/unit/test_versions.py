@@ -11,9 +11,15 @@ def test_a_list_of_releases():
     assert among("1.0.0", "-") and not among("0.26.0", "") and not among("0.1.dev5", "-")
 
 
-@pytest.mark.parametrize("releases", ["26", "0.26.1", "0.19-0.20-0.21", ">=0.26"])
+def test_a_patch_release_stands_for_itself_alone():
+    versions = ("0.19.0", "0.19.1", "0.20.0", "0.20.1", "0.21.2", "0.22.0", "0.22.1")
+    included = [each for each in versions if among(each, "0.19.0, 0.20.1-0.22.0")]
+    assert included == ["0.19.0", "0.20.1", "0.21.2", "0.22.0"]
+
+
+@pytest.mark.parametrize("releases", ["26", "0.26.1.2", "0.19-0.20-0.21", ">=0.26"])
 def test_what_is_no_list_of_releases_is_refused(releases):
-    with pytest.raises(ValueError, match="not a minor release"):
+    with pytest.raises(ValueError, match="not a release"):
         spans(releases)
 
 

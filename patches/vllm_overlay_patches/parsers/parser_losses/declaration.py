@@ -19,7 +19,7 @@ PATCH = PatchFolder(__name__).declare(
         _hook("tool_parsers.glm4_moe_tool_parser", ".values:keep_glm_spaces", "0.19-0.20"),
         _hook("tool_parsers.minimax_m2_tool_parser", ".values:keep_minimax_strings", "0.19-0.23"),
         _hook("tool_parsers.deepseekv32_tool_parser", ".values:keep_deepseek_types", "0.19"),
-        _hook("tool_parsers.gemma4_tool_parser", ".values:keep_gemma_null", "0.19"),
+        _hook("tool_parsers.gemma4_tool_parser", ".values:keep_gemma_null", "0.19.0"),
         _hook("tool_parsers.qwen3xml_tool_parser", ".values:keep_xml_null", "0.19-0.20"),
         _hook("tool_parsers.step3p5_tool_parser", ".values:keep_xml_null", "0.19-0.31"),
         _hook("tokenizers.mistral", ".tekken:keep_split_characters", "0.19-0.34"),

@@ -52,7 +52,7 @@ CASES.add(
     "gemma4",
     "<|tool_call>call:edit{line:null}<tool_call|>",
     {"line": None},
-    fails_on="0.19",
+    fails_on="0.19.0",
 )
 CASES.add(
     "Step's null",
