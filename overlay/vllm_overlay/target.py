@@ -8,7 +8,7 @@ from functools import partial, reduce
 from types import ModuleType
 from typing import Any
 
-from vllm_overlay import callbacks, wrapping
+from vllm_overlay import callbacks, modules, wrapping
 from vllm_overlay.callbacks import Function
 from vllm_overlay.edits import Edit
 from vllm_overlay.errors import NotFound, Unrecognised
@@ -32,6 +32,8 @@ class Target:
 
     def at(self, module: str) -> "Target":
         """Returns a target for another module, whose edits are applied and undone along with this one's."""
+        if modules.locate(module) is None:
+            raise Unrecognised(f"there is no module {module}")
         other = copy.copy(self)
         other.module = importlib.import_module(module)
         return other

@@ -50,6 +50,12 @@ def test_a_hook_that_stops_takes_the_whole_patch_off_with_one_warning(tmp_path, 
     assert len(warnings) == 1 and "toy" in warnings[0] and "it moved" in warnings[0]
 
 
+def test_a_further_module_that_is_missing_is_a_changed_target_and_no_bug_of_the_patch(tmp_path):
+    install(tmp_path, toy_patch(Hook("shop", lambda target: target.at("vllm.moved.away"))))
+    load("vllm", "shop")
+    assert (status_of().state, status_of().reason) == ("unrecognised", "there is no module vllm.moved.away")
+
+
 def test_a_target_without_the_fault_is_quietly_left_alone(tmp_path):
     install(tmp_path, toy_patch(Hook("shop", raising(NotNeeded("repaired upstream")))))
     with logged() as warnings:
