@@ -60,6 +60,11 @@ def _silu_and_mul(result, gate_and_up):
     torch.mul(torch.nn.functional.silu(gate), up, out=result)
 
 
+def _top_k_and_top_p(logits, k, p):
+    sampler = importlib.import_module("vllm.v1.sample.ops.topk_topp_sampler")
+    logits.copy_(sampler.apply_top_k_top_p_pytorch(logits, k, p))
+
+
 def _replace_missing_ops():
     # On a host with these, vLLM would pack weights for further ops that the wheel lacks.
     for feature in ("avx512_bf16", "amx_tile", "amx_fp16"):
@@ -67,6 +72,7 @@ def _replace_missing_ops():
     importlib.import_module("vllm_overlay_patches.fakes.device").never_pin_memory()
     torch.ops._C.init_cpu_memory_env = torch.ops._C.init_cpu_threads_env = lambda *_: None
     torch.ops._C.silu_and_mul = _silu_and_mul
+    torch.ops._C.cpu_topk_topp_exact = _top_k_and_top_p
     torch.ops._C.greedy_argmax = lambda logits: logits.argmax(dim=-1).view(-1)
     torch.ops._C.gelu_quick = lambda result, x: torch.mul(x, torch.sigmoid(1.702 * x), out=result)
     rotary = importlib.import_module("vllm.model_executor.layers.rotary_embedding.base").RotaryEmbedding
