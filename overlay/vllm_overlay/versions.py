@@ -4,7 +4,7 @@ import functools
 import re
 import sys
 
-__version__ = "0.15.0"
+__version__ = "0.15.1"
 
 OLDEST_SUPPORTED = "0.19.0"
 
