@@ -96,7 +96,7 @@ def read_settings(environment: Mapping[str, str] = os.environ) -> Settings:
     is_known = mode == OBSERVE or mode in _SWITCH_WORDS
     return Settings(
         on=_SWITCH_WORDS.get(mode, is_known),
-        is_observing=mode == OBSERVE,
+        is_observing=is_observing(environment),
         strict=read_switch(STRICT, False, environment, unreadable.append),
         disabled=split_names(environment.get(DISABLE, "")),
         enabled=split_names(environment.get(ENABLE, "")),
@@ -106,9 +106,9 @@ def read_settings(environment: Mapping[str, str] = os.environ) -> Settings:
     )
 
 
-def is_observing() -> bool:
-    """Reads just this one setting, since patches ask for every request."""
-    return _tidy(os.environ.get(MASTER, "")) == OBSERVE
+def is_observing(environment: Mapping[str, str] = os.environ) -> bool:
+    """Reads just this one setting, since some patches call it for every request."""
+    return _tidy(environment.get(MASTER, "")) == OBSERVE
 
 
 def read_switch(

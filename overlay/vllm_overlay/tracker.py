@@ -7,7 +7,7 @@ from vllm_overlay import aliases, edits, modules, vllm_envs
 from vllm_overlay.errors import CONTAINED, NotFound, NotNeeded, StrictModeError, Unrecognised, describe
 from vllm_overlay.messages import warn_once
 from vllm_overlay.patch import Hook, Patch, resolve
-from vllm_overlay.settings import DISABLE, STRICT, read_settings
+from vllm_overlay.settings import DISABLE, STRICT, is_observing, read_settings
 from vllm_overlay.state import COUNTING, PatchStatus, State
 from vllm_overlay.target import Target
 from vllm_overlay.versions import vllm_version
@@ -40,7 +40,7 @@ class Tracker:
         return PatchStatus(self.patch.name, State.NOT_NEEDED, self._hooks[0].needless or "")
 
     def is_counting(self) -> bool:
-        return self.patch.under_observe == "counts" and bool(self.made()) and read_settings().is_observing
+        return self.patch.under_observe == "counts" and bool(self.made()) and is_observing()
 
     def awaited_modules(self) -> list[str]:
         return [] if self._stopped else [each.hook.module for each in self._hooks if not each.claimed]

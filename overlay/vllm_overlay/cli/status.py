@@ -17,7 +17,7 @@ from vllm_overlay.cli.refusal import Refusal
 from vllm_overlay.cli.short_report import ShortReport
 from vllm_overlay.cli.upgrade import Upgrade
 from vllm_overlay.errors import CONTAINED, describe
-from vllm_overlay.settings import MASTER, read_settings
+from vllm_overlay.settings import MASTER, is_observing, read_settings
 from vllm_overlay.versions import vllm_version
 
 _LIBRARIES = ("torch", "triton", "xgrammar")
@@ -95,9 +95,7 @@ def _version_of(library: str) -> str | None:
 
 def _print_heading() -> None:
     if _active():
-        activation = (
-            f"{'only observing' if read_settings().is_observing else 'active'} (route: {watcher.route})"
-        )
+        activation = f"{'only observing' if is_observing() else 'active'} (route: {watcher.route})"
     elif read_settings().on:
         activation = "not active: no .pth file or sitecustomize ran, and vLLM did not load the plugin"
     else:
